@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(treadle VERSION 0.1.0 LANGUAGES CXX)
+
+option(BUILD_SHARED_LIBS "Build Treadle as a shared library" ${PROJECT_IS_TOP_LEVEL})
+option(TREADLE_OPENMP "Run on OpenMP's threads by default, rather than on Treadle's own pool" ON)
+option(TREADLE_WERROR "Treat warnings as errors" OFF)
+option(TREADLE_BUILD_TESTS "Build the C++ tests" OFF)
+option(TREADLE_BUILD_PYTHON "Build the Python extension" OFF)
+option(TREADLE_BUILD_BENCH "Build the native half of the benchmark" OFF)
+
+include(cmake/compile_options.cmake)
+add_subdirectory(src)
+
+if(TREADLE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(TREADLE_BUILD_PYTHON)
+  add_subdirectory(python/native)
+endif()
+if(TREADLE_BUILD_BENCH)
+  add_subdirectory(bench/native)
+endif()

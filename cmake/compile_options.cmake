@@ -1,0 +1,12 @@
+# Applies the project's language level, warnings and floating-point rules to one target.
+function(treadle_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON
+    POSITION_INDEPENDENT_CODE ON)
+  # Every FMA is written out, so that all tile variants of a kernel round alike.
+  target_compile_options(${target} PRIVATE
+    -ffp-contract=off -Wall -Wextra -Wshadow $<$<BOOL:${TREADLE_WERROR}>:-Werror>)
+endfunction()

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "treadle/api.hpp"
+
+namespace treadle {
+
+/// Bad input. The message names the argument, what it was and what was expected.
+/// It is thrown before anything is written.
+class TREADLE_API Error : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+  ~Error() override;
+};
+
+}  // namespace treadle

@@ -1,0 +1,43 @@
+// output[..., m, n] = sum over k of left[..., m, k] * right[..., k, n]
+//
+// Both factors have two or more axes, of any strides, and each may be f32 or bf16. Their leading
+// axes broadcast as in NumPy. The output must not overlap them. The gradients of a product are
+// products of transposed views, so there is no backward pass.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "treadle/api.hpp"
+#include "treadle/context.hpp"
+#include "treadle/options.hpp"
+#include "treadle/tensor.hpp"
+
+namespace treadle {
+
+struct MatmulSpec {
+  Math math = Math::f32;
+  DataType output_type = DataType::f32;
+};
+
+/// Immutable and cheap to copy: one Matmul serves every shape and many threads at once.
+class TREADLE_API Matmul {
+ public:
+  explicit Matmul(const MatmulSpec& spec = {});
+
+  const MatmulSpec& spec() const;
+
+  static Dims output_shape(const Dims& left, const Dims& right);
+
+  /// Enough for factors of up to these shapes and up to `workers` workers.
+  std::size_t scratch_bytes(const Dims& left, const Dims& right, int workers) const;
+
+  void forward(const ConstTensorView& left, const ConstTensorView& right, const TensorView& output,
+               const Context& context = {}) const;
+
+ private:
+  struct Operator;
+  std::shared_ptr<const Operator> operator_;
+};
+
+}  // namespace treadle

@@ -1,0 +1,36 @@
+// The choices that the specs of all operators share.
+#pragma once
+
+#include <cstdint>
+
+namespace treadle {
+
+/// How the factors of a product are multiplied. Sums are always f32.
+enum class Math : std::uint8_t {
+  f32,   ///< As they are given.
+  bf16,  ///< Rounded to bf16 first, on every CPU. Choose it for bf16 tensors too: it is the fastest.
+  fast,  ///< Fast-math: may be rounded to bf16, but only on a CPU that has bf16 instructions.
+};
+
+enum class Pass : std::uint8_t { forward, backward };
+
+/// A function that an operator applies to each result while it is still in the cache.
+struct Activation {
+  enum class Kind : std::uint8_t { none, relu, clamp, gelu, gelu_tanh, silu, tanh, sigmoid };
+
+  Kind kind = Kind::none;
+  float min = 0;  ///< Of `clamp` alone.
+  float max = 0;
+
+  static constexpr Activation relu() { return {.kind = Kind::relu}; }
+  static constexpr Activation clamp(float min, float max) { return {Kind::clamp, min, max}; }
+  static constexpr Activation gelu() { return {.kind = Kind::gelu}; }
+  static constexpr Activation gelu_tanh() { return {.kind = Kind::gelu_tanh}; }
+  static constexpr Activation silu() { return {.kind = Kind::silu}; }
+  static constexpr Activation tanh() { return {.kind = Kind::tanh}; }
+  static constexpr Activation sigmoid() { return {.kind = Kind::sigmoid}; }
+
+  bool operator==(const Activation&) const = default;
+};
+
+}  // namespace treadle

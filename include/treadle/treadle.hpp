@@ -1,0 +1,9 @@
+// All of Treadle's C++ interface.
+#pragma once
+
+#include "treadle/context.hpp"
+#include "treadle/error.hpp"
+#include "treadle/linear.hpp"
+#include "treadle/matmul.hpp"
+#include "treadle/runtime.hpp"
+#include "treadle/tensor.hpp"
