@@ -1,0 +1,1 @@
+"""Treadle against its rivals. Start it with `make bench`."""

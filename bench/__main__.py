@@ -1,0 +1,120 @@
+"""Checks the answers of Treadle and its rivals, then times them in alternation."""
+
+import argparse
+import importlib
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench import benchdnn, native, report, rivals
+from bench.errors import BenchError
+from bench.session import Session, Suite
+from bench.suites import NAMES
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    try:
+        _run(options)
+    except (BenchError, benchdnn.WorkloadError, OSError, MemoryError) as error:
+        sys.exit(f"bench: {error}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("problems", nargs="*", help="your own, such as mb8ic512oc512, in place of the workload")
+    add("--workload", type=Path, metavar="FILE", help="a file of your own problems")
+    add("--suites", nargs="+", choices=NAMES, default=NAMES, help="default: all")
+    add("--rivals", nargs="+", choices=rivals.BY_OPTION, default=list(rivals.BY_OPTION))
+    add("--filter", nargs="+", default=[], metavar="TEXT", help="a part of a name or a shape")
+    add("--threads", nargs="+", type=_thread_count, metavar="N", help="default: 1 and all")
+    add("--seconds", type=_seconds, default=0.1, help="for each measurement (default: 0.1)")
+    add("--isa", choices=rivals.ISA_CAPS, help="cap Treadle, and the rivals that can be capped")
+    add("--json", type=_output_path, metavar="FILE", help="also write the numbers to this file")
+    add("--markdown", type=_output_path, metavar="FILE", help="also write the tables to this file")
+    return parser
+
+
+def _thread_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 256:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 256")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite time of 0 or more")
+    return float(text)
+
+
+def _output_path(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    return path
+
+
+def _run(options: argparse.Namespace) -> None:
+    problems = benchdnn.parse(options.problems, "arguments") if options.problems else []
+    if options.workload:
+        problems += benchdnn.read_file(options.workload)
+    if options.isa:
+        rivals.cap_isa(options.isa)
+    native.onednn()
+    session = Session(
+        rivals.find([rivals.BY_OPTION[name] for name in options.rivals], capped=bool(options.isa)),
+        sorted(set(options.threads or [1, len(os.sched_getaffinity(0))])),
+        options.seconds,
+        problems,
+        options.filter,
+    )
+    header = {
+        "CPU": _cpu(),
+        "ISA": native.isa(),
+        **session.rivals.versions,
+        **session.rivals.absent,
+    }
+    print(*report.describe(header), sep="\n")
+    print("A ratio is the rival's time over Treadle's: above 1, Treadle is faster.", flush=True)
+
+    tables = []
+    for name in options.suites:
+        for table in _run_suite(name, session):
+            report.show(table)
+            tables.append(table)
+    if not tables:
+        raise BenchError("nothing to measure with this choice of suites, rivals and filter")
+    for path, render in (options.json, report.as_json), (options.markdown, report.as_markdown):
+        if path:
+            path.write_text(render(header, tables), encoding="utf-8")
+
+
+def _run_suite(name: str, session: Session) -> list[report.Table]:
+    # Imported late: the suites import NumPy, and oneDNN has to be loaded first.
+    suite: Suite = importlib.import_module(f"bench.suites.{name.replace('-', '_')}").SUITE
+    if not any(rival in session.rivals for rival in suite.rivals):
+        return []
+    for rival in suite.needs:
+        if rival in session.rivals.absent:
+            print(f"\n{name}: left out ({rival}: {session.rivals.absent[rival]})")
+            return []
+    return list(suite.run(session))
+
+
+def _cpu() -> str:
+    listing = subprocess.check_output(["lscpu"], text=True, env={**os.environ, "LC_ALL": "C"})
+    fields = {
+        key.strip(): value.strip()
+        for key, _, value in (line.partition(":") for line in listing.splitlines())
+    }
+    known = [f"{key} {fields[key]}" for key in ("CPU family", "Model") if key in fields]
+    cpus = f"{len(os.sched_getaffinity(0))} logical CPUs"
+    return ", ".join([fields.get("Model name", "unknown"), *known, cpus])
+
+
+if __name__ == "__main__":
+    main()

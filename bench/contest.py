@@ -1,0 +1,128 @@
+"""The path that a suite's problems take: check the answers, time in alternation, tabulate."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from bench import limits, report, timing
+from bench.arrays import Array
+from bench.benchdnn import Problem
+from bench.errors import CannotRunError, WrongAnswerError
+from bench.report import Outcome, Result, Table
+from bench.session import Session
+
+F32_TOLERANCE = 1e-5
+BF16_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class Contender:
+    loop: timing.Loop
+    answers: Callable[[], Sequence[Array]]
+    """What the last call computed."""
+    detail: str = ""
+
+
+Entry = Callable[[int], Sequence[Contender]]
+"""Sets a library up for a thread count, in each way that may be its fastest."""
+
+
+@dataclass(frozen=True)
+class Case:
+    ours: Entry
+    rivals: Mapping[str, Entry]
+    expected: Sequence[Array]
+    flops: float
+    weight_bytes: int
+    in_bf16: bool = False
+    """Whether the products may be taken in bf16, which sets the tolerance and the peak."""
+
+
+def hold(
+    session: Session, title: str, problems: Sequence[Problem], prepare: Callable[[Problem], Case]
+) -> Iterator[Table]:
+    """A table for each thread count."""
+    results: dict[int, list[Result]] = {threads: [] for threads in session.thread_counts}
+    peaks: dict[int, dict[str, float]] = {threads: {} for threads in session.thread_counts}
+    console = Console(stderr=True)
+    # Without refresh, the progress bar has no thread of its own to disturb the timing.
+    for problem in track(
+        problems,
+        "Measuring",
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ):
+        case = prepare(problem)
+        for threads in session.each_thread_count():
+            results[threads].append(_measure(session, problem, case, threads))
+            _raise_peaks(peaks[threads], threads, in_bf16=case.in_bf16)
+    for threads, rows in results.items():
+        if rows:
+            yield report.tabulate(title, threads, rows, peaks[threads])
+
+
+def check(contender: Contender, expected: Sequence[Array], tolerance: float, who: str) -> None:
+    """The measure is the largest error over the largest magnitude of the reference."""
+    contender.loop.run(1)
+    for answer, reference in zip(contender.answers(), expected, strict=True):
+        error = np.abs(answer - reference).max() / np.abs(reference).max()
+        if not error <= tolerance:
+            raise WrongAnswerError(f"{who} is off by {error:.1e}; {tolerance:.0e} is allowed")
+
+
+def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Result:
+    ours = _fastest(case.ours(threads), case, f"Treadle on {problem.shape}")
+    running: dict[str, Contender] = {}
+    outcomes: dict[str, Outcome] = {}
+    for rival, entry in case.rivals.items():
+        if rival in session.rivals.absent:
+            outcomes[rival] = Outcome(excuse=session.rivals.absent[rival])
+        elif rival in session.rivals:
+            try:
+                running[rival] = _fastest(entry(threads), case, rival)
+                outcomes[rival] = Outcome(detail=running[rival].detail)
+            except CannotRunError as error:
+                outcomes[rival] = Outcome(excuse="cannot run", detail=str(error))
+            except WrongAnswerError as error:
+                outcomes[rival] = Outcome(excuse="wrong answer", detail=str(error))
+
+    loops = [contender.loop for contender in (ours, *running.values())]
+    our_times, *their_times = timing.alternate(loops, session.seconds)
+    for rival, times in zip(running, their_times, strict=True):
+        outcomes[rival] = dataclasses.replace(
+            outcomes[rival], seconds=statistics.median(times), ratio=timing.ratio(our_times, times)
+        )
+    return Result(
+        name=problem.name,
+        shape=problem.shape,
+        flops=case.flops,
+        seconds=statistics.median(our_times),
+        best_seconds=min(our_times),
+        weight_bytes=case.weight_bytes,
+        read_seconds=limits.read_seconds(case.weight_bytes),
+        rivals=outcomes,
+    )
+
+
+def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
+    """Chosen in rounds of their own, so that a lucky round does not also count in the ratio."""
+    for way in ways:
+        check(way, case.expected, BF16_TOLERANCE if case.in_bf16 else F32_TOLERANCE, who)
+    if len(ways) == 1:
+        return ways[0]
+    times = timing.alternate([way.loop for way in ways], seconds=0, fewest_rounds=3)
+    return min(zip(ways, times, strict=True), key=lambda pair: min(pair[1]))[0]
+
+
+def _raise_peaks(peaks: dict[str, float], threads: int, *, in_bf16: bool) -> None:
+    """Sampled after every problem, so that a noisy moment does not lower a peak."""
+    for name in ("FMA", "bf16") if in_bf16 else ("FMA",):
+        if flops := limits.peak_flops(threads, bf16=name == "bf16"):
+            peaks[name] = max(flops, peaks.get(name, 0))

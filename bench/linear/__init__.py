@@ -1,0 +1,1 @@
+"""The contenders for Linear, and the tensors that they share."""

@@ -1,0 +1,75 @@
+"""A Linear problem's seeded tensors, and the right answers in f64."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench import arrays
+from bench.arrays import Array
+from bench.benchdnn import Problem, WorkloadError
+from bench.contest import Case, Entry
+
+_MOST_ELEMENTS = 2**30
+
+
+@dataclass(frozen=True)
+class Layer:
+    input: Array
+    weight: Array
+    bias: Array
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        return len(self.input), len(self.weight)
+
+    @property
+    def flops(self) -> float:
+        return 2.0 * len(self.input) * self.weight.size
+
+    def output(self) -> Array:
+        output: Array = self.input.astype(np.float64) @ self.weight.astype(np.float64).T + self.bias
+        return output
+
+    def gradients(self, output_gradient: Array) -> list[Array]:
+        """Of input, weight and bias."""
+        exact = output_gradient.astype(np.float64)
+        return [exact @ self.weight, exact.T @ self.input, exact.sum(axis=0)]
+
+    def forward_case(
+        self, ours: Entry, rivals: Mapping[str, Entry], *, in_bf16: bool = False
+    ) -> Case:
+        weight_bytes = self.weight.nbytes // 2 if in_bf16 else self.weight.nbytes
+        return Case(ours, rivals, [self.output()], self.flops, weight_bytes, in_bf16)
+
+
+def sizes(problem: Problem) -> tuple[int, int, int]:
+    """Rows, input features and output features."""
+    problem.check_keys(required=("ic", "oc"), optional=("mb", "id", "ih", "iw"))
+    for key, size in problem.sizes.items():
+        if size < 1:
+            raise WorkloadError(f"{problem.place}: {key} is {size}; expected 1 or more")
+    given = problem.sizes
+    # As in benchdnn, a height alone means a square, and a depth alone a cube.
+    depth = given.get("id", 1)
+    height = given.get("ih", 1 if "iw" in given else depth)
+    width = given.get("iw", height)
+    rows, inputs, outputs = (
+        given.get("mb", 2),
+        math.prod([given["ic"], depth, height, width]),
+        given["oc"],
+    )
+    if max(rows * inputs, rows * outputs, inputs * outputs) > _MOST_ELEMENTS:
+        raise WorkloadError(f"{problem.place}: {problem.shape} has a tensor of over 2^30 elements")
+    return rows, inputs, outputs
+
+
+def make_layer(problem: Problem, *, exact_in_bf16: bool = False) -> Layer:
+    rows, inputs, outputs = sizes(problem)
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    tensors = [arrays.random(shape, seed) for seed, shape in enumerate(shapes)]
+    if exact_in_bf16:
+        for tensor in tensors:
+            arrays.truncate_to_bf16(tensor)
+    return Layer(*tensors)

@@ -1,0 +1,65 @@
+"""Treadle and oneDNN on prepared weights, each called in a C++ loop."""
+
+import ctypes
+from typing import Literal
+
+from bench import arrays, native
+from bench.arrays import Array
+from bench.contest import Contender, Entry
+from bench.errors import CannotRunError
+from bench.linear.layer import Layer
+
+Precision = Literal["f32", "bf16", "fast-math"]
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("rows", "in_features", "out_features")),
+        *((name, ctypes.c_void_p) for name in ("input", "weight", "bias", "output")),
+        *((name, ctypes.c_bool) for name in ("bf16", "fast_math")),
+    )
+
+
+class Call:
+    """The argument of a native job, with an output of its own."""
+
+    def __init__(self, layer: Layer, precision: Precision) -> None:
+        bf16 = precision == "bf16"
+        factors = [arrays.to_bf16(each) if bf16 else each for each in (layer.input, layer.weight)]
+        self._output = arrays.blank(layer.output_shape, factors[0].dtype)
+        self._tensors = [*factors, layer.bias, self._output]
+        addresses = [tensor.ctypes.data for tensor in self._tensors]
+        call = _Call(
+            *layer.input.shape, len(layer.weight), *addresses, bf16, precision == "fast-math"
+        )
+        self._as_parameter_ = ctypes.pointer(call)
+
+    def answers(self) -> list[Array]:
+        return [arrays.to_f32(self._output)]
+
+
+def treadle(layer: Layer, precision: Precision) -> Entry:
+    def enter(_threads: int) -> list[Contender]:
+        call = Call(layer, precision)
+        return [Contender(native.Job(native.treadle(), "bench_linear", call).loop, call.answers)]
+
+    return enter
+
+
+def onednn(layer: Layer, precision: Precision) -> Entry:
+    def enter(_threads: int) -> list[Contender]:
+        library = native.onednn()
+        assert library is not None
+        ways, refusals = [], []
+        for as_matmul in (False, True):
+            call = Call(layer, precision)
+            try:
+                job = native.Job(library, "bench_onednn_linear", call, as_matmul)
+                ways.append(Contender(job.loop, call.answers, job.detail))
+            except CannotRunError as refusal:
+                refusals.append(refusal)
+        if not ways:
+            raise refusals[0]
+        return ways
+
+    return enter

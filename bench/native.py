@@ -1,0 +1,68 @@
+"""The libraries that bench/native builds, and their jobs."""
+
+import ctypes
+import functools
+import weakref
+from pathlib import Path
+
+from bench.errors import BenchError, CannotRunError
+from bench.timing import Loop
+
+BUILD = Path(__file__).parent.parent / "build" / "bench" / "bench" / "native"
+
+
+@functools.cache
+def onednn() -> ctypes.CDLL | None:
+    """Call it before NumPy or PyTorch is imported.
+
+    conda's oneDNN needs conda's C++ runtime, and a process keeps the first library of a name that
+    it loads. For the same reason, all the contenders then share one OpenMP runtime.
+    """
+    path = BUILD / "libbench_onednn.so"
+    if not path.exists():
+        return None
+    library = ctypes.CDLL(str(path))
+    library.bench_onednn_version.restype = ctypes.c_char_p
+    return library
+
+
+@functools.cache
+def treadle() -> ctypes.CDLL:
+    path = BUILD / "libbench_treadle.so"
+    if not path.exists():
+        raise BenchError(f"{path} is not built; run `make bench`")
+    library = ctypes.CDLL(str(path))
+    for text_function in (library.bench_isa, library.bench_job_error, library.bench_job_detail):
+        text_function.restype = ctypes.c_char_p
+    library.bench_job_run.restype = ctypes.c_bool
+    library.bench_peak_flops.restype = ctypes.c_double
+    return library
+
+
+def isa() -> str:
+    return str(treadle().bench_isa().decode())
+
+
+class Job:
+    """A call that is set up in C++. It keeps its arguments alive."""
+
+    def __init__(self, library: ctypes.CDLL, maker: str, *arguments: object) -> None:
+        make = library[maker]
+        make.restype = ctypes.c_void_p
+        self._arguments = arguments
+        self._handle = ctypes.c_void_p(make(*arguments))
+        weakref.finalize(self, treadle().bench_job_free, self._handle)
+        self._raise_error()
+        self.detail = str(treadle().bench_job_detail(self._handle).decode())
+
+    def run(self, calls: int) -> None:
+        if not treadle().bench_job_run(self._handle, ctypes.c_int64(calls)):
+            self._raise_error()
+
+    @property
+    def loop(self) -> Loop:
+        return Loop(self.run)
+
+    def _raise_error(self) -> None:
+        if error := treadle().bench_job_error(self._handle):
+            raise CannotRunError(error.decode())

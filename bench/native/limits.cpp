@@ -1,0 +1,205 @@
+// What the machine can do at all: arithmetic with no memory traffic, and reading with next to no
+// arithmetic. This file alone lets the compiler fuse a multiply and an add.
+#include <omp.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "job.hpp"
+#include "treadle/runtime.hpp"
+
+namespace bench {
+namespace {
+
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+
+constexpr int steps_per_call = 1024;
+
+// Volatile, so that the compiler cannot work a chain out. Small, so that none overflows.
+const volatile float small_factor = 1e-12F;
+
+/// Makes the compiler compute a value that nothing reads.
+template <class Vector>
+[[gnu::always_inline]] inline void keep(const Vector& value) {
+  [[maybe_unused]] const volatile Vector kept = value;
+}
+
+/// Independent chains, as many as the units times their latency or more. Returns the FLOPs done.
+template <class Vector, int Chains>
+[[gnu::always_inline]] inline double multiply_adds(std::int64_t steps) {
+  const Vector factor = Vector{} + small_factor;
+  Vector sums[Chains];
+#pragma GCC unroll 32
+  for (Vector& sum : sums) sum = Vector{} + small_factor;
+  for (std::int64_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 32
+    for (Vector& sum : sums) sum += sum * factor;
+  }
+#pragma GCC unroll 32
+  for (const Vector& sum : sums) keep(sum);
+  return static_cast<double>(steps) * Chains * 2 * sizeof(Vector) / sizeof(float);
+}
+
+/// Reads several streams side by side, which keeps more cache misses in flight than one does.
+template <class Vector>
+[[gnu::always_inline]] inline void read(std::span<const std::byte> bytes) {
+  constexpr std::size_t streams = 4;
+  const auto* vectors = reinterpret_cast<const volatile Vector*>(bytes.data());
+  const std::size_t length = bytes.size() / sizeof(Vector) / streams;
+#pragma GCC unroll 2
+  for (std::size_t at = 0; at < length; ++at) {
+#pragma GCC unroll 4
+    for (std::size_t stream = 0; stream < streams; ++stream) {
+      [[maybe_unused]] const Vector value = vectors[(stream * length) + at];
+    }
+  }
+}
+
+using Arithmetic = double (*)(std::int64_t steps);
+
+struct Probes {
+  std::string_view isa;
+  Arithmetic f32;
+  Arithmetic bf16;
+  void (*read)(std::span<const std::byte>);
+};
+
+void read_baseline(std::span<const std::byte> bytes) { read<Floats4>(bytes); }
+
+#ifdef __x86_64__
+
+double f32_baseline(std::int64_t steps) { return multiply_adds<Floats4, 14>(steps); }
+
+[[gnu::target("avx2,fma")]] double f32_avx2(std::int64_t steps) {
+  return multiply_adds<Floats8, 12>(steps);
+}
+
+[[gnu::target("avx2")]] void read_avx2(std::span<const std::byte> bytes) { read<Floats8>(bytes); }
+
+[[gnu::target("avx512f")]] double f32_avx512(std::int64_t steps) {
+  return multiply_adds<Floats16, 16>(steps);
+}
+
+[[gnu::target("avx512f")]] void read_avx512(std::span<const std::byte> bytes) {
+  read<Floats16>(bytes);
+}
+
+[[gnu::target("avx512f,avx512bf16")]] double bf16_avx512(std::int64_t steps) {
+  constexpr int chains = 16;
+  constexpr int flops_per_instruction = 64;
+  const __m512 small = _mm512_set1_ps(small_factor);
+  const __m512bh factor = _mm512_cvtne2ps_pbh(small, small);
+  __m512 sums[chains];
+#pragma GCC unroll 32
+  for (__m512& sum : sums) sum = _mm512_set1_ps(small_factor);
+  for (std::int64_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 32
+    for (__m512& sum : sums) sum = _mm512_dpbf16_ps(sum, factor, factor);
+  }
+#pragma GCC unroll 32
+  for (const __m512& sum : sums) keep(sum);
+  return static_cast<double>(steps) * chains * flops_per_instruction;
+}
+
+constexpr std::array tuned_probes{Probes{"avx2", f32_avx2, nullptr, read_avx2},
+                                  Probes{"avx512", f32_avx512, nullptr, read_avx512},
+                                  Probes{"avx512_bf16", f32_avx512, bf16_avx512, read_avx512}};
+
+#else
+
+double f32_baseline(std::int64_t steps) { return multiply_adds<Floats4, 24>(steps); }
+
+#ifdef __aarch64__
+
+[[gnu::target("arch=armv8.2-a+bf16")]] double bf16_neon(std::int64_t steps) {
+  constexpr int chains = 24;
+  constexpr int flops_per_instruction = 32;
+  const bfloat16x8_t factor = vreinterpretq_bf16_f32(vdupq_n_f32(small_factor));
+  float32x4_t sums[chains];
+#pragma GCC unroll 32
+  for (float32x4_t& sum : sums) sum = vdupq_n_f32(small_factor);
+  for (std::int64_t step = 0; step < steps; ++step) {
+#pragma GCC unroll 32
+    for (float32x4_t& sum : sums) sum = vbfmmlaq_f32(sum, factor, factor);
+  }
+#pragma GCC unroll 32
+  for (const float32x4_t& sum : sums) keep(sum);
+  return static_cast<double>(steps) * chains * flops_per_instruction;
+}
+
+constexpr std::array tuned_probes{Probes{"neon_bf16", f32_baseline, bf16_neon, read_baseline}};
+
+#else
+constexpr std::array<Probes, 0> tuned_probes{};
+#endif
+#endif
+
+Probes probes_in_use() {
+  for (const Probes& probes : tuned_probes) {
+    if (probes.isa == treadle::isa()) return probes;
+  }
+  return {treadle::isa(), f32_baseline, nullptr, read_baseline};
+}
+
+Arithmetic arithmetic_in_use(bool bf16) {
+  return bf16 ? probes_in_use().bf16 : probes_in_use().f32;
+}
+
+class Peak : public Job {
+ public:
+  explicit Peak(Arithmetic arithmetic) : arithmetic_(arithmetic) {}
+
+  void run(std::int64_t calls) override {
+#pragma omp parallel
+    arithmetic_(calls * steps_per_call);
+  }
+
+ private:
+  Arithmetic arithmetic_;
+};
+
+class Reading : public Job {
+ public:
+  explicit Reading(std::span<const std::byte> bytes) : bytes_(bytes) {}
+
+  void run(std::int64_t calls) override {
+    const auto read_part = probes_in_use().read;
+#pragma omp parallel
+    {
+      const std::size_t part = bytes_.size() / omp_get_num_threads() / 64 * 64;
+      const auto own = bytes_.subspan(omp_get_thread_num() * part, part);
+      for (std::int64_t call = 0; call < calls; ++call) read_part(own);
+    }
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace
+
+/// What each thread does in one call of `bench_peak`. It is 0 if the ISA has no such instruction.
+BENCH_API double bench_peak_flops(bool bf16) {
+  const Arithmetic arithmetic = arithmetic_in_use(bf16);
+  return arithmetic != nullptr ? arithmetic(steps_per_call) : 0;
+}
+
+BENCH_API Job* bench_peak(bool bf16) { return make_job<Peak>(arithmetic_in_use(bf16)); }
+
+/// The threads share out the bytes, which must be aligned to 64.
+BENCH_API Job* bench_reading(const std::byte* bytes, std::size_t size) {
+  return make_job<Reading>(std::span(bytes, size));
+}
+
+}  // namespace bench

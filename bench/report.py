@@ -1,0 +1,145 @@
+"""Turns results into tables, and tables into text, Markdown and JSON."""
+
+import dataclasses
+import json
+import statistics
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import rich.box
+import rich.console
+import rich.table
+
+_TEXT_COLUMNS = 2
+"""Name and shape come first, and are aligned to the left."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A rival's time and its ratio to Treadle's, or else why it has none."""
+
+    seconds: float | None = None
+    ratio: float | None = None
+    excuse: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    shape: str
+    flops: float
+    seconds: float
+    best_seconds: float
+    weight_bytes: int
+    read_seconds: float
+    rivals: Mapping[str, Outcome]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    data: Mapping[str, object]
+    """The same numbers, unrounded."""
+
+
+def tabulate(
+    title: str, threads: int, results: Sequence[Result], peaks: Mapping[str, float]
+) -> Table:
+    rivals = list(results[0].rivals)
+    peak = max(peaks.values())
+    headings = ["Name", "Shape", "Treadle µs", "GFLOP/s", "Of peak", "Of its limit"]
+    means = ["geometric mean", *[""] * (len(headings) - 1)]
+    minima = ["minimum", *means[1:]]
+    summary = {}
+    for rival in rivals:
+        headings += [f"{rival} µs", "Ratio"]
+        ratios = [ratio for result in results if (ratio := result.rivals[rival].ratio)]
+        mean = statistics.geometric_mean(ratios) if ratios else None
+        minimum = min(ratios, default=None)
+        summary[rival] = {"geometric_mean": mean, "minimum": minimum}
+        means += ["", _ratio(mean)]
+        minima += ["", _ratio(minimum)]
+    peak_text = ", ".join(f"{name} peak {flops / 1e9:.0f} GFLOP/s" for name, flops in peaks.items())
+    return Table(
+        f"{title}, {describe_threads(threads)} ({peak_text})",
+        headings,
+        [*(_row(result, peak) for result in results), means, minima],
+        {
+            "threads": threads,
+            "peak_flops": peaks,
+            "results": [dataclasses.asdict(result) for result in results],
+            "summary": summary,
+        },
+    )
+
+
+def describe_threads(threads: int) -> str:
+    return "1 thread" if threads == 1 else f"{threads} threads"
+
+
+def microseconds(seconds: float) -> str:
+    value = seconds * 1e6
+    return f"{value:.{2 if value < 10 else 1 if value < 1000 else 0}f}"
+
+
+def _ratio(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:.2f}"
+
+
+def _row(result: Result, peak: float) -> list[str]:
+    arithmetic_seconds = result.flops / peak
+    limit = f"{arithmetic_seconds / result.seconds:.0%} peak"
+    if result.read_seconds > arithmetic_seconds:
+        bandwidth = result.weight_bytes / result.read_seconds / 1e9
+        limit = f"{result.read_seconds / result.seconds:.0%} of {bandwidth:.0f} GB/s"
+    cells = [
+        result.name,
+        result.shape,
+        microseconds(result.seconds),
+        f"{result.flops / result.seconds / 1e9:.1f}",
+        f"{arithmetic_seconds / result.seconds:.0%}",
+        limit,
+    ]
+    for outcome in result.rivals.values():
+        time = outcome.excuse if outcome.seconds is None else microseconds(outcome.seconds)
+        cells += [time, _ratio(outcome.ratio)]
+    return cells
+
+
+def describe(header: Mapping[str, str]) -> list[str]:
+    return [f"{key}: {value}" for key, value in header.items()]
+
+
+def show(table: Table) -> None:
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+    for column, heading in enumerate(table.headings):
+        grid.add_column(heading, justify="left" if column < _TEXT_COLUMNS else "right")
+    for row in table.rows:
+        grid.add_row(*row)
+    # Rich would otherwise cut columns to fit the terminal, or 80 characters in a pipe.
+    console = rich.console.Console(width=sys.maxsize, markup=False, emoji=False, highlight=False)
+    console.print(f"\n{table.title}", style="bold")
+    console.print(grid)
+
+
+def as_markdown(header: Mapping[str, str], tables: Sequence[Table]) -> str:
+    lines = [f"- {line}" for line in describe(header)]
+    for table in tables:
+        rule = ["---"] * _TEXT_COLUMNS + ["--:"] * (len(table.headings) - _TEXT_COLUMNS)
+        lines += ["", f"### {table.title}", ""]
+        for row in (table.headings, rule, *table.rows):
+            lines.append(f"| {' | '.join(map(_escape, row))} |")
+    return "\n".join(lines) + "\n"
+
+
+def _escape(cell: str) -> str:
+    return "".join(f"\\{letter}" if letter in "\\|*`<[&" else letter for letter in cell)
+
+
+def as_json(header: Mapping[str, str], tables: Sequence[Table]) -> str:
+    data = {"header": header, "tables": [{"title": table.title, **table.data} for table in tables]}
+    return json.dumps(data, indent=1) + "\n"

@@ -1,0 +1,68 @@
+"""Who the rivals are, whether they are installed, and how to hold them to one ISA."""
+
+import importlib.metadata
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from bench import native
+
+ONEDNN = "oneDNN"
+PYTORCH = "PyTorch"
+ONNX_RUNTIME = "ONNX Runtime"
+
+BY_OPTION = {"onednn": ONEDNN, "pytorch": PYTORCH, "onnxruntime": ONNX_RUNTIME}
+
+_PACKAGES = {PYTORCH: ["torch"], ONNX_RUNTIME: ["onnxruntime", "onnx"]}
+_CANNOT_BE_CAPPED = {ONNX_RUNTIME}
+_CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
+
+ISA_CAPS: Mapping[str, tuple[str, ...]] = {
+    "portable": ("SSE41", "default", "SSE4_2"),
+    "avx2": ("AVX2", "avx2", "AVX2"),
+    "avx512": ("AVX512_CORE", "avx512", "AVX512"),
+    "avx512_bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3"),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    """The rivals that were asked for."""
+
+    versions: Mapping[str, str]
+    """Of those that take part."""
+    absent: Mapping[str, str]
+    """The others, each with the reason."""
+
+    def __contains__(self, rival: str) -> bool:
+        """A rival that no option names, such as Treadle in another precision, is always in."""
+        return rival in self.versions or rival in self.absent or rival not in BY_OPTION.values()
+
+
+def cap_isa(isa: str) -> None:
+    """Call it before any of the libraries is loaded."""
+    os.environ["TREADLE_MAX_ISA"] = isa
+    os.environ.update(zip(_CAP_VARIABLES, ISA_CAPS[isa], strict=True))
+
+
+def find(wanted: Collection[str], *, capped: bool) -> Field:
+    versions, absent = {}, {}
+    for rival in wanted:
+        if (version := _version(rival)) is None:
+            absent[rival] = "missing"
+        elif capped and rival in _CANNOT_BE_CAPPED:
+            absent[rival] = "cannot be capped"
+        else:
+            versions[rival] = version
+    return Field(versions, absent)
+
+
+def _version(rival: str) -> str | None:
+    if rival == ONEDNN:
+        library = native.onednn()
+        return library.bench_onednn_version().decode() if library else None
+    try:
+        versions = [importlib.metadata.version(package) for package in _PACKAGES[rival]]
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    return versions[0]

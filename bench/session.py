@@ -1,0 +1,52 @@
+"""What a run was asked to do, as each suite sees it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import benchdnn, native
+from bench.benchdnn import Problem
+from bench.report import Table
+from bench.rivals import Field
+
+WORKLOADS = Path(__file__).parent / "workloads"
+
+
+@dataclass(frozen=True)
+class Session:
+    rivals: Field
+    thread_counts: Sequence[int]
+    seconds: float
+    """For each contender on each problem."""
+    own_problems: Sequence[Problem] = ()
+    filters: Sequence[str] = ()
+
+    def problems(self, workload: str, group: str = "") -> list[Problem]:
+        """The user's own, or else the workload's whose names start with `group`; then filtered."""
+        problems = self.own_problems or [
+            problem
+            for problem in benchdnn.read_file(WORKLOADS / f"{workload}.txt")
+            if problem.name.startswith(group)
+        ]
+        return self.filtered(problems)
+
+    def filtered(self, problems: Iterable[Problem]) -> list[Problem]:
+        return [
+            problem
+            for problem in problems
+            if any(text in problem.name or text in problem.shape for text in self.filters or [""])
+        ]
+
+    def each_thread_count(self) -> Iterator[int]:
+        for threads in self.thread_counts:
+            native.treadle().bench_set_threads(threads)
+            yield threads
+
+
+@dataclass(frozen=True)
+class Suite:
+    run: Callable[[Session], Iterable[Table]]
+    rivals: Sequence[str]
+    """It runs if any of them was asked for."""
+    needs: Sequence[str] = ()
+    """The rivals that Treadle's own side is called through."""

@@ -1,0 +1,28 @@
+"""Linear in bf16 on packed weights, against Treadle's own f32 and oneDNN's bf16."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.linear import native_loops
+from bench.linear.layer import make_layer
+from bench.report import Table
+from bench.rivals import ONEDNN
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem, exact_in_bf16=True)
+    rivals = {
+        "Treadle f32": native_loops.treadle(layer, "f32"),
+        ONEDNN: native_loops.onednn(layer, "bf16"),
+    }
+    return layer.forward_case(native_loops.treadle(layer, "bf16"), rivals, in_bf16=True)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "Linear, bf16, packed, from C++"
+    return contest.hold(session, title, session.problems("linear"), _prepare)
+
+
+SUITE = Suite(_run, rivals=["Treadle f32", ONEDNN])

@@ -1,0 +1,28 @@
+"""A frozen `treadle.nn.Linear` in bf16, against `nn.Linear` in bf16."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.linear import modules
+from bench.linear.layer import make_layer
+from bench.report import Table
+from bench.rivals import PYTORCH
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem, exact_in_bf16=True)
+    return layer.forward_case(
+        modules.inference(layer, optimized=True, bf16=True),
+        {PYTORCH: modules.inference(layer, optimized=False, bf16=True)},
+        in_bf16=True,
+    )
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "nn.Linear, bf16, frozen"
+    return contest.hold(session, title, session.problems("linear"), _prepare)
+
+
+SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -1,0 +1,33 @@
+"""Linear on f32 tensors that may be multiplied in bf16, against oneDNN's bf16 fpmath mode."""
+
+from collections.abc import Iterator
+
+from bench import contest, native
+from bench.benchdnn import Problem
+from bench.linear import native_loops
+from bench.linear.layer import make_layer
+from bench.report import Table
+from bench.rivals import ONEDNN
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem)
+    rivals = {
+        "Treadle f32": native_loops.treadle(layer, "f32"),
+        ONEDNN: native_loops.onednn(layer, "fast-math"),
+    }
+    return layer.forward_case(native_loops.treadle(layer, "fast-math"), rivals, in_bf16=True)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    if not native.isa().endswith("bf16"):
+        print(
+            f"\nfast-math: left out ({native.isa()} has no bf16 instructions, so it is plain f32)"
+        )
+        return iter(())
+    title = "Linear, fast-math, packed, from C++"
+    return contest.hold(session, title, session.problems("linear"), _prepare)
+
+
+SUITE = Suite(_run, rivals=["Treadle f32", ONEDNN])

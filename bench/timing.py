@@ -1,0 +1,89 @@
+"""Times contenders in short alternating blocks, so that a noisy machine slows them all alike."""
+
+import contextlib
+import math
+import statistics
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_BLOCK_SECONDS = 0.006
+_FEWEST_ROUNDS = 5
+_LONGEST_WAIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Loop:
+    run: Callable[[int], object]
+    """Makes that many calls."""
+    pool: str = "openmp"
+    """Whose threads it runs on."""
+
+
+def python_loop(call: Callable[[], object], pool: str = "openmp") -> Loop:
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            call()
+
+    return Loop(run, pool)
+
+
+def alternate(
+    loops: Sequence[Loop], seconds: float, fewest_rounds: int = _FEWEST_ROUNDS
+) -> list[list[float]]:
+    """Each loop's seconds per call in each round. Rounds go on for `seconds` per loop."""
+    pool = None
+    times: list[list[float]] = [[] for _ in loops]
+    order = list(range(len(loops)))
+    spent = 0.0
+    while len(times[0]) < fewest_rounds or spent < seconds * len(loops):
+        for index in order:
+            loop = loops[index]
+            if loop.pool != pool:
+                _wait_for_idle_threads()
+                pool = loop.pool
+            start = time.perf_counter()
+            last = times[index][-1] if times[index] else _estimate(loop)
+            calls = math.ceil(_BLOCK_SECONDS / last)
+            # The warm-up wakes the threads and refills the caches that the last block took.
+            loop.run(math.ceil(calls / 2))
+            times[index].append(_time(loop, calls) / calls)
+            spent += time.perf_counter() - start
+        order.reverse()
+    return times
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Their time over ours: the median of the rounds' own ratios."""
+    return statistics.median(their / our for our, their in zip(ours, theirs, strict=True))
+
+
+def _time(loop: Loop, calls: int) -> float:
+    start = time.perf_counter()
+    loop.run(calls)
+    return time.perf_counter() - start
+
+
+def _estimate(loop: Loop) -> float:
+    calls = 1
+    while (seconds := _time(loop, calls)) < _BLOCK_SECONDS / 8:
+        calls *= 4
+    return seconds / calls
+
+
+def _wait_for_idle_threads() -> None:
+    """A pool's workers spin for a while after their last task, on cores that the next needs."""
+    deadline = time.perf_counter() + _LONGEST_WAIT_SECONDS
+    while _another_thread_runs() and time.perf_counter() < deadline:
+        time.sleep(0.001)
+
+
+def _another_thread_runs() -> bool:
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            state = (task / "stat").read_text().rpartition(")")[2].split()[0]
+            if state == "R" and int(task.name) != threading.get_native_id():
+                return True
+    return False

@@ -1,0 +1,133 @@
+"""The harness on a simulated clock, with contenders whose answers and costs are known."""
+
+import importlib.metadata
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bench import benchdnn, contest, limits, native, report, rivals, timing
+from bench.errors import CannotRunError, WrongAnswerError
+from bench.session import Session
+
+ANSWER = np.array([1.0, 2.0])
+
+
+class Machine:
+    def __init__(self):
+        self.now = 0.0
+        self.events = []
+
+    def loop(self, seconds, pool="openmp"):
+        def run(calls):
+            self.now += calls * seconds
+            if self.events[-1:] != [seconds]:
+                self.events.append(seconds)
+
+        return timing.Loop(run, pool)
+
+    def entry(self, *costs, answer=ANSWER):
+        return lambda threads: [
+            contest.Contender(self.loop(cost), lambda: [answer]) for cost in costs
+        ]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine()
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: machine.now))
+    monkeypatch.setattr(timing, "_wait_for_idle_threads", lambda: machine.events.append("idle"))
+    monkeypatch.setattr(native, "treadle", lambda: SimpleNamespace(bench_set_threads=int))
+    monkeypatch.setattr(limits, "peak_flops", lambda threads, bf16: 4e9)
+    monkeypatch.setattr(limits, "read_seconds", lambda size: size / 1e9)
+    return machine
+
+
+def hold(cases, absent=(), names=("first", "second")):
+    """Each case is Treadle's entry, its rivals' entries and the bytes of its weights."""
+    problems = benchdnn.parse([f"mb1n{name}" for name in names[: len(cases)]], "given")
+    remaining = iter(cases)
+
+    def prepare(problem):
+        ours, theirs, weight_bytes = next(remaining)
+        return contest.Case(ours, theirs, [ANSWER], flops=1e6, weight_bytes=weight_bytes)
+
+    session = Session(rivals.Field({}, dict(absent)), thread_counts=[1], seconds=0)
+    [table] = contest.hold(session, "Title", problems, prepare)
+    return table
+
+
+def test_the_ratio_is_the_median_of_each_rounds_ratio():
+    assert timing.ratio([1, 10, 4], [2, 20, 1]) == 2  # The ratio of the medians is 0.5.
+
+
+def test_loops_take_turns_and_wait_when_the_pool_changes(machine):
+    loops = [machine.loop(1e-3), machine.loop(2e-3), machine.loop(3e-3, pool="other")]
+    times = timing.alternate(loops, seconds=0, fewest_rounds=2)
+    assert np.allclose(times, [[1e-3] * 2, [2e-3] * 2, [3e-3] * 2])
+    assert machine.events == ["idle", 1e-3, 2e-3, "idle", 3e-3, "idle", 2e-3, 1e-3]
+
+
+def test_ratios_against_the_rivals_fastest_way_and_shares_of_the_limits(machine):
+    table = hold(
+        [
+            (machine.entry(1e-3), {"Rival": machine.entry(9e-3, 8e-3)}, 100),
+            (machine.entry(1e-3), {"Rival": machine.entry(5e-4, 7e-3)}, 900_000),
+        ]
+    )
+    assert table.rows == [
+        ["first", "mb1", "1000", "1.0", "25%", "25% peak", "8000", "8.00"],
+        ["second", "mb1", "1000", "1.0", "25%", "90% of 1 GB/s", "500.0", "0.50"],
+        ["geometric mean", "", "", "", "", "", "", "2.00"],
+        ["minimum", "", "", "", "", "", "", "0.50"],
+    ]
+    [saved] = json.loads(report.as_json({}, [table]))["tables"]
+    assert saved["summary"]["Rival"] == pytest.approx({"geometric_mean": 2, "minimum": 0.5})
+
+
+def test_a_rival_without_a_time_says_why(machine):
+    def refuse(threads):
+        raise CannotRunError("no such kernel")
+
+    theirs = {
+        rivals.ONEDNN: pytest.fail,
+        rivals.PYTORCH: pytest.fail,  # Not asked for.
+        "Unable": refuse,
+        "Wrong": machine.entry(1e-6, answer=ANSWER + 1e-3),
+    }
+    table = hold([(machine.entry(1e-3), theirs, 1)], absent={rivals.ONEDNN: "missing"})
+    assert table.rows[0][6:] == ["missing", "", "cannot run", "", "wrong answer", ""]
+
+
+@pytest.mark.parametrize("error", [1e-3, np.nan])
+def test_a_wrong_answer_from_treadle_ends_the_run(machine, error):
+    with pytest.raises(WrongAnswerError, match="Treadle on mb1 is off by"):
+        hold([(machine.entry(1e-3, answer=ANSWER + error), {}, 1)])
+
+
+def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
+    installed = {"torch": "2.0", "onnxruntime": "1.0", "onnx": "3.0"}
+
+    def version(package):
+        if package not in installed:
+            raise importlib.metadata.PackageNotFoundError(package)
+        return installed[package]
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    monkeypatch.setattr(native, "onednn", lambda: None)
+    everyone = rivals.BY_OPTION.values()
+    assert rivals.find(everyone, capped=True) == rivals.Field(
+        {"PyTorch": "2.0"}, {"oneDNN": "missing", "ONNX Runtime": "cannot be capped"}
+    )
+    assert rivals.find(everyone, capped=False).versions["ONNX Runtime"] == "1.0"
+    del installed["onnxruntime"]
+    assert rivals.find(everyone, capped=False).absent["ONNX Runtime"] == "missing"
+
+
+def test_a_name_stays_whole_and_stays_text(machine, capsys):
+    name = "[/bold]:smile:|" + "x" * 200
+    table = hold([(machine.entry(1e-3), {}, 1)], names=[name])
+    report.show(table)
+    assert name in capsys.readouterr().out
+    assert "| \\[/bold]:smile:\\|xxx" in report.as_markdown({}, [table])

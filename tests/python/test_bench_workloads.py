@@ -1,0 +1,97 @@
+import pytest
+
+from bench import benchdnn
+from bench.benchdnn import WorkloadError
+from bench.linear.layer import sizes
+from bench.rivals import Field
+from bench.session import WORKLOADS, Session
+
+TEXT = '# Layers\nmb4ic8oc2n"first*3"\n\n--direction=concat\nic3_oc5_nsecond  # unquoted\n'
+
+
+def parse_one(text):
+    [problem] = benchdnn.parse([text], "given")
+    return problem
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [TEXT, "\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), TEXT.replace("\n", " \t\n  "), TEXT[:-1]],
+)
+def test_reads_a_file_as_people_save_it(tmp_path, saved):
+    path = tmp_path / "layers.txt"
+    path.write_bytes(saved.encode())
+    problems = benchdnn.read_file(path)
+    assert [(each.sizes, each.name, each.count, each.options) for each in problems] == [
+        ({"mb": 4, "ic": 8, "oc": 2}, "first", 3, {}),
+        ({"ic": 3, "oc": 5}, "second", 1, {"direction": "concat"}),
+    ]
+    assert problems[1].place == f"{path}:5"
+
+
+def test_options_hold_until_they_are_reset():
+    problems = benchdnn.parse(["--alg=GRU --a=1 t1", "--a=2", "t2", "--reset", "t3"], "given")
+    assert [each.options for each in problems] == [
+        {"alg": "GRU", "a": "1"},
+        {"alg": "GRU", "a": "2"},
+        {},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("oc5ic3mb7", (7, 3, 5)),
+        ("ic3oc5", (2, 3, 5)),
+        ("ic3ih7oc5", (2, 3 * 49, 5)),
+        ("ic3ih7iw2oc5", (2, 3 * 14, 5)),
+        ("ic3iw7oc5", (2, 3 * 7, 5)),
+        ("ic3id2oc5", (2, 3 * 8, 5)),
+    ],
+)
+def test_linear_sizes(text, expected):
+    assert sizes(parse_one(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("mb1ic2oc", "given:1: cannot read 'oc'"),
+        ("mb1ic2.5oc3", "cannot read '.5oc3'"),
+        ('ic2oc3n"open', "cannot read"),
+        ("mb1ic2oc3mb4", "'mb' is given twice"),
+        ("mb1ic2", "lacks the key 'oc'"),
+        ("ic2oc3kh3", "unknown key 'kh'"),
+        ("mb0ic2oc3", "mb is 0; expected 1 or more"),
+        ("ic99999999oc99999999", r"over 2\^30 elements"),
+        ("# only a comment", "no problem"),
+    ],
+)
+def test_a_bad_problem_is_refused_with_its_cause(text, cause):
+    with pytest.raises(WorkloadError, match=cause):
+        sizes(parse_one(text))
+
+
+def test_another_encoding_is_refused(tmp_path):
+    path = tmp_path / "layers.txt"
+    path.write_text(TEXT, encoding="utf-16")
+    with pytest.raises(WorkloadError, match="save it as UTF-8"):
+        benchdnn.read_file(path)
+
+
+@pytest.mark.parametrize("path", sorted(WORKLOADS.glob("*.txt")), ids=lambda path: path.name)
+def test_every_line_of_the_workloads_is_read(path):
+    lines = [line for line in path.read_text().splitlines() if line[:1].isalpha()]
+    assert [each.shape for each in benchdnn.read_file(path)] == [
+        line.partition('n"')[0] for line in lines
+    ]
+
+
+def test_group_filter_and_own_problems():
+    def names(group, **choices):
+        session = Session(Field({}, {}), [1], 0, **choices)
+        return [problem.name for problem in session.problems("linear", group)]
+
+    assert names("few", filters=["bert"]) == ["few:bert_pooler", "few:bert_query"]
+    assert names("", filters=["ic4096", "square"]) == ["few:7b_decode", "many:square"]
+    assert names("many", own_problems=[parse_one("ic2oc3nmine")]) == ["mine"]
