@@ -8,7 +8,7 @@ namespace treadle {
 /// Plain weights, which a call reads afresh.
 struct Weights {
   ConstTensorView weight = {};
-  ConstTensorView bias = {};    ///< Optional.
+  ConstTensorView bias = {};  ///< Optional.
 };
 
 /// Optional tensors of a forward pass, each with the shape of the output.
@@ -27,7 +27,8 @@ struct Gradients {
   TensorView weight_gradient = {};
   TensorView bias_gradient = {};
   TensorView residual_gradient = {};
-  bool accumulate = false;  ///< Add to `weight_gradient` and `bias_gradient`, rather than overwrite.
+  bool accumulate =
+      false;  ///< Add to `weight_gradient` and `bias_gradient`, rather than overwrite.
 };
 
 }  // namespace treadle

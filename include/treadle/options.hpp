@@ -8,7 +8,8 @@ namespace treadle {
 /// How the factors of a product are multiplied. Sums are always f32.
 enum class Math : std::uint8_t {
   f32,   ///< As they are given.
-  bf16,  ///< Rounded to bf16 first, on every CPU. Choose it for bf16 tensors too: it is the fastest.
+  bf16,  ///< Rounded to bf16 first, on every CPU. Choose it for bf16 tensors too: it is the
+         ///< fastest.
   fast,  ///< Fast-math: may be rounded to bf16, but only on a CPU that has bf16 instructions.
 };
 

@@ -1,0 +1,83 @@
+# Only the kernels are compiled with ISA flags: one object library for each table.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(TREADLE_ISAS portable avx2 avx512 avx512_bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(TREADLE_ISAS portable neon neon_bf16)
+else()
+  set(TREADLE_ISAS portable)
+endif()
+set(TREADLE_ISAS ${TREADLE_ISAS} PARENT_SCOPE)
+
+set(flags_avx2 -mavx2 -mfma)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
+set(flags_neon_bf16 -march=armv8.2-a+bf16)
+
+if(TREADLE_SIMDE) # For tests only: the AVX-512 kernels on a CPU that has just AVX2.
+  set(flags_avx512 ${flags_avx2} -O1 -Wno-psabi -isystem${PROJECT_SOURCE_DIR}/tests/cpp/simde)
+  set(flags_avx512_bf16 ${flags_avx512})
+  set_source_files_properties(runtime/cpu.cpp PROPERTIES COMPILE_DEFINITIONS TREADLE_SIMDE)
+endif()
+
+set(include_directories ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+set(objects $<TARGET_OBJECTS:treadle_objects>)
+
+foreach(isa IN LISTS TREADLE_ISAS)
+  add_library(treadle_isa_${isa} OBJECT kernels/isa/${isa}.cpp)
+  treadle_compile_options(treadle_isa_${isa})
+  target_include_directories(treadle_isa_${isa} PRIVATE ${include_directories})
+  # g++'s scheduling before register allocation hoists loads until the tile's sums spill.
+  target_compile_options(treadle_isa_${isa} PRIVATE
+    ${flags_${isa}} -fno-exceptions $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  list(APPEND objects $<TARGET_OBJECTS:treadle_isa_${isa}>)
+endforeach()
+
+add_library(treadle_objects OBJECT
+  base/checks.cpp
+  base/fail.cpp
+  base/memory.cpp
+  base/tensor.cpp
+  ops/linear/backward.cpp
+  ops/linear/forward.cpp
+  ops/linear/linear.cpp
+  ops/matmul/matmul.cpp
+  ops/packed_memory.cpp
+  ops/preactivation_gradient.cpp
+  ops/product/factors.cpp
+  ops/product/plan.cpp
+  ops/product/run.cpp
+  runtime/cache.cpp
+  runtime/cpu.cpp
+  runtime/executor.cpp
+  runtime/team.cpp
+  runtime/thread_pool.cpp
+  runtime/trace.cpp
+  runtime/version.cpp)
+treadle_compile_options(treadle_objects)
+target_include_directories(treadle_objects PRIVATE ${include_directories})
+
+find_package(Threads REQUIRED)
+set(runtimes Threads::Threads)
+if(TREADLE_OPENMP)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  list(APPEND runtimes OpenMP::OpenMP_CXX)
+endif()
+target_link_libraries(treadle_objects PRIVATE ${runtimes})
+
+add_library(treadle ${objects})
+add_library(treadle::treadle ALIAS treadle)
+treadle_compile_options(treadle)
+target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(treadle PRIVATE ${runtimes})
+# Hidden visibility does not cover instances of the standard library's templates.
+target_link_options(treadle PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(treadle PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# The same objects with their private headers, for the tests and the Python extension.
+add_library(treadle_static STATIC EXCLUDE_FROM_ALL ${objects})
+treadle_compile_options(treadle_static)
+target_include_directories(treadle_static PUBLIC ${include_directories})
+target_link_libraries(treadle_static PRIVATE ${runtimes})

@@ -1,0 +1,45 @@
+// Integer helpers. They are always inlined, so that kernels can use them without leaving a weak
+// symbol that was compiled for one ISA.
+#pragma once
+
+#include "treadle/tensor.hpp"
+
+#define TREADLE_INLINE [[gnu::always_inline]] inline
+
+namespace treadle {
+
+inline constexpr Index cache_line_bytes = 64;
+inline constexpr Index kib = 1024;
+
+TREADLE_INLINE constexpr Index ceil_div(Index value, Index divisor) {
+  return (value + divisor - 1) / divisor;
+}
+TREADLE_INLINE constexpr Index round_up(Index value, Index unit) {
+  return ceil_div(value, unit) * unit;
+}
+TREADLE_INLINE constexpr Index round_down(Index value, Index unit) { return value / unit * unit; }
+TREADLE_INLINE constexpr Index smaller(Index a, Index b) { return a < b ? a : b; }
+TREADLE_INLINE constexpr Index larger(Index a, Index b) { return a > b ? a : b; }
+
+TREADLE_INLINE constexpr Index element_bytes(DataType type) {
+  return type == DataType::f32 ? 4 : 2;
+}
+
+struct Range {
+  Index begin;
+  Index end;
+
+  TREADLE_INLINE constexpr Index size() const { return end - begin; }
+};
+
+/// One of `parts` nearly equal parts of [0, size), which are cut at multiples of `unit`.
+constexpr Range even_part(Index size, Index parts, Index part, Index unit = 1) {
+  if (parts == 1) return {0, size};
+  const Index units = ceil_div(size, unit);
+  const auto cut = [&](Index i) {
+    return smaller(size, (units / parts * i + units % parts * i / parts) * unit);
+  };
+  return {cut(part), cut(part + 1)};
+}
+
+}  // namespace treadle

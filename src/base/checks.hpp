@@ -1,0 +1,68 @@
+// Checks of arguments that all operators share. Each throws an Error that names the argument, and
+// none allocates unless it throws.
+#pragma once
+
+#include <initializer_list>
+#include <span>
+#include <string_view>
+
+#include "base/fail.hpp"
+#include "base/matrix.hpp"
+#include "treadle/options.hpp"
+
+namespace treadle {
+
+/// A tensor, and the name that the caller knows it by.
+struct Argument {
+  template <class Void>
+  Argument(std::string_view argument_name, const BasicTensorView<Void>& view)
+      : name(argument_name),
+        data(as_bytes(view.data)),
+        type(view.type),
+        shape(view.shape),
+        strides(view.strides),
+        given(view.given()) {}
+
+  std::string_view name;
+  std::byte* data;
+  DataType type;
+  const Dims& shape;
+  const Dims& strides;
+  bool given;
+};
+
+void check_size(std::string_view name, Index size, Index least = 0);
+void check_option(std::string_view name, DataType type);
+void check_option(std::string_view name, Math math);
+void check_option(std::string_view name, const Activation& activation);
+
+/// The number of elements of a shape, which must not be negative or too large.
+Index checked_elements(std::string_view name, const Dims& shape);
+
+/// The tensor is given, has at least that many axes, and describes memory that could exist.
+void check_tensor(const Argument& tensor, int least_rank = 0);
+/// The same, and it has this shape.
+void check_tensor(const Argument& tensor, const Dims& shape);
+/// The same, and its last axis has this size.
+void check_features(const Argument& tensor, Index features);
+/// It has this shape, if it is given.
+void check_optional(const Argument& tensor, const Dims& shape);
+
+void check_type(const Argument& tensor, DataType type);
+
+/// Refuses a written tensor that overlaps itself, another written one or one that is read. Views
+/// with gaps may interleave without touching, so they are refused only if they start together.
+void check_no_overlap(std::span<const Argument> written, std::span<const Argument> read);
+inline void check_no_overlap(std::initializer_list<Argument> written,
+                             std::initializer_list<Argument> read) {
+  check_no_overlap(std::span(written), std::span(read));
+}
+
+/// Refuses raw memory that is to be written, if one of the tensors lies in it.
+void check_outside(std::string_view name, std::span<const std::byte> memory,
+                   std::initializer_list<Argument> read);
+
+/// Whether both name the same elements in the same order.
+bool same_view(const Argument& a, const Argument& b);
+
+}  // namespace treadle

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/arithmetic.hpp"
+
+namespace treadle {
+
+inline std::byte* align_to_line(std::byte* address) {
+  return address + (-reinterpret_cast<std::uintptr_t>(address) & (cache_line_bytes - 1));
+}
+
+/// Lays buffers out one after another, each on cache lines of its own.
+class Layout {
+ public:
+  /// Returns the buffer's offset.
+  Index add(Index bytes) {
+    const Index offset = bytes_;
+    bytes_ += round_up(bytes, cache_line_bytes);
+    return offset;
+  }
+  Index add_floats(Index count) { return add(count * element_bytes(DataType::f32)); }
+  Index bytes() const { return bytes_; }
+
+ private:
+  Index bytes_ = 0;
+};
+
+/// Uninitialised memory that will be streamed many times. Large blocks ask for huge pages, which
+/// spare TLB misses and spread evenly over the cache's sets.
+std::shared_ptr<std::byte> allocate_for_weights(Index bytes);
+
+}  // namespace treadle

@@ -1,0 +1,128 @@
+// Each activation beside its slope, and the two kernels that apply them.
+#pragma once
+
+#include "kernels/access.hpp"
+#include "kernels/functions.hpp"
+#include "kernels/kernels.hpp"
+
+namespace treadle::kernels {
+
+template <class Isa, Activation::Kind Kind>
+struct Activate {
+  using Vec = typename Isa::Vec;
+  using F = Functions<Isa>;
+  using enum Activation::Kind;
+
+  // The tanh form of GELU is x * sigmoid(x * (linear + cubic * x^2)).
+  static constexpr float linear = 1.59576912F;
+  static constexpr float cubic = linear * 0.044715F;
+
+  Vec min;
+  Vec max;
+
+  TREADLE_INLINE Vec value(Vec x) const {
+    if constexpr (Kind == relu) return Isa::at_least(x, Vec{});
+    if constexpr (Kind == clamp) return Isa::at_most(Isa::at_least(x, min), max);
+    if constexpr (Kind == gelu) return x * F::normal_cdf(x);
+    if constexpr (Kind == gelu_tanh) return x * F::sigmoid(x * F::polynomial(x * x, cubic, linear));
+    if constexpr (Kind == silu) return x * F::sigmoid(x);
+    if constexpr (Kind == tanh) return F::tanh(x);
+    if constexpr (Kind == sigmoid) return F::sigmoid(x);
+    return x;
+  }
+
+  /// As in PyTorch, the gradient is zero at the corners of ReLU and clamp, and passes a NaN input.
+  TREADLE_INLINE Vec gradient(Vec x, Vec output_gradient) const {
+    if constexpr (Kind == none) return output_gradient;
+    if constexpr (Kind == relu) return x <= 0 ? Vec{} : output_gradient;
+    if constexpr (Kind == clamp) return (x <= min) | (x >= max) ? Vec{} : output_gradient;
+    return output_gradient * slope(x);
+  }
+
+  TREADLE_INLINE static Vec slope(Vec x) {
+    if constexpr (Kind == gelu) return Isa::fma(x * 0.398942280F, F::bell(x), F::normal_cdf(x));
+    if constexpr (Kind == gelu_tanh) {
+      // The slope is 0 or 1 long before 100, and past that the cube could overflow.
+      x = Isa::at_most(Isa::at_least(x, Isa::splat(-100)), Isa::splat(100));
+      const Vec inner = x * F::polynomial(x * x, cubic, linear);
+      const Vec inner_slope = F::polynomial(x * x, 3 * cubic, linear);
+      return Isa::fma(x * inner_slope, F::sigmoid_slope(inner), F::sigmoid(inner));
+    }
+    if constexpr (Kind == silu) return Isa::fma(x, F::sigmoid_slope(x), F::sigmoid(x));
+    if constexpr (Kind == tanh) return 4 * F::sigmoid_slope(x + x);
+    return F::sigmoid_slope(x);
+  }
+};
+
+/// Calls `body` with the `Activate` of a run-time activation.
+template <class Isa, int Kind = 0, class Body>
+TREADLE_INLINE void with_activation(const Activation& activation, const Body& body) {
+  constexpr auto kind = static_cast<Activation::Kind>(Kind);
+  if (activation.kind == kind) {
+    body(Activate<Isa, kind>{Isa::splat(activation.min), Isa::splat(activation.max)});
+  } else if constexpr (kind != Activation::Kind::sigmoid) {
+    with_activation<Isa, Kind + 1>(activation, body);
+  }
+}
+
+/// The usual case, f32 rows in and contiguous rows out, with no test inside the loop.
+template <class Isa, DataType Output, class Function>
+void finish_plain(const Epilogue block, const Function activate) {
+  for (Index row = 0; row < block.rows; ++row) {
+    const float* values = block.values.floats() + row * block.values.row_stride;
+    std::byte* output = block.output.at(row, 0);
+    for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+      store<Isa, Output>(output + column * element_bytes(Output),
+                         activate.value(load<Isa>(values + column, count)), count);
+    });
+  }
+}
+
+template <class Isa, class Function>
+void finish_general(const Epilogue block, const Function activate) {
+  for (Index row = 0; row < block.rows; ++row) {
+    const Row<Isa> values(block.values, row);
+    const Row<Isa> residual(block.residual, row);
+    const Row<Isa> preactivation(block.preactivation, row);
+    const Row<Isa> output(block.output, row);
+    for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+      typename Isa::Vec x = values.load(column, count);
+      if (residual) x += residual.load(column, count);
+      if (preactivation) preactivation.store(column, x, count);
+      output.store(column, activate.value(x), count);
+    });
+  }
+}
+
+template <class Isa>
+void finish(const Epilogue& block) {
+  const bool plain = block.values.has_f32_rows() && block.output.column_stride == 1 &&
+                     !block.residual && !block.preactivation;
+  with_activation<Isa>(block.activation, [&](const auto& activate) {
+    if (!plain) {
+      finish_general<Isa>(block, activate);
+    } else if (block.output.type == DataType::f32) {
+      finish_plain<Isa, DataType::f32>(block, activate);
+    } else {
+      finish_plain<Isa, DataType::bf16>(block, activate);
+    }
+  });
+}
+
+template <class Isa>
+void activation_gradient(const ActivationGradient& block) {
+  with_activation<Isa>(block.activation, [&](const auto activate) {
+    for (Index row = 0; row < block.rows; ++row) {
+      const Row<Isa> output_gradient(block.output_gradient, row);
+      const Row<Isa> preactivation(block.preactivation, row);
+      const Row<Isa> result(block.result, row);
+      for (Index column = 0; column < block.columns; column += Isa::lanes) {
+        const Index count = block.columns - column;
+        const typename Isa::Vec x = preactivation.load(column, count);
+        result.store(column, activate.gradient(x, output_gradient.load(column, count)), count);
+      }
+    }
+  });
+}
+
+}  // namespace treadle::kernels

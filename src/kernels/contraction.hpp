@@ -1,0 +1,89 @@
+// The contract of the contraction kernel, which every operator's products go through.
+#pragma once
+
+#include <cstddef>
+
+#include "base/matrix.hpp"
+
+namespace treadle {
+
+/// How a kernel wants a factor of `depth` x `columns` laid out (for A, "columns" are its rows).
+/// Columns are cut into panels of `width`, and a panel is [depth / group][width][group], padded
+/// with zeros. A width of 1 is plain rows, which the kernel can read in place.
+struct PanelLayout {
+  DataType type;
+  int width;
+  int group;
+};
+
+/// A factor in memory, in a kernel's layout.
+struct Panels {
+  std::byte* data = nullptr;
+  Index group_bytes = 0;  ///< From one group of depth to the next.
+  Index panel_bytes = 0;  ///< From one panel to the next.
+};
+
+/// Byte offsets into A and B of one term of the sum: a convolution has one for each tap.
+struct Term {
+  Index a;
+  Index b;
+};
+
+/// Memory that the caller reads next, as equal runs. The kernel fetches it a few lines at a time
+/// between its multiply-adds, and leaves the cursor where it stopped.
+struct Lookahead {
+  const std::byte* run = nullptr;
+  Index runs = 0;
+  Index run_bytes = 0;
+  Index run_stride = 0;
+  Index bytes_per_turn = 0;
+  Index offset = 0;
+};
+
+/// The groups of depth that a register tile covers between two turns of the lookahead.
+inline constexpr int groups_per_turn = 4;
+
+/// sums[r, c] = addend[r, c] + the sum over terms t and k < depth of a[t][r, k] * b[t][k, c]
+///
+/// Each sum is one chain in the order of t and k, with the addend last, whatever tile it falls in.
+/// The kernel reads whole groups of depth and whole vectors of B's columns, and writes only `sums`.
+struct Contraction {
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  Panels a = {};
+  Panels b = {};
+  float* sums = nullptr;
+  Index sums_stride = 0;
+  const float* addend = nullptr;  ///< Null, `sums` itself, or a bias with a stride of 0.
+  Index addend_stride = 0;
+  const Term* terms = nullptr;  ///< Null is one term with no offsets.
+  Index term_count = 1;
+  Lookahead* lookahead = nullptr;
+};
+
+/// Copies source[k, c], of any type and strides, into panels of `width` columns. The columns are
+/// padded to whole vectors.
+struct Packing {
+  Matrix source;
+  Index depth;
+  Index columns;
+  Panels target;
+  Index width;
+  bool round_to_bf16;  ///< Even if the target is f32.
+};
+
+using PackFunction = void (*)(const Packing&);
+
+struct ContractionKernel {
+  const char* name;
+  PanelLayout a;
+  PanelLayout b;
+  int tile_rows;
+  void (*contract)(const Contraction&);
+  /// If `a.width` is 1, this packs A itself as a single panel; else it packs A's transpose.
+  PackFunction pack_a;
+  PackFunction pack_b;
+};
+
+}  // namespace treadle

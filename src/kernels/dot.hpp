@@ -1,0 +1,92 @@
+// Dot products: the contraction for a few rows on plain weights, which it reads once and in place.
+#pragma once
+
+#include "kernels/access.hpp"
+#include "kernels/contraction.hpp"
+
+namespace treadle::kernels {
+
+template <class Isa, DataType BType, bool RoundB>
+class DotProducts {
+  using Vec = typename Isa::Vec;
+  using Quad = typename VectorOf<float, 4>::type;
+  static constexpr int tile_columns = 4;
+
+ public:
+  static void contract(const Contraction& work) {
+    for (Index column = 0; column < work.columns; column += tile_columns) {
+      for (Index row = 0; row < work.rows;) {
+        const Index left = work.rows - row;
+        const Index height = ceil_div(left, ceil_div(left, Isa::dot_rows));
+        run_rows<Isa::dot_rows>(work, row, height, column);
+        row += height;
+      }
+    }
+  }
+
+ private:
+  template <int Rows>
+  TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
+                                      Index column) {
+    if (rows == Rows) {
+      run_tile<Rows>(work, row, column);
+    } else if constexpr (Rows > 1) {
+      run_rows<Rows - 1>(work, row, rows, column);
+    }
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] static void run_tile(const Contraction& work, Index row, Index column) {
+    const Index columns = smaller(tile_columns, work.columns - column);
+    const std::byte* a = work.a.data + row * work.a.panel_bytes;
+    const std::byte* b[tile_columns];
+    // Past the last column, the tile repeats it.
+    TREADLE_UNROLL
+    for (int c = 0; c < tile_columns; ++c) {
+      b[c] = work.b.data + (column + smaller(c, columns - 1)) * work.b.panel_bytes;
+    }
+    const Index next_tile = tile_columns * work.b.panel_bytes;
+
+    Vec sums[Rows][tile_columns] = {};
+    for_each_vector<Isa>(work.depth, [&](Index k, Index count) TREADLE_LAMBDA {
+      Vec a_values[Rows];
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r)
+        a_values[r] = load<Isa>(a + r * work.a.panel_bytes + k * 4, count);
+      TREADLE_UNROLL
+      for (int c = 0; c < tile_columns; ++c) {
+        // A column is too short for the hardware's prefetcher to catch up with.
+        __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
+        Vec b_values = load<Isa, BType>(b[c] + k * element_bytes(BType), count);
+        if constexpr (RoundB) b_values = Isa::round_to_bf16(b_values);
+        TREADLE_UNROLL
+        for (int r = 0; r < Rows; ++r) sums[r][c] = Isa::fma(a_values[r], b_values, sums[r][c]);
+      }
+    });
+
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Quad totals = add_lanes(sums[r]);
+      float* result = work.sums + (row + r) * work.sums_stride + column;
+      for (Index c = 0; c < columns; ++c) {
+        result[c] = work.addend == nullptr
+                        ? totals[c]
+                        : totals[c] + work.addend[(row + r) * work.addend_stride + column + c];
+      }
+    }
+  }
+
+  /// The sum of the lanes of each of four vectors.
+  TREADLE_INLINE static Quad add_lanes(const Vec (&vectors)[tile_columns]) {
+    const auto fold = [](Vec x, Vec y) TREADLE_LAMBDA {
+      return zip<Isa, 4, 1, 0>(x, y) + zip<Isa, 4, 1, 1>(x, y);
+    };
+    Quad quads[Isa::lanes / 4];
+    store_bytes(quads, fold(fold(vectors[0], vectors[2]), fold(vectors[1], vectors[3])));
+    TREADLE_UNROLL
+    for (int i = 1; i < Isa::lanes / 4; ++i) quads[0] += quads[i];
+    return quads[0];
+  }
+};
+
+}  // namespace treadle::kernels

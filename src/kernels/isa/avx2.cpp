@@ -1,0 +1,54 @@
+// AVX2 with FMA: Haswell, Zen and all since.
+#include <immintrin.h>
+
+#include "kernels/make_table.hpp"
+
+namespace treadle {
+namespace {
+
+using kernels::bits_as;
+
+struct Avx2 : kernels::GenericIsa<Avx2, 8> {
+  // 16 registers: 12 sums, 2 of B and 1 of A. Two FMA pipes of latency 4 need at least 8 sums, so
+  // fewer rows take more columns.
+  static constexpr int tile_rows = 6;
+  static constexpr int panel_vectors = 2;
+  static constexpr int dot_rows = 3;
+  static consteval int tile_vectors(int rows) { return rows == 1 ? 8 : rows <= 3 ? 4 : 2; }
+
+  TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return _mm256_fmadd_ps(a, b, sum); }
+  TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+  TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
+
+  /// Stores keep the generic form, since AMD's masked stores are slower than it.
+  template <class Vector>
+  TREADLE_INLINE static Vector load_first(const void* address, Index count) {
+    if constexpr (std::is_same_v<Vector, Vec>) {
+      const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+      return _mm256_maskload_ps(static_cast<const float*>(address), mask);
+    } else {
+      return GenericIsa::load_first<Vector>(address, count);
+    }
+  }
+
+  /// A broadcast load and one shuffle, where a zero extension and a shift would take two pipes.
+  TREADLE_INLINE static Vec widen(Halves halves) {
+    const __m256i places =
+        _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
+                         -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
+    return bits_as<Vec>(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bits_as<__m128i>(halves)), places));
+  }
+  TREADLE_INLINE static Halves narrow(Vec x) {
+    const auto words = bits_as<__m256i>(rounded_words(x) >> 16);
+    return bits_as<Halves>(
+        _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+  }
+};
+
+}  // namespace
+
+constinit const KernelTable avx2_kernels = kernels::make_table<Avx2>("avx2");
+
+}  // namespace treadle

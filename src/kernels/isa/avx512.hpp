@@ -1,0 +1,61 @@
+// AVX-512 F, BW, DQ and VL: Skylake servers, Zen 4 and all since.
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels/vectors.hpp"
+
+namespace treadle::kernels {
+
+template <class Isa>
+struct Avx512Isa : GenericIsa<Isa, 16> {
+  using Vec = VectorOf<float, 16>::type;
+  using Halves = VectorOf<std::uint16_t, 16>::type;
+
+  // 32 registers: 24 sums, 4 of B and 1 of A. Six rows read in place stay within the 8 ways of L1,
+  // even when their stride is a power of two.
+  static constexpr int tile_rows = 6;
+  static constexpr int panel_vectors = 4;
+  static constexpr int dot_rows = 6;
+  static consteval int tile_vectors(int rows) { return rows <= 3 ? 8 : 4; }
+
+  static constexpr __mmask16 all_lanes = 0xffff;
+
+  TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return _mm512_fmadd_ps(a, b, sum); }
+
+  // The zero-masked forms compile to the plain instructions, and spare g++ 12 a false warning.
+  TREADLE_INLINE static Vec at_most(Vec x, Vec bound) {
+    return _mm512_maskz_min_ps(all_lanes, bound, x);
+  }
+  TREADLE_INLINE static Vec at_least(Vec x, Vec bound) {
+    return _mm512_maskz_max_ps(all_lanes, bound, x);
+  }
+  TREADLE_INLINE static Vec widen(Halves halves) {
+    const __m512i words = _mm512_maskz_cvtepu16_epi32(all_lanes, bits_as<__m256i>(halves));
+    return bits_as<Vec>(bits_as<VectorOf<std::uint32_t, 16>::type>(words) << 16);
+  }
+  TREADLE_INLINE static Halves narrow(Vec x) {
+    const auto words = bits_as<__m512i>(Isa::rounded_words(x) >> 16);
+    return bits_as<Halves>(_mm512_maskz_cvtepi32_epi16(all_lanes, words));
+  }
+
+  TREADLE_INLINE static __mmask16 first_lanes(Index count) {
+    return static_cast<__mmask16>((1U << count) - 1);
+  }
+  template <class Vector>
+  TREADLE_INLINE static Vector load_first(const void* address, Index count) {
+    if constexpr (std::is_same_v<Vector, Vec>) {
+      return _mm512_maskz_loadu_ps(first_lanes(count), address);
+    } else {
+      return bits_as<Halves>(_mm256_maskz_loadu_epi16(first_lanes(count), address));
+    }
+  }
+  TREADLE_INLINE static void store_first(void* address, Vec values, Index count) {
+    _mm512_mask_storeu_ps(address, first_lanes(count), values);
+  }
+  TREADLE_INLINE static void store_first(void* address, Halves halves, Index count) {
+    _mm256_mask_storeu_epi16(address, first_lanes(count), bits_as<__m256i>(halves));
+  }
+};
+
+}  // namespace treadle::kernels

@@ -1,0 +1,70 @@
+// NEON with BF16: Graviton3, Grace and all since. BFMMLA rounds its sums to odd, and takes
+// denormals as zero.
+#include "kernels/isa/neon.hpp"
+#include "kernels/make_table.hpp"
+
+namespace treadle {
+namespace {
+
+using kernels::bits_as;
+using kernels::load_bytes;
+
+struct NeonBf16 : kernels::NeonIsa<NeonBf16> {
+  TREADLE_INLINE static Halves narrow(Vec x) { return bits_as<Halves>(vcvt_bf16_f32(x)); }
+
+  /// All of `first` as bf16, then all of `second`.
+  TREADLE_INLINE static Vec narrow_both(Vec first, Vec second) {
+    return bits_as<Vec>(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(first), second));
+  }
+
+  /// The same values, alternating.
+  TREADLE_INLINE static Vec narrow_pairs(Vec first, Vec second) {
+    return bits_as<Vec>(vzip1q_u16(bits_as<uint16x8_t>(vcvtq_low_bf16_f32(first)),
+                                   bits_as<uint16x8_t>(vcvtq_low_bf16_f32(second))));
+  }
+};
+
+/// BFMMLA multiplies 2 rows by 2 columns over a depth of 4, into a register that holds 2 x 2 sums.
+/// A lone row is paired with zeros, which gives it the sums that it would have in any batch.
+template <int Rows, int Vectors>
+struct MatrixTile {
+  using Vec = NeonBf16::Vec;
+
+  Vec sums[Rows / 2][Vectors * 2];
+
+  TREADLE_INLINE Vec sum(int row, int vector) const {
+    const Vec left = sums[row / 2][2 * vector];
+    const Vec right = sums[row / 2][2 * vector + 1];
+    return row % 2 == 0 ? kernels::zip<NeonBf16, 4, 2, 0>(left, right)
+                        : kernels::zip<NeonBf16, 4, 2, 1>(left, right);
+  }
+
+  template <class A, class B>
+  TREADLE_INLINE void step(const A& a_of_pair, const B& b_of_vector) {
+    bfloat16x8_t a[Rows / 2];
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows / 2; ++r) a[r] = load_bytes<bfloat16x8_t>(a_of_pair(r));
+    TREADLE_UNROLL
+    for (int c = 0; c < Vectors * 2; ++c) {
+      const auto b = load_bytes<bfloat16x8_t>(b_of_vector(c / 2) + c % 2 * sizeof(Vec));
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows / 2; ++r) sums[r][c] = vbfmmlaq_f32(sums[r][c], a[r], b);
+    }
+  }
+};
+
+struct MatrixMethod {
+  using Isa = NeonBf16;
+  template <int Rows, int Vectors>
+  using Tile = MatrixTile<Rows, Vectors>;
+
+  static constexpr PanelLayout a{DataType::bf16, 2, 4};
+  static constexpr PanelLayout b{DataType::bf16, Isa::panel_vectors * Isa::lanes, 4};
+};
+
+}  // namespace
+
+constinit const KernelTable neon_bf16_kernels =
+    kernels::make_table<NeonBf16>("neon_bf16", kernels::contraction_kernel<MatrixMethod>("bfmmla"));
+
+}  // namespace treadle

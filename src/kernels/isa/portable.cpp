@@ -1,0 +1,21 @@
+// Any CPU: four lanes of the compiler's own vectors, with separate multiplies and adds.
+#include "kernels/make_table.hpp"
+
+namespace treadle {
+namespace {
+
+struct Portable : kernels::GenericIsa<Portable, 4> {
+  // SSE2's 16 registers: 10 sums, 2 of B, 1 of A and 1 for the product, with 2 to spare.
+  static constexpr int tile_rows = 5;
+  static constexpr int panel_vectors = 2;
+  static constexpr int dot_rows = 2;
+  static consteval int tile_vectors(int rows) { return rows <= 2 ? 8 / rows : 2; }
+
+  TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return a * b + sum; }
+};
+
+}  // namespace
+
+constinit const KernelTable portable_kernels = kernels::make_table<Portable>("portable");
+
+}  // namespace treadle

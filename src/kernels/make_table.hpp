@@ -1,0 +1,50 @@
+// Instantiates every kernel for one ISA.
+#pragma once
+
+#include "kernels/activations.hpp"
+#include "kernels/contract.hpp"
+#include "kernels/dot.hpp"
+#include "kernels/kernels.hpp"
+#include "kernels/pack.hpp"
+
+namespace treadle::kernels {
+
+template <class Method>
+consteval ContractionKernel contraction_kernel(const char* name) {
+  using Isa = typename Method::Isa;
+  constexpr int a_group = Method::a.width == 1 ? 1 : Method::a.group;
+  return {.name = name,
+          .a = Method::a,
+          .b = Method::b,
+          .tile_rows = Isa::tile_rows,
+          .contract = Contractor<Method>::contract,
+          .pack_a = Packer<Isa, Method::a.type, a_group>::pack,
+          .pack_b = Packer<Isa, Method::b.type, Method::b.group>::pack};
+}
+
+template <class Isa, DataType BType, bool RoundB>
+consteval ContractionKernel dot_kernel() {
+  return {.name = "dot",
+          .a = {DataType::f32, 1, 1},
+          .b = {BType, 1, 1},
+          .tile_rows = Isa::dot_rows,
+          .contract = DotProducts<Isa, BType, RoundB>::contract,
+          .pack_a = Packer<Isa, DataType::f32, 1>::pack,
+          .pack_b = nullptr};
+}
+
+template <class Isa>
+consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {}) {
+  return {.name = name,
+          .lanes = Isa::lanes,
+          .f32 = contraction_kernel<FmaMethod<Isa, DataType::f32>>("fma"),
+          .widening = contraction_kernel<FmaMethod<Isa, DataType::bf16>>("fma_widening"),
+          .bf16 = bf16,
+          .dot_f32 = dot_kernel<Isa, DataType::f32, false>(),
+          .dot_bf16 = dot_kernel<Isa, DataType::bf16, false>(),
+          .dot_rounding = dot_kernel<Isa, DataType::f32, true>(),
+          .finish = finish<Isa>,
+          .activation_gradient = activation_gradient<Isa>};
+}
+
+}  // namespace treadle::kernels

@@ -1,0 +1,142 @@
+// What every ISA shares: vector types with the compiler's operators, and default operations that an
+// ISA hides where it has a better instruction.
+//
+// Each ISA's unit derives its type in an unnamed namespace. Every kernel is a template over that
+// type, so it has internal linkage, and the linker cannot hand one ISA's copy to another.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "base/matrix.hpp"
+
+// g++ keeps an array of vectors in registers only if every loop over it is fully unrolled.
+#define TREADLE_UNROLL _Pragma("GCC unroll 32")
+#define TREADLE_LAMBDA __attribute__((always_inline))
+
+namespace treadle::kernels {
+
+template <class Element, int Lanes>
+struct VectorOf {
+  typedef Element type __attribute__((vector_size(Lanes * sizeof(Element))));  // NOLINT
+};
+
+template <class To, class From>
+TREADLE_INLINE To bits_as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+template <class Value>
+TREADLE_INLINE Value load_bytes(const void* address) {
+  Value value;
+  __builtin_memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class Value>
+TREADLE_INLINE void store_bytes(void* address, Value value) {
+  __builtin_memcpy(address, &value, sizeof value);
+}
+
+/// Copies fewer than 2 * Piece bytes, an even number, in moves of constant size.
+template <int Piece>
+TREADLE_INLINE void copy_short(void* to, const void* from, Index bytes) {
+  Index done = 0;
+  if ((bytes & Piece) != 0) {
+    __builtin_memcpy(to, from, Piece);
+    done = Piece;
+  }
+  if constexpr (Piece > 2) copy_short<Piece / 2>(as_bytes(to) + done, as_bytes(from) + done, bytes);
+}
+
+template <class Isa, int Lanes>
+struct GenericIsa {
+  static constexpr int lanes = Lanes;
+  using Vec = typename VectorOf<float, Lanes>::type;
+  using Words = typename VectorOf<std::uint32_t, Lanes>::type;
+  using Halves = typename VectorOf<std::uint16_t, Lanes>::type;
+
+  TREADLE_INLINE static Vec splat(float value) { return value - Vec{}; }
+
+  /// Both return `x` if it is NaN.
+  TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
+  TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return bound > x ? bound : x; }
+
+  /// sum + b * a, where `a` was read by `load_factor`.
+  TREADLE_INLINE static Vec load_factor(const void* a) { return Isa::splat(load_bytes<float>(a)); }
+  TREADLE_INLINE static Vec fma_factor(Vec b, Vec a, Vec sum) { return Isa::fma(b, a, sum); }
+
+  /// The first `count` elements, fewer than `lanes`. The other lanes read as zero.
+  template <class Vector>
+  TREADLE_INLINE static Vector load_first(const void* address, Index count) {
+    Vector vector{};
+    copy_short<sizeof vector / 2>(&vector, address, count * Index{sizeof vector / Lanes});
+    return vector;
+  }
+  template <class Vector>
+  TREADLE_INLINE static void store_first(void* address, Vector vector, Index count) {
+    copy_short<sizeof vector / 2>(address, &vector, count * Index{sizeof vector / Lanes});
+  }
+
+  TREADLE_INLINE static Vec widen(Halves halves) {
+    return bits_as<Vec>(__builtin_convertvector(halves, Words) << 16);
+  }
+  TREADLE_INLINE static Halves narrow(Vec x) {
+    return __builtin_convertvector(rounded_words(x) >> 16, Halves);
+  }
+
+  /// Words whose upper halves are `x` rounded to bf16: to nearest, ties to even, NaN kept.
+  TREADLE_INLINE static Words rounded_words(Vec x) {
+    const auto words = bits_as<Words>(x);
+    return x == x ? words + 0x7fffU + ((words >> 16) & 1U) : words | 0x400000U;  // NOLINT
+  }
+  TREADLE_INLINE static Vec round_to_bf16(Vec x) {
+    return bits_as<Vec>(rounded_words(x) & 0xffff0000U);
+  }
+};
+
+/// Lane i of the result is lane `Pick::lane(i)` of `a` and `b` laid end to end.
+template <class Pick, class Vec, int... Lane>
+TREADLE_INLINE Vec shuffle(Vec a, Vec b, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, std::integral_constant<int, Pick::lane(Lane)>::value...);
+}
+
+/// Alternates blocks of `Block` lanes from the lower or upper halves of each `Span` lanes.
+template <int Lanes, int Span, int Block, int Half>
+struct Zip {
+  static consteval int lane(int i) {
+    const int block = i % Span / Block;
+    return block % 2 * Lanes + i / Span * Span + Half * Span / 2 + block / 2 * Block + i % Block;
+  }
+};
+
+template <class Isa, int Span, int Block, int Half>
+TREADLE_INLINE typename Isa::Vec zip(typename Isa::Vec a, typename Isa::Vec b) {
+  return shuffle<Zip<Isa::lanes, Span, Block, Half>>(a, b,
+                                                     std::make_integer_sequence<int, Isa::lanes>{});
+}
+
+/// Zips each row with the one `Distance` after it.
+template <class Isa, int Span, int Block, int Distance>
+TREADLE_INLINE void zip_rows(typename Isa::Vec (&rows)[Isa::lanes]) {
+  TREADLE_UNROLL
+  for (int i = 0; i < Isa::lanes; ++i) {
+    if ((i & Distance) != 0) continue;
+    const auto lower = zip<Isa, Span, Block, 0>(rows[i], rows[i | Distance]);
+    rows[i | Distance] = zip<Isa, Span, Block, 1>(rows[i], rows[i | Distance]);
+    rows[i] = lower;
+  }
+}
+
+/// The first two steps stay inside 128 bits and the others move 128 bits whole, which is what x86
+/// shuffles do in one instruction.
+template <class Isa>
+TREADLE_INLINE void transpose(typename Isa::Vec (&rows)[Isa::lanes]) {
+  zip_rows<Isa, 4, 1, 2>(rows);
+  zip_rows<Isa, 4, 1, 1>(rows);
+  if constexpr (Isa::lanes >= 8) zip_rows<Isa, 8, 4, 4>(rows);
+  if constexpr (Isa::lanes >= 16) zip_rows<Isa, 16, 8, 8>(rows);
+}
+
+}  // namespace treadle::kernels

@@ -1,0 +1,138 @@
+#include "treadle/matmul.hpp"
+
+#include "base/tensor_matrix.hpp"
+#include "ops/product/product.hpp"
+#include "runtime/cache.hpp"
+#include "runtime/cpu.hpp"
+#include "runtime/trace.hpp"
+
+namespace treadle {
+namespace {
+
+/// Axes count from the end here, as broadcasting aligns them: 1 is the last.
+Index size_from_end(const Dims& shape, int axis) {
+  return axis <= shape.rank() ? shape[shape.rank() - axis] : 1;
+}
+
+Index stride_from_end(const Argument& tensor, int axis, Index if_broadcast) {
+  const int rank = tensor.shape.rank();
+  return axis <= rank ? stride_or(tensor, rank - axis, if_broadcast) : if_broadcast;
+}
+
+/// The matrix that meets this entry of the output's batch.
+Matrix matrix_at(const Argument& tensor, const Dims& output_shape, Index entry) {
+  Index offset = 0;
+  for (int axis = 3; entry > 0; ++axis) {
+    const Index size = size_from_end(output_shape, axis);
+    offset += entry % size * stride_from_end(tensor, axis, 0);
+    entry /= size;
+  }
+  return {tensor.data + offset * element_bytes(tensor.type), tensor.type,
+          stride_from_end(tensor, 2, 0), stride_from_end(tensor, 1, 1)};
+}
+
+Index batch_size(const Dims& shape) {
+  Index entries = 1;
+  for (int axis = 3; axis <= shape.rank(); ++axis) entries *= size_from_end(shape, axis);
+  return entries;
+}
+
+}  // namespace
+
+struct Matmul::Operator {
+  explicit Operator(const MatmulSpec& checked_spec) : spec(checked_spec) {}
+
+  MatmulSpec spec;
+  const KernelTable& kernels = active_kernels();
+};
+
+Matmul::Matmul(const MatmulSpec& spec) {
+  check_option("math", spec.math);
+  check_option("output_type", spec.output_type);
+  operator_ = cached_operator<Operator>(cache_key("matmul", spec.math, spec.output_type), spec);
+}
+
+const MatmulSpec& Matmul::spec() const { return operator_->spec; }
+
+Dims Matmul::output_shape(const Dims& left, const Dims& right) {
+  checked_elements("left", left);
+  checked_elements("right", right);
+  if (left.rank() < 2) fail("left has shape ", left, ", expected 2 or more axes");
+  if (right.rank() < 2) fail("right has shape ", right, ", expected 2 or more axes");
+  if (size_from_end(right, 2) != size_from_end(left, 1)) {
+    fail("right has shape ", right, ", expected ", size_from_end(left, 1),
+         " rows to match left's shape ", left);
+  }
+  Dims shape = left.rank() > right.rank() ? left : right;
+  const int rank = shape.rank();
+  shape[rank - 1] = size_from_end(right, 1);
+  shape[rank - 2] = size_from_end(left, 2);
+  for (int axis = 3; axis <= rank; ++axis) {
+    const Index of_left = size_from_end(left, axis);
+    const Index of_right = size_from_end(right, axis);
+    if (of_left != of_right && of_left != 1 && of_right != 1) {
+      fail("right has shape ", right, ", expected leading axes that broadcast with left's shape ",
+           left);
+    }
+    shape[rank - axis] = of_left == 1 ? of_right : of_left;
+  }
+  checked_elements("output", shape);
+  return shape;
+}
+
+std::size_t Matmul::scratch_bytes(const Dims& left, const Dims& right, int workers) const {
+  check_size("workers", workers, 1);
+  const Dims shape = output_shape(left, right);
+  return product_needs_bound(row_count(shape), size_from_end(shape, 1), size_from_end(left, 1),
+                             workers)
+      .scratch_bytes();
+}
+
+void Matmul::forward(const ConstTensorView& left, const ConstTensorView& right,
+                     const TensorView& output, const Context& context) const {
+  const Trace trace;
+  const Argument a("left", left);
+  const Argument b("right", right);
+  const Argument c("output", output);
+  check_tensor(a, 2);
+  check_tensor(b, 2);
+  const Dims shape = output_shape(left.shape, right.shape);
+  check_tensor(c, shape);
+  check_type(c, spec().output_type);
+  check_no_overlap({c}, {a, b});
+
+  const auto product_at = [&](Index entry) {
+    return Product{.rows = size_from_end(shape, 2),
+                   .columns = size_from_end(shape, 1),
+                   .depth = size_from_end(left.shape, 1),
+                   .math = spec().math,
+                   .a = matrix_at(a, shape, entry),
+                   .b = matrix_at(b, shape, entry),
+                   .output = matrix_at(c, shape, entry)};
+  };
+  Product first = product_at(0);
+  Index batch = batch_size(shape);
+  // A batch that shares its right factor is one tall product, if its rows line up.
+  if (batch > 1 && batch_size(right.shape) == 1 && try_rows(a) && try_rows(c)) {
+    first.rows *= batch;
+    first.a = as_rows(a);
+    first.output = as_rows(c);
+    batch = 1;
+  }
+
+  const ProductPlan plan = plan_product(operator_->kernels, first, worker_count(context), batch);
+  run_team(context, plan.needs, [&](Worker& worker) {
+    if (batch == 1) {
+      run_product(worker, first, plan, worker.shared_scratch());
+      return;
+    }
+    worker.phase(batch * plan.tiles(), [&](Index tile) {
+      run_product_tile(product_at(tile / plan.tiles()), plan, tile % plan.tiles(),
+                       worker.own_scratch());
+    });
+  });
+  trace.finish("matmul forward", "kernel=", plan.kernel->name, " left=", left.shape,
+               " right=", right.shape, " math=", spec().math, " workers=", plan.needs.workers);
+}
+
+}  // namespace treadle

@@ -1,0 +1,66 @@
+// Brings the factors of a product into the layouts that a kernel declares.
+#pragma once
+
+#include "kernels/kernels.hpp"
+#include "treadle/options.hpp"
+
+namespace treadle {
+
+/// Whether products in this math go through the ISA's bf16 instructions.
+inline bool uses_bf16_instructions(const KernelTable& kernels, Math math) {
+  return math != Math::f32 && kernels.has_bf16();
+}
+
+/// The kernel whose layout packed weights take. It follows from the spec and the ISA alone.
+const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math, DataType weight_type);
+
+/// The depth of the blocks that a sum is added in. Like the kernel, it never depends on the call.
+Index depth_block(const ContractionKernel& kernel, Index depth);
+
+/// A matrix of depth x columns in a kernel's layout of B: packed weights, or a block in scratch.
+class PanelFormat {
+ public:
+  PanelFormat(const ContractionKernel& kernel, int lanes, Index depth, Index columns);
+
+  const ContractionKernel& kernel() const { return *kernel_; }
+  Index bytes() const { return ceil_div(columns_, kernel_->b.width) * panel_bytes_; }
+
+  /// From that depth and column on: multiples of the group and of the panel's width.
+  Panels at(std::byte* data, Index k = 0, Index column = 0) const {
+    const Index offset =
+        column / kernel_->b.width * panel_bytes_ + k / kernel_->b.group * group_bytes_;
+    return {data + offset, group_bytes_, panel_bytes_};
+  }
+
+  /// Packs some of the columns of `source`, starting on a panel.
+  void pack(std::byte* data, const Matrix& source, Range columns, bool round_to_bf16) const;
+
+ private:
+  const ContractionKernel* kernel_;
+  Index depth_;
+  Index columns_;
+  Index group_bytes_;
+  Index panel_bytes_;
+};
+
+/// Whether the kernel can take A as it lies.
+bool reads_a_in_place(const ContractionKernel& kernel, const Matrix& a, Index depth,
+                      bool round_to_bf16);
+
+inline Panels a_in_place(const ContractionKernel& kernel, const Matrix& a) {
+  return {a.data, kernel.a.group * a.column_bytes(), a.row_bytes()};
+}
+
+/// `a` from that row on, which is a multiple of the layout's width.
+inline Panels rows_from(const ContractionKernel& kernel, Panels a, Index row) {
+  a.data += row / kernel.a.width * a.panel_bytes;
+  return a;
+}
+
+Index staged_a_bytes(const ContractionKernel& kernel, Index rows, Index depth);
+
+/// Copies a block of A into `staged_a_bytes` of scratch.
+Panels stage_a(const ContractionKernel& kernel, const Matrix& a, Index rows, Index depth,
+               bool round_to_bf16, std::byte* scratch);
+
+}  // namespace treadle

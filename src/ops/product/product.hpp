@@ -1,0 +1,99 @@
+// The matrix product behind every operator:
+//
+//   output = activation(a * b + bias + residual)
+//
+// `plan_product` is arithmetic on shapes and strides. It may cut the output into tiles by the
+// number of workers, but the order of each sum never depends on that and, with packed weights, not
+// on the rows either.
+#pragma once
+
+#include "ops/product/factors.hpp"
+#include "runtime/team.hpp"
+
+namespace treadle {
+
+struct Product {
+  Index rows = 0;
+  Index columns = 0;
+  Index depth = 0;
+  Math math = Math::f32;
+  Matrix a = {};
+  Matrix b = {};  ///< If `packed` is set, only its data counts.
+  const PanelFormat* packed = nullptr;
+  Matrix bias = {};  ///< One row.
+  Matrix residual = {};
+  Matrix preactivation = {};
+  Matrix output = {};
+  Activation activation = {};
+};
+
+/// The sum of each column, as a product with a row of ones. It is empty if `sums` is absent.
+inline Product column_sums(const Matrix& values, Index rows, Index columns, const Matrix& sums,
+                           bool accumulate) {
+  static constexpr float one = 1;
+  return {.rows = sums ? 1 : 0,
+          .columns = columns,
+          .depth = rows,
+          .a = {as_bytes(&one), DataType::f32, 0, 0},
+          .b = values,
+          .residual = accumulate ? sums : Matrix{},
+          .output = sums};
+}
+
+struct ProductPlan {
+  /// How the kernel gets at B.
+  enum class Reading : std::uint8_t {
+    packed,
+    in_place,  ///< But for a last, partial vector of columns, which is staged.
+    dot,
+    staged,   ///< Each block is packed into scratch, just before its use.
+    widened,  ///< The same, from packed bf16 to f32.
+  };
+
+  const KernelTable* kernels;
+  const ContractionKernel* kernel;
+  Reading reading;
+  bool transposed;  ///< It computes the transpose, whose rows are contiguous.
+  bool stages_a;
+  bool has_epilogue;
+  bool sums_in_output;
+
+  Index depth_block;
+  Index column_step;  ///< The columns of B that meet all rows of a tile while they are in L2.
+  Index column_unit;
+  Index strip_rows;  ///< Whose sums are still in L1 for the epilogue.
+  Index row_blocks;
+  Index column_blocks;
+  Index slices;  ///< Of the depth. If there are several, a second phase adds them up.
+
+  // Offsets into a worker's scratch.
+  Index a_offset;
+  Index b_offset;
+  Index sums_offset;
+  Index bias_offset;
+  Index sums_stride;
+
+  TeamNeeds needs;
+
+  Index tiles() const { return row_blocks * column_blocks; }
+};
+
+/// For `batch` products that differ only in their addresses.
+ProductPlan plan_product(const KernelTable& kernels, const Product& product, int workers,
+                         Index batch = 1);
+
+/// At least the needs of any plan for up to these sizes, whatever the types and strides.
+TeamNeeds product_needs_bound(Index rows, Index columns, Index depth, int workers);
+
+/// Runs the product's phases, with `plan.needs.shared_bytes` at `shared`.
+void run_product(Worker& worker, const Product& product, const ProductPlan& plan,
+                 std::byte* shared);
+
+/// One of `plan.tiles()`, for a plan of one slice.
+void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
+                      std::byte* scratch);
+
+/// The same values, computed as (b^T * a^T)^T. Not with a bias or packed weights.
+Product transposed(const Product& product);
+
+}  // namespace treadle

@@ -1,0 +1,218 @@
+#include "ops/product/product.hpp"
+
+namespace treadle {
+namespace {
+
+using Reading = ProductPlan::Reading;
+
+void finish(const KernelTable& kernels, const Product& product, const Matrix& sums, Range rows,
+            Range columns) {
+  kernels.finish({.rows = rows.size(),
+                  .columns = columns.size(),
+                  .values = sums,
+                  .residual = product.residual.from(rows.begin, columns.begin),
+                  .preactivation = product.preactivation.from(rows.begin, columns.begin),
+                  .output = product.output.from(rows.begin, columns.begin),
+                  .activation = product.activation});
+}
+
+/// One tile of the output. Each block of A meets all the tile's columns, a step at a time, and the
+/// next block of B is fetched meanwhile.
+class Tile {
+ public:
+  Tile(const Product& product, const ProductPlan& plan, Index tile, std::byte* scratch)
+      : product_(product),
+        plan_(plan),
+        kernel_(*plan.kernel),
+        scratch_(scratch),
+        rows_(
+            even_part(product.rows, plan.row_blocks, tile / plan.column_blocks, kernel_.tile_rows)),
+        columns_(even_part(product.columns, plan.column_blocks, tile % plan.column_blocks,
+                           plan.column_unit)),
+        rounds_(product.math == Math::bf16) {}
+
+  void run() const {
+    const float* bias = tile_bias();
+    Index k = 0;
+    do {
+      const Range depth = depth_from(k);
+      const Matrix a_block = product_.a.from(rows_.begin, k);
+      const Panels a = plan_.stages_a ? stage_a(kernel_, a_block, rows_.size(), depth.size(),
+                                                rounds_, scratch_ + plan_.a_offset)
+                                      : a_in_place(kernel_, a_block);
+      for (Index column = columns_.begin; column < columns_.end; column += plan_.column_step) {
+        const Range step{column, smaller(column + plan_.column_step, columns_.end)};
+        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (column - columns_.begin));
+      }
+      k = depth.end;
+    } while (k < product_.depth);
+  }
+
+ private:
+  Range depth_from(Index k) const { return {k, smaller(k + plan_.depth_block, product_.depth)}; }
+
+  const float* tile_bias() const {
+    const Matrix bias = product_.bias.from(0, columns_.begin);
+    if (!bias || bias.has_f32_rows()) return bias.floats();
+    const Matrix copy = f32_rows(scratch_ + plan_.bias_offset, 0);
+    plan_.kernels->finish({.rows = 1, .columns = columns_.size(), .values = bias, .output = copy});
+    return copy.floats();
+  }
+
+  Panels b_block(Range depth, Range step) const {
+    if (plan_.reading == Reading::packed) {
+      return product_.packed->at(product_.b.data, depth.begin, step.begin);
+    }
+    const int lanes = plan_.kernels->lanes;
+    const Matrix plain = product_.b.from(depth.begin, step.begin);
+    if (plan_.reading == Reading::dot ||
+        (plan_.reading == Reading::in_place && step.size() % lanes == 0)) {
+      return {plain.data, plain.row_bytes(), kernel_.b.width * plain.column_bytes()};
+    }
+    const PanelFormat format(kernel_, lanes, depth.size(), step.size());
+    std::byte* staged = scratch_ + plan_.b_offset;
+    if (plan_.reading == Reading::widened) {
+      for (Index column = 0; column < step.size(); column += kernel_.b.width) {
+        const Panels panel = product_.packed->at(product_.b.data, depth.begin, step.begin + column);
+        const Matrix halves{panel.data, DataType::bf16, panel.group_bytes / 2, 1};
+        format.pack(format.at(staged, 0, column).data, halves,
+                    {0, smaller(kernel_.b.width, step.size() - column)}, false);
+      }
+    } else {
+      format.pack(staged, plain, {0, step.size()}, rounds_);
+    }
+    return format.at(staged);
+  }
+
+  /// The block of B after this one: at the tile's end, the one that the next tile starts with.
+  Lookahead lookahead(Range depth, Range step) const {
+    const bool streams = plan_.reading == Reading::packed && rows_.size() <= kernel_.tile_rows;
+    if (streams || plan_.reading == Reading::dot || depth.size() == 0) return {};
+    Range next_depth = depth;
+    Index column = step.end;
+    if (step.end == columns_.end) {
+      const bool more_depth = depth.end < product_.depth;
+      next_depth = depth_from(more_depth ? depth.end : 0);
+      if (more_depth) column = columns_.begin;
+    }
+    const Index columns =
+        smaller(smaller(plan_.column_step, columns_.size()), product_.columns - column);
+    if (columns == 0) return {};
+
+    Lookahead ahead;
+    if (product_.packed != nullptr) {
+      const Panels b = product_.packed->at(product_.b.data, next_depth.begin, column);
+      ahead = {b.data, ceil_div(columns, kernel_.b.width),
+               ceil_div(next_depth.size(), kernel_.b.group) * b.group_bytes, b.panel_bytes};
+    } else if (const Matrix b = product_.b.from(next_depth.begin, column); b.column_stride == 1) {
+      ahead = {b.data, next_depth.size(), columns * element_bytes(b.type), b.row_bytes()};
+    } else if (b.row_stride == 1) {
+      ahead = {b.data, columns, next_depth.size() * element_bytes(b.type), b.column_bytes()};
+    } else {
+      return {};
+    }
+    const Index turns = ceil_div(rows_.size(), kernel_.tile_rows) *
+                        ceil_div(step.size(), kernel_.b.width) *
+                        ceil_div(depth.size(), Index{kernel_.b.group} * groups_per_turn);
+    const Index turns_per_run = larger(1, turns / ahead.runs);
+    // More at once would fill the queue of misses, and stall the loads that are needed now.
+    constexpr Index most_bytes = 8 * cache_line_bytes;
+    ahead.bytes_per_turn =
+        smaller(most_bytes, round_up(ceil_div(ahead.run_bytes, turns_per_run), cache_line_bytes));
+    return ahead;
+  }
+
+  Matrix sums_at(Index row, Index column) const {
+    if (plan_.sums_in_output) return product_.output.from(row, column);
+    const Matrix sums = f32_rows(scratch_ + plan_.sums_offset, plan_.sums_stride);
+    const bool kept = plan_.depth_block < product_.depth;
+    return kept ? sums.from(row - rows_.begin, column - columns_.begin) : sums;
+  }
+
+  void multiply(const Panels& a, Range depth, Range step, const float* bias) const {
+    const Panels b = b_block(depth, step);
+    Lookahead ahead = lookahead(depth, step);
+    const bool first = depth.begin == 0;
+    const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
+    for (Index row = rows_.begin, rows = 0; row < rows_.end; row += rows) {
+      rows = rows_.end - row;
+      if (finishes && rows >= plan_.strip_rows + kernel_.tile_rows) rows = plan_.strip_rows;
+      const Matrix sums = sums_at(row, step.begin);
+      kernel_.contract({.rows = rows,
+                        .columns = step.size(),
+                        .depth = depth.size(),
+                        .a = rows_from(kernel_, a, row - rows_.begin),
+                        .b = b,
+                        .sums = sums.floats(),
+                        .sums_stride = sums.row_stride,
+                        .addend = first ? bias : sums.floats(),
+                        .addend_stride = first ? 0 : sums.row_stride,
+                        .lookahead = &ahead});
+      if (finishes) finish(*plan_.kernels, product_, sums, {row, row + rows}, step);
+    }
+  }
+
+  const Product& product_;
+  const ProductPlan& plan_;
+  const ContractionKernel& kernel_;
+  std::byte* scratch_;
+  Range rows_;
+  Range columns_;
+  bool rounds_;
+};
+
+void run_in_slices(Worker& worker, const Product& product, const ProductPlan& plan,
+                   std::byte* shared) {
+  const auto partial = [&](Index slice) {
+    return f32_rows(shared, product.columns).from(slice * product.rows, 0);
+  };
+  worker.phase(plan.slices * plan.tiles(), [&](Index tile) {
+    const Index slice = tile / plan.tiles();
+    const Range depth = even_part(product.depth, plan.slices, slice, 32);
+    const Product part{.rows = product.rows,
+                       .columns = product.columns,
+                       .depth = depth.size(),
+                       .math = product.math,
+                       .a = product.a.from(0, depth.begin),
+                       .b = product.b.from(depth.begin, 0),
+                       .bias = slice == 0 ? product.bias : Matrix{},
+                       .output = partial(slice)};
+    Tile(part, plan, tile % plan.tiles(), worker.own_scratch()).run();
+  });
+  const Index parts = smaller(product.rows, plan.needs.workers);
+  worker.phase(parts, [&](Index part) {
+    const Range rows = even_part(product.rows, parts, part);
+    const Matrix total = partial(0).from(rows.begin, 0);
+    for (Index slice = 1; slice < plan.slices; ++slice) {
+      plan.kernels->finish({.rows = 1,
+                            .columns = rows.size() * product.columns,
+                            .values = partial(slice).from(rows.begin, 0),
+                            .residual = total,
+                            .output = total});
+    }
+    finish(*plan.kernels, product, total, rows, {0, product.columns});
+  });
+}
+
+}  // namespace
+
+void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
+                      std::byte* scratch) {
+  if (plan.transposed) {
+    Tile(transposed(product), plan, tile, scratch).run();
+  } else {
+    Tile(product, plan, tile, scratch).run();
+  }
+}
+
+void run_product(Worker& worker, const Product& product, const ProductPlan& plan,
+                 std::byte* shared) {
+  if (plan.slices > 1) {
+    run_in_slices(worker, plan.transposed ? transposed(product) : product, plan, shared);
+    return;
+  }
+  worker.phase(plan.tiles(),
+               [&](Index tile) { run_product_tile(product, plan, tile, worker.own_scratch()); });
+}
+
+}  // namespace treadle

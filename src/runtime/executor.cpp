@@ -1,0 +1,81 @@
+#include "runtime/executor.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+
+#include "base/checks.hpp"
+#include "runtime/thread_pool.hpp"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace treadle {
+namespace {
+
+// Never destroyed, since a host's thread may be in a call while the process exits.
+constinit std::atomic<ThreadPool*> own_pool = nullptr;
+constinit std::atomic<bool> is_forked_child = false;
+
+// A child has none of its parent's threads.
+[[gnu::constructor]] void watch_forks() {
+  pthread_atfork(nullptr, nullptr, [] {
+    is_forked_child = true;
+    own_pool = nullptr;
+  });
+}
+
+ThreadPool& pool() {
+  if (ThreadPool* existing = own_pool) return *existing;
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  auto made = std::make_unique<ThreadPool>(cores);
+  ThreadPool* existing = nullptr;
+  return own_pool.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
+}
+
+int default_concurrency() {
+#ifdef _OPENMP
+  return omp_get_max_threads();
+#else
+  return pool().concurrency();
+#endif
+}
+
+}  // namespace
+
+Executor::~Executor() = default;
+
+int worker_count(const Context& context) {
+  if (context.threads < 0) fail("threads is ", context.threads, ", expected 0 or more");
+  const int cap = context.threads == 0 ? max_workers : std::min(context.threads, max_workers);
+  if (context.executor == nullptr) {
+    return context.threads == 0 ? std::min(default_concurrency(), cap) : cap;
+  }
+  const int concurrency = context.executor->concurrency();
+  check_size("the executor's concurrency", concurrency, 1);
+  return std::min(concurrency, cap);
+}
+
+void fork_workers(const Context& context, int workers, Executor::Task task, void* state) {
+  if (context.executor != nullptr) {
+    context.executor->run(workers, task, state);
+    return;
+  }
+#ifdef _OPENMP
+  if (!is_forked_child) {
+    // The full team, whatever the work needs: libgomp respawns threads when the size changes.
+#pragma omp parallel num_threads(context.threads == 0 ? omp_get_max_threads() \
+                                                      : worker_count(context))
+    if (const int worker = omp_get_thread_num(); worker < workers) task(state, worker);
+    return;
+  }
+#endif
+  pool().run(workers, task, state);
+}
+
+}  // namespace treadle

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "treadle/context.hpp"
+
+namespace treadle {
+
+inline constexpr int max_workers = 256;
+
+/// Runs `task` on up to `workers` of the context's threads: the one fork of a call.
+void fork_workers(const Context& context, int workers, Executor::Task task, void* state);
+
+}  // namespace treadle
