@@ -64,6 +64,7 @@ def _run(options: argparse.Namespace) -> None:
         problems += benchdnn.read_file(options.workload)
     if options.isa:
         rivals.cap_isa(options.isa)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its makers.
     native.onednn()
     session = Session(
         rivals.find([rivals.BY_OPTION[name] for name in options.rivals], capped=bool(options.isa)),

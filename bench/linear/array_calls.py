@@ -57,7 +57,8 @@ def onnx_runtime(layer: Layer) -> Entry:
         binding = session.io_binding()
         binding.bind_cpu_input("input", layer.input)
         binding.bind_output("output", "cpu", 0, output.dtype, output.shape, output.ctypes.data)
-        call = functools.partial(session.run_with_iobinding, binding, onnxruntime.RunOptions())
+        # No RunOptions: its Python wrapper would raise and catch an exception on each call.
+        call = functools.partial(session.run_with_iobinding, binding)
         return [Contender(python_loop(call, pool="onnxruntime"), lambda: [output])]
 
     return enter

@@ -66,7 +66,8 @@ def training(layer: Layer, output_gradient: Array, *, optimized: bool) -> Entry:
 def _module(layer: Layer, dtype: torch.dtype) -> torch.nn.Linear:
     import torch
 
-    module = torch.nn.Linear(*layer.weight.T.shape, device="meta")
+    out_features, in_features = layer.weight.shape
+    module = torch.nn.Linear(in_features, out_features, device="meta")
     module.weight = torch.nn.Parameter(torch.tensor(layer.weight, dtype=dtype))
     module.bias = torch.nn.Parameter(torch.tensor(layer.bias, dtype=dtype))
     return module
