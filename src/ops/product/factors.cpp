@@ -67,6 +67,7 @@ Panels stage_a(const ContractionKernel& kernel, const Matrix& a, Index rows, Ind
   const PanelLayout layout = kernel.a;
   const Panels staged{scratch, element_bytes(layout.type) * layout.width * layout.group,
                       layout.width * staged_row_bytes(kernel, depth)};
+  if (depth == 0) return staged;
   if (layout.width == 1) {
     const Panels rows_as_groups{scratch, staged.panel_bytes, 0};
     kernel.pack_a({a, rows, depth, rows_as_groups, round_up(depth, widest_lanes), round_to_bf16});
