@@ -14,7 +14,7 @@ set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
 set(flags_neon_bf16 -march=armv8.2-a+bf16)
 
 if(TREADLE_SIMDE) # For tests only: the AVX-512 kernels on a CPU that has just AVX2.
-  set(flags_avx512 ${flags_avx2} -O1 -Wno-psabi -isystem${PROJECT_SOURCE_DIR}/tests/cpp/simde)
+  set(flags_avx512 ${flags_avx2} -Og -Wno-psabi -isystem${PROJECT_SOURCE_DIR}/tests/cpp/simde)
   set(flags_avx512_bf16 ${flags_avx512})
   set_source_files_properties(runtime/cpu.cpp PROPERTIES COMPILE_DEFINITIONS TREADLE_SIMDE)
 endif()

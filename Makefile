@@ -1,0 +1,49 @@
+# Every target installs what it needs: Debian packages, and Python packages into .venv.
+.NOTPARALLEL:
+.PHONY: build demo bench test test-cpp test-python test-sanitizers test-isa lint format \
+	release-check package venv clean
+
+build:
+	scripts/build.sh release
+
+demo: package
+	.venv/bin/python -m treadle._demo
+
+bench: package
+	bench/run.sh $(ARGS)
+
+test: test-cpp test-python
+
+test-cpp:
+	scripts/test_cpp.sh test
+	scripts/test_debug_symbols.sh test
+
+test-python: package
+	.venv/bin/python -m pytest $(ARGS)
+
+test-sanitizers:
+	scripts/test_cpp.sh asan
+	scripts/test_cpp.sh tsan
+
+test-isa:
+	scripts/test_isa.sh $(ARGS)
+
+lint: venv
+	scripts/lint.sh
+
+format: venv
+	scripts/format.sh
+
+release-check: lint test test-sanitizers
+	scripts/test_cpp.sh clang
+	scripts/test_isa.sh --simde
+	scripts/test_fast_math.sh
+
+package: venv
+	.venv/bin/pip install --quiet --no-build-isolation --no-deps -e .
+
+venv:
+	scripts/venv.sh
+
+clean:
+	rm -rf build

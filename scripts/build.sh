@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Usage: build.sh PRESET. Builds into build/PRESET.
+source "$(dirname "$0")/common.sh"
+
+need_preset "$1"
+cmake --preset "$1" --log-level=WARNING
+cmake --build --preset "$1"

@@ -1,0 +1,49 @@
+# Sourced by every script here: stops at the first failure, and works from the project's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+host=$(uname -m)
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>&1) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+}
+
+# Installs what it takes to build for an architecture, and to run the result.
+need_toolchain() {
+  [[ $1 == "$host" ]] || need_packages "g++-${1//_/-}-linux-gnu" qemu-user
+}
+
+# Installs what a CMake preset takes.
+need_preset() {
+  need_packages cmake ninja-build
+  [[ $1 == release ]] || need_packages googletest
+  case $1 in
+    clang) need_packages clang-19 libomp-19-dev ;;
+    aarch64 | x86_64) need_toolchain "$1" ;;
+    simde)
+      need_packages libsimde-dev
+      need_toolchain x86_64
+      ;;
+  esac
+}
+
+# Whether this machine's CPU has a feature, by the name that Linux gives it.
+cpu_has() {
+  grep --quiet --word-regexp "$1" /proc/cpuinfo
+}
+
+cpp_files() {
+  find bench include python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.h' | sort
+}

@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Usage: test_isa.sh [--simde]. Runs the C++ suite on every kernel table of both architectures:
+# natively where this CPU can, and otherwise emulated, on small shapes. Any table that does not run
+# is a failure. --simde also runs AVX-512 over SIMDe where the CPU has the real thing.
+source "$(dirname "$0")/common.sh"
+source tests/cpp/scripts/expect.sh
+unset TREADLE_MAX_ISA TREADLE_VERBOSE
+need_packages qemu-user
+report=()
+
+preset_for() {
+  if [[ $1 == "$host" ]]; then echo test; else echo "$1"; fi
+}
+
+# Usage: on_cpu ARCHITECTURE CPU. Sets `emulator`, and `programs` to the folder of the test programs.
+on_cpu() {
+  programs=build/$(preset_for "$1")/tests/cpp
+  emulator=()
+  [[ $2 == native ]] || emulator=("qemu-$1" -cpu "$2")
+  [[ $1 == "$host" ]] || emulator+=(-L "/usr/$1-linux-gnu")
+}
+
+# Usage: run_suite TABLE HOW [VARIABLE=VALUE...]. It fails unless the library chooses that table.
+run_suite() {
+  echo "== $1, $2"
+  env TREADLE_TEST_ISA="$1" "${@:3}" "${emulator[@]}" "$programs/treadle_tests" --gtest_brief=1
+  report+=("$(printf '%-12s %s' "$1" "$2")")
+}
+
+run_native() {
+  on_cpu "$host" native
+  run_suite "$1" "natively on $host" TREADLE_MAX_ISA="$1"
+}
+
+# Usage: run_emulated TABLE ARCHITECTURE CPU [VARIABLE=VALUE...]
+# qemu-user 7 cannot start a thread in a forked child.
+run_emulated() {
+  on_cpu "$2" "$3"
+  run_suite "$1" "under qemu-$2 as $3" TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*' "${@:4}"
+}
+
+run_over_simde() {
+  scripts/build.sh simde
+  if [[ $host == x86_64 ]]; then on_cpu x86_64 native; else on_cpu x86_64 max; fi
+  programs=build/simde/tests/cpp
+  for table in avx512 avx512_bf16; do
+    run_suite $table "over SIMDe" TREADLE_MAX_ISA=$table TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*'
+  done
+}
+
+# Usage: check_hidden_start ARCHITECTURE CPU. The probe checks its own answers.
+check_hidden_start() {
+  on_cpu "$1" "$2"
+  local probe=("${emulator[@]}" "$programs/treadle_probe") usual hidden
+  usual=$("${probe[@]}")
+  hidden=$(unshare --map-root-user --mount \
+    sh -ec 'mount -t tmpfs none /sys; mount -t tmpfs none /proc; exec "$@"' sh "${probe[@]}" 2>&1) ||
+    hidden+=" (failed)"
+  expect "All output on $1 with /sys and /proc hidden" "$hidden" "$usual"
+  report+=("$(printf '%-12s %s' "${usual% *}" "starts on $1 ($2) with /sys and /proc hidden")")
+}
+
+for architecture in x86_64 aarch64; do
+  scripts/build.sh "$(preset_for $architecture)"
+  ctest --preset "$(preset_for $architecture)" --label-exclude suite
+  scripts/test_debug_symbols.sh "$(preset_for $architecture)"
+done
+
+# These have no cap: each CPU must lead the library to its table.
+run_emulated portable x86_64 Nehalem
+run_emulated neon aarch64 cortex-a72
+run_emulated neon aarch64 neoverse-n1
+run_emulated neon_bf16 aarch64 max
+
+on_cpu aarch64 max
+expect "Fast-math's kernel, and its packed size as a share of f32's" \
+  "$(TREADLE_VERBOSE=1 "${emulator[@]}" "$programs/treadle_probe" 2>&1)" \
+  '.*forward.* kernel=bfmmla .*neon_bf16 0\.5'
+
+if [[ $host == x86_64 ]]; then
+  run_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable
+  if cpu_has avx2; then run_native avx2; else run_emulated avx2 x86_64 max; fi
+  if cpu_has avx512bw; then run_native avx512; fi
+  if cpu_has avx512_bf16; then run_native avx512_bf16; fi
+  check_hidden_start x86_64 native
+  check_hidden_start aarch64 max
+else
+  run_native portable
+  run_native neon
+  if cpu_has bf16; then run_native neon_bf16; fi
+  run_emulated avx2 x86_64 max
+  check_hidden_start x86_64 max
+  check_hidden_start aarch64 native
+fi
+if [[ ${1-} == --simde ]] || ! cpu_has avx512_bf16; then run_over_simde; fi
+
+printf '\nThese ran and passed:\n'
+printf '  %s\n' "${report[@]}" | sort
+for source in src/kernels/isa/*.cpp; do
+  table=$(basename "$source" .cpp)
+  expect "The runs, which must include $table" " ${report[*]}" ".* $table +(natively|under|over) .*"
+done

@@ -1,0 +1,76 @@
+# From source, since a cross build cannot use the host's library.
+set(TREADLE_GOOGLETEST /usr/src/googletest/googletest CACHE PATH "GoogleTest's sources")
+find_package(Threads REQUIRED)
+add_library(googletest STATIC ${TREADLE_GOOGLETEST}/src/gtest-all.cc)
+target_compile_features(googletest PUBLIC cxx_std_20)
+target_compile_options(googletest PRIVATE -O0)
+target_include_directories(googletest SYSTEM
+  PUBLIC ${TREADLE_GOOGLETEST}/include PRIVATE ${TREADLE_GOOGLETEST})
+target_link_libraries(googletest PUBLIC Threads::Threads)
+
+# The tests spend their time in these loops, so these alone are optimised.
+add_library(test_support OBJECT
+  support/allocations.cpp
+  support/compare.cpp
+  support/executors.cpp
+  support/guarded_buffer.cpp
+  support/main.cpp
+  support/random.cpp
+  support/reference.cpp
+  support/suite.cpp
+  support/tensor.cpp)
+treadle_compile_options(test_support)
+target_compile_definitions(test_support PRIVATE $<$<BOOL:${TREADLE_SIMDE}>:TREADLE_SIMDE>)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC googletest treadle_static)
+
+add_executable(treadle_tests
+  errors_test.cpp
+  kernels_test.cpp
+  linear_case.cpp
+  linear_test.cpp
+  matmul_case.cpp
+  matmul_test.cpp
+  memory_test.cpp
+  runtime_test.cpp
+  threads_test.cpp)
+treadle_compile_options(treadle_tests)
+target_compile_options(treadle_tests PRIVATE -O0)
+target_link_libraries(treadle_tests PRIVATE test_support)
+
+# GoogleTest's header takes longer to compile than most files here. Lint needs them one by one.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_target_properties(test_support treadle_tests PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+  set_source_files_properties(support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
+
+add_executable(treadle_probe probe.cpp)
+treadle_compile_options(treadle_probe)
+target_link_libraries(treadle_probe PRIVATE treadle)
+
+set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/scripts)
+add_custom_target(treadle_kernel_objects)
+
+foreach(isa IN LISTS TREADLE_ISAS)
+  add_test(NAME suite.${isa} COMMAND treadle_tests --gtest_brief=1)
+  set_tests_properties(suite.${isa} PROPERTIES
+    LABELS suite
+    ENVIRONMENT "TREADLE_MAX_ISA=${isa};TREADLE_TEST_ISA=${isa}"
+    SKIP_RETURN_CODE 77)
+
+  add_dependencies(treadle_kernel_objects treadle_isa_${isa})
+  add_test(NAME symbols.${isa}
+    COMMAND ${scripts}/kernel_symbols.sh ${CMAKE_NM} ${isa} $<TARGET_OBJECTS:treadle_isa_${isa}>)
+  set_tests_properties(symbols.${isa} PROPERTIES LABELS binary)
+endforeach()
+
+list(JOIN TREADLE_ISAS " " isas)
+add_test(NAME environment
+  COMMAND ${scripts}/environment.sh ${isas} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:treadle_probe>)
+
+if(BUILD_SHARED_LIBS)
+  add_test(NAME shared_library
+    COMMAND ${scripts}/shared_library.sh ${CMAKE_NM} ${CMAKE_READELF} $<TARGET_FILE:treadle>)
+  set_tests_properties(shared_library PROPERTIES LABELS binary)
+endif()

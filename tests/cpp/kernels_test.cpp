@@ -1,0 +1,127 @@
+// The activations and conversions of the table in use, value by value.
+#include "kernels/kernels.hpp"
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/cpu.hpp"
+#include "support/reference.hpp"
+#include "support/suite.hpp"
+
+namespace treadle::test {
+namespace {
+
+using Kind = Activation::Kind;
+using Floats = std::vector<float>;
+
+/// Both signs: finite values of every exponent, and a fine grid where the functions bend.
+Floats sample_points() {
+  const std::uint32_t count = is_small() ? 1000 : 20'000;
+  Floats points;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    for (const float x : {std::bit_cast<float>(0x7f7fffffU / count * i),
+                          12.3F * static_cast<float>(i) / static_cast<float>(count)}) {
+      points.insert(points.end(), {x, -x});
+    }
+  }
+  return points;
+}
+
+Floats values_at(const Activation& activation, const Floats& points) {
+  Floats results(points.size());
+  active_kernels().finish({.rows = 1,
+                           .columns = std::ssize(points),
+                           .values = f32_rows(points.data(), 0),
+                           .output = f32_rows(results.data(), 0),
+                           .activation = activation});
+  return results;
+}
+
+Floats slopes_at(const Activation& activation, const Floats& points) {
+  const Floats ones(points.size(), 1);
+  Floats results(points.size());
+  active_kernels().activation_gradient({1, std::ssize(points), f32_rows(ones.data(), 0),
+                                        f32_rows(points.data(), 0), f32_rows(results.data(), 0),
+                                        activation});
+  return results;
+}
+
+/// The spacing of f32 values at this magnitude. Results too small to be normal may become zero.
+double ulp(double value) {
+  return std::abs(value) < 0x1p-118 ? 0x1p-118 : std::ldexp(1.0, std::ilogb(value) - 23);
+}
+
+/// GELU's left tail is e^-u for a u that is itself rounded, which costs about u units.
+double allowed_ulps(Kind kind, double x) {
+  if (kind == Kind::none || kind == Kind::relu || kind == Kind::clamp) return 0;
+  if (kind == Kind::gelu) return 8 + (x < 0 ? x * x : 0);
+  if (kind == Kind::gelu_tanh) return 8 + (x < 0 ? -x * (4.8 + 0.22 * x * x) : 0);
+  return 4;
+}
+
+TEST(Kernels, ActivationsAreWithinAFewUnitsInTheLastPlace) {
+  const Floats points = sample_points();
+  for (const Activation& activation : activations) {
+    const Floats results = values_at(activation, points);
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      const double expected = activate(activation, points[i]);
+      ASSERT_LE(std::abs(results[i] - expected) / ulp(expected),
+                allowed_ulps(activation.kind, points[i]))
+          << "activation " << static_cast<int>(activation.kind) << " at " << points[i];
+    }
+  }
+}
+
+// Some slopes cross zero, where no relative bound can hold.
+TEST(Kernels, SlopesAreWithinFourUnitsInTheLastPlaceOfOne) {
+  const Floats points = sample_points();
+  for (const Activation& activation : activations) {
+    const Floats results = slopes_at(activation, points);
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      ASSERT_NEAR(results[i], slope(activation, points[i]), 4 * ulp(1))
+          << "activation " << static_cast<int>(activation.kind) << " at " << points[i];
+    }
+  }
+}
+
+TEST(Kernels, ActivationsKeepNanAndReachTheirLimits) {
+  for (const Activation& activation : activations) {
+    SCOPED_TRACE(static_cast<int>(activation.kind));
+    const Floats results = values_at(activation, {std::nanf(""), infinity, -infinity});
+    EXPECT_TRUE(std::isnan(results[0]));
+    EXPECT_EQ(results[1], activate(activation, infinity));
+    const double lowest = activate(activation, -infinity);
+    EXPECT_TRUE(results[2] == lowest || (std::isnan(results[2]) && std::isnan(lowest)));
+  }
+}
+
+TEST(Kernels, Bf16RoundsToNearestEvenAndKeepsNan) {
+  Floats points;
+  for (std::uint32_t upper = 0; upper <= 0xffff; upper += is_small() ? 127 : 1) {
+    if ((upper & 0x7f80U) == 0) continue;  // bf16 instructions may take denormals as zero.
+    for (const std::uint32_t lower : {0x0U, 0x1U, 0x7fffU, 0x8000U, 0x8001U, 0xffffU}) {
+      points.push_back(std::bit_cast<float>(upper << 16 | lower));
+    }
+  }
+  std::vector<BFloat16> results(points.size());
+  active_kernels().finish({.rows = 1,
+                           .columns = std::ssize(points),
+                           .values = f32_rows(points.data(), 0),
+                           .output = {as_bytes(results.data()), DataType::bf16}});
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const double x = points[i];
+    const double step = std::isfinite(x) ? std::ldexp(1.0, std::ilogb(x) - 7) : 1;
+    const auto nearest = static_cast<float>(std::nearbyint(x / step) * step);
+    for (const BFloat16 result : {results[i], BFloat16::from_float(points[i])}) {
+      ASSERT_TRUE(std::isnan(x) ? std::isnan(result.to_float()) : result.to_float() == nearest)
+          << x;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace treadle::test

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Usage: shared_library.sh NM READELF LIBRARY. What the library exports, needs and does when it is
+# loaded (promises 7 and 10 of the design).
+source "$(dirname "$0")/expect.sh"
+nm=$1 readelf=$2 library=$3
+headers=$(dirname "$0")/../../../include/treadle
+
+public=$(grep -rhoP '^(class TREADLE_API \K\w+|TREADLE_API [^(]* \K\w+(?=\())' "$headers" | paste -sd '|')
+exports=$("$nm" --dynamic --demangle --defined-only --just-symbols "$library")
+expect "Exports" "$exports" '.*treadle::Linear::forward.*'
+expect "Exports that no header marks" \
+  "$(without "^((typeinfo|typeinfo name|vtable) for )?treadle::($public)\\b" <<<"$exports")" ''
+
+needed=$("$readelf" --dynamic "$library" | grep -oP 'NEEDED.*\[\K[^]]*')
+expect "Needed libraries besides the runtimes" \
+  "$(without '^(lib(c|m|gcc_s|stdc\+\+|gomp|omp|pthread)\.so|ld-linux)' <<<"$needed")" ''
+
+imports=$("$nm" --dynamic --undefined-only --just-symbols "$library")
+expect "Imports that open files or make code" \
+  "$(sed -nE '/^(f?open|openat|opendir|dlopen|mprotect|memfd_create)(64)?(@|$)|fstream|filebuf/p' \
+    <<<"$imports")" ''
+expect "Segments that are writable and executable" \
+  "$("$readelf" --segments --wide "$library" | sed -n '/ RWE /p')" ''
+
+# One entry of 8 bytes is the C runtime's own, and one calls pthread_atfork.
+expect "Bytes in the table of functions that run at load time" \
+  "$("$readelf" --dynamic "$library" | grep -oP 'INIT_ARRAYSZ\) *\K\d+')" '8|16'
+expect "Constructors of globals" \
+  "$("$nm" --demangle --just-symbols "$library" | sed -n '/_GLOBAL__sub_I\|static_initialization/p')" ''

@@ -1,0 +1,87 @@
+// Stands in for the compiler's header in the test-only build, so that the AVX-512 kernels run on a
+// CPU without AVX-512. SIMDe supplies most intrinsics; these are the ones that Debian's lacks.
+#pragma once
+
+#define SIMDE_NO_INLINE  // Inlined into the unrolled tiles, it takes minutes to compile.
+#define SIMDE_NO_NATIVE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+#include <cstdint>
+#include <cstring>
+
+using __mmask16 = simde__mmask16;
+
+namespace {
+
+template <class Lane, int Lanes = 16>
+struct LaneArray {
+  Lane lane[Lanes];
+};
+
+/// Like the instructions, it does not touch memory under a clear bit of the mask.
+template <class Lane>
+void copy_masked(void* to, const void* from, __mmask16 mask) {
+  for (int i = 0; i < 16; ++i) {
+    if ((mask >> i & 1) == 0) continue;
+    std::memcpy(static_cast<char*>(to) + i * sizeof(Lane),
+                static_cast<const char*>(from) + i * sizeof(Lane), sizeof(Lane));
+  }
+}
+
+template <class Result, class To, class From, class Vector>
+Result convert_masked(__mmask16 mask, Vector vector) {
+  const auto from = __builtin_bit_cast(LaneArray<From>, vector);
+  LaneArray<To> to{};
+  for (int i = 0; i < 16; ++i)
+    to.lane[i] = (mask >> i & 1) != 0 ? static_cast<To>(from.lane[i]) : 0;
+  return __builtin_bit_cast(Result, to);
+}
+
+inline __m512 _mm512_maskz_loadu_ps(__mmask16 mask, const void* address) {
+  __m512 result{};
+  copy_masked<float>(&result, address, mask);
+  return result;
+}
+inline __m256i _mm256_maskz_loadu_epi16(__mmask16 mask, const void* address) {
+  __m256i result{};
+  copy_masked<std::uint16_t>(&result, address, mask);
+  return result;
+}
+inline void _mm512_mask_storeu_ps(void* address, __mmask16 mask, __m512 values) {
+  copy_masked<float>(address, &values, mask);
+}
+inline void _mm256_mask_storeu_epi16(void* address, __mmask16 mask, __m256i values) {
+  copy_masked<std::uint16_t>(address, &values, mask);
+}
+
+inline __m512i _mm512_maskz_cvtepu16_epi32(__mmask16 mask, __m256i halves) {
+  return convert_masked<__m512i, std::uint32_t, std::uint16_t>(mask, halves);
+}
+inline __m256i _mm512_maskz_cvtepi32_epi16(__mmask16 mask, __m512i words) {
+  return convert_masked<__m256i, std::uint16_t, std::uint32_t>(mask, words);
+}
+
+/// Rounds to nearest, ties to even. A denormal becomes zero, and NaN becomes quiet.
+inline __m256i _mm512_cvtneps_pbh(__m512 values) {
+  auto words = __builtin_bit_cast(LaneArray<std::uint32_t>, values);
+  for (std::uint32_t& word : words.lane) {
+    const std::uint32_t magnitude = word & 0x7fffffffU;
+    if (magnitude < 0x800000U) word -= magnitude;
+    word = (magnitude > 0x7f800000U ? word | 0x400000U : word + 0x7fffU + (word >> 16 & 1U)) >> 16;
+  }
+  return convert_masked<__m256i, std::uint16_t, std::uint32_t>(0xffff, words);
+}
+inline __m512i _mm512_cvtne2ps_pbh(__m512 upper, __m512 lower) {
+  const __m256i halves[] = {_mm512_cvtneps_pbh(lower), _mm512_cvtneps_pbh(upper)};
+  return __builtin_bit_cast(__m512i, halves);
+}
+
+// SIMDe's rounds twice, and the activations' error bounds rest on rounding once.
+#undef _mm512_fmadd_ps
+[[gnu::noinline]] inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 sum) {
+  for (int i = 0; i < 16; ++i) sum[i] = __builtin_fmaf(a[i], b[i], sum[i]);
+  return sum;
+}
+
+}  // namespace

@@ -1,0 +1,47 @@
+// TREADLE_TEST_ISA names the kernel table that this run is meant to test. The run fails if the
+// library chose another, and ends with the status for "skipped" if the CPU lacks the instructions.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "treadle/runtime.hpp"
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+namespace {
+
+constexpr int skipped = 77;
+
+/// A second opinion: were the library's own detection asked, a fault in it would skip tests.
+bool cpu_runs([[maybe_unused]] std::string_view table) {
+#if defined(__x86_64__) && !defined(TREADLE_SIMDE)
+  if (table == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (table == "avx512") return __builtin_cpu_supports("avx512bw");
+  if (table == "avx512_bf16") return __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__)
+  if (table == "neon_bf16") return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#endif
+  return true;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  testing::InitGoogleTest(&argc, argv);
+  if (const char* table = std::getenv("TREADLE_TEST_ISA")) {
+    if (!cpu_runs(table)) {
+      std::cerr << "This CPU cannot run " << table << ".\n";
+      return skipped;
+    }
+    if (treadle::isa() != table) {
+      std::cerr << "The library chose " << treadle::isa() << ", not " << table << ".\n";
+      return EXIT_FAILURE;
+    }
+  }
+  const int status = RUN_ALL_TESTS();
+  return testing::UnitTest::GetInstance()->test_to_run_count() > 0 ? status : EXIT_FAILURE;
+}

@@ -1,0 +1,46 @@
+#include "support/suite.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "treadle/error.hpp"
+
+namespace treadle::test {
+namespace {
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : otherwise;
+}
+
+}  // namespace
+
+bool is_small() { return setting("TREADLE_TEST_SMALL", 0) != 0; }
+
+void for_each_seed(int count, const std::function<void(Random&)>& body) {
+  const int first = setting("TREADLE_TEST_SEED", 1);
+  const int last =
+      setting("TREADLE_TEST_SEED", setting("TREADLE_TEST_SEEDS", is_small() ? count / 3 : count));
+  for (int seed = first; seed <= last && !testing::Test::HasFailure(); ++seed) {
+    SCOPED_TRACE("TREADLE_TEST_SEED=" + std::to_string(seed));
+    Random random(seed);
+    EXPECT_NO_THROW(body(random));
+  }
+}
+
+void expect_error(const std::function<void()>& call,
+                  std::initializer_list<std::string_view> words) {
+  try {
+    call();
+    ADD_FAILURE() << "no error about " << testing::PrintToString(words);
+  } catch (const Error& error) {
+    for (const std::string_view word : words) {
+      EXPECT_NE(std::string_view(error.what()).find(word), std::string_view::npos)
+          << '"' << error.what() << "\" lacks \"" << word << '"';
+    }
+  }
+}
+
+}  // namespace treadle::test

@@ -1,0 +1,120 @@
+#include "support/tensor.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace treadle::test {
+namespace {
+
+constexpr std::uint16_t blank_bf16 = 0x7fa5;
+constexpr std::uint32_t blank_f32 = 0x7fa57fa5;
+
+Index element_bytes(DataType type) { return type == DataType::f32 ? 4 : 2; }
+
+template <class Word>
+std::span<Word> as_words(std::span<std::byte> bytes) {
+  return {reinterpret_cast<Word*>(bytes.data()), bytes.size() / sizeof(Word)};
+}
+
+template <class Visit>
+void for_each_offset(const TensorView& view, const Visit& visit, int axis = 0, Index base = 0) {
+  const Index size = view.shape[axis];
+  const Index stride = view.strides[axis];
+  if (axis + 1 == view.shape.rank()) {
+    for (Index i = 0; i < size; ++i) visit(base + i * stride);
+  } else {
+    for (Index i = 0; i < size; ++i) for_each_offset(view, visit, axis + 1, base + i * stride);
+  }
+}
+
+}  // namespace
+
+Index element_count(const Dims& shape) {
+  Index count = 1;
+  for (const Index size : shape) count *= size;
+  return count;
+}
+
+Tensor::Tensor(const Dims& shape, DataType type) : Tensor(shape, type, dense_strides(shape)) {}
+
+Tensor::Tensor(const Dims& shape, DataType type, const Dims& strides, Edge edge)
+    : view_(nullptr, type, shape, strides) {
+  allocate(edge);
+  erase();
+}
+
+Tensor Tensor::sparse(const Dims& shape, DataType type, const Dims& strides) {
+  Tensor tensor;
+  tensor.view_ = {nullptr, type, shape, strides};
+  tensor.allocate(Edge::back);
+  return tensor;
+}
+
+void Tensor::allocate(Edge edge) {
+  Index lowest = 0;
+  Index end = 0;
+  if (element_count(shape()) > 0) {
+    end = 1;
+    for (int axis = 0; axis < shape().rank(); ++axis) {
+      const Index reach = (shape()[axis] - 1) * view_.strides[axis];
+      (reach < 0 ? lowest : end) += reach;
+    }
+  }
+  buffer_ = GuardedBuffer((end - lowest) * element_bytes(type()), edge);
+  view_.data = buffer_.bytes().data() - lowest * element_bytes(type());
+}
+
+Tensor Tensor::viewed_as(const Dims& shape, const Dims& strides) const {
+  Tensor other = *this;
+  other.view_.shape = shape;
+  other.view_.strides = strides;
+  return other;
+}
+
+Values Tensor::values() const {
+  if (!given()) return {};
+  Values result(element_count(shape()));
+  double* next = result.data();
+  for_each_offset(view_, [&](Index offset) {
+    *next++ = type() == DataType::f32 ? static_cast<float*>(view_.data)[offset]
+                                      : static_cast<BFloat16*>(view_.data)[offset].to_float();
+  });
+  return result;
+}
+
+Tensor& Tensor::assign(const Values& values) {
+  std::size_t next = 0;
+  for_each_offset(view_, [&](Index offset) {
+    const auto value = static_cast<float>(values.at(next++));
+    if (type() == DataType::f32) {
+      static_cast<float*>(view_.data)[offset] = value;
+    } else {
+      static_cast<BFloat16*>(view_.data)[offset] = BFloat16::from_float(value);
+    }
+  });
+  return *this;
+}
+
+Tensor& Tensor::fill(double value) { return assign(Values(element_count(shape()), value)); }
+
+void Tensor::erase() { std::ranges::fill(as_words<std::uint32_t>(buffer_.pages()), blank_f32); }
+
+Index Tensor::written_count() const {
+  const auto differing = [](auto words, auto blank) {
+    return std::ssize(words) - std::ranges::count(words, blank);
+  };
+  return type() == DataType::f32 ? differing(as_words<std::uint32_t>(buffer_.pages()), blank_f32)
+                                 : differing(as_words<std::uint16_t>(buffer_.pages()), blank_bf16);
+}
+
+bool Tensor::written_exactly() const {
+  bool all_written = true;
+  for_each_offset(view_, [&](Index offset) {
+    all_written &= type() == DataType::f32
+                       ? static_cast<std::uint32_t*>(view_.data)[offset] != blank_f32
+                       : static_cast<BFloat16*>(view_.data)[offset].bits != blank_bf16;
+  });
+  return all_written && written_count() == element_count(shape());
+}
+
+}  // namespace treadle::test
