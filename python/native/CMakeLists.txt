@@ -1,0 +1,15 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE
+  COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN treadle
+  array.cpp call.cpp fingerprint.cpp linear.cpp matmul.cpp module.cpp)
+treadle_compile_options(_native)
+target_link_libraries(_native PRIVATE treadle_static)
+# The extension's copy of the library must not bind to another one in the same process.
+target_link_options(_native PRIVATE "LINKER:--exclude-libs,ALL")
+
+install(TARGETS _native LIBRARY DESTINATION treadle COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,215 @@
+#include "array.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "bindings.hpp"
+#include "treadle/error.hpp"
+
+namespace treadle::python {
+namespace {
+
+/// DLPack's `DLPackExchangeAPI`, as far as the one function that is needed. A type offers it to
+/// describe its arrays with no Python call and no allocation.
+struct ExchangeTable {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const void* previous_table;
+  std::array<void (*)(), 3> owning_functions;
+  int (*describe)(void* object, nb::dlpack::dltensor* tensor);
+};
+
+constexpr nb::dlpack::dtype dlpack_bf16{
+    .code = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), .bits = 16, .lanes = 1};
+
+const ExchangeTable* find_exchange_table(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* table =
+      static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return table->major_version == 1 && table->describe != nullptr ? table : nullptr;
+}
+
+/// What an array's type offers.
+struct Producer {
+  PyObject* type = nullptr;
+  const ExchangeTable* table = nullptr;
+  bool is_numpy = false;
+  bool is_torch = false;
+};
+
+/// Remembers the last few types, since looking for a missing attribute is slow.
+Producer producer_of(nb::handle object) {
+  static std::array<Producer, 8> known;
+  static std::size_t oldest = 0;
+  const nb::handle type = object.type();
+  const auto* found = std::ranges::find(known, type.ptr(), &Producer::type);
+  if (found != known.end()) return *found;
+
+  const Producer producer{
+      .type = type.inc_ref().ptr(),
+      .table = find_exchange_table(type),
+      .is_numpy = nb::isinstance(object, nb::module_::import_("numpy").attr("ndarray")),
+      .is_torch = nb::hasattr(type, "resolve_neg")};
+  nb::handle(std::exchange(known[oldest++ % known.size()], producer).type).dec_ref();
+  return producer;
+}
+
+/// NumPy has no bf16 of its own, and cannot export the one that ml_dtypes adds.
+bool is_numpy_bf16(nb::handle object) {
+  static const nb::handle dtype = intern("dtype");
+  static const nb::handle type = intern("type");
+  if (!producer_of(object).is_numpy) return false;
+  const nb::object scalar = object.attr(dtype).attr(type);
+  return std::string_view(reinterpret_cast<PyTypeObject*>(scalar.ptr())->tp_name)
+      .ends_with("bfloat16");
+}
+
+/// PyTorch can hold a tensor's sign in a flag, which DLPack leaves out.
+bool is_negated(nb::handle object) {
+  static const nb::handle is_neg = intern("is_neg");
+  return producer_of(object).is_torch && object.attr(is_neg)().ptr() == Py_True;
+}
+
+[[noreturn]] void refuse(const char* name, const std::string& fault) {
+  throw Error(name + (" " + fault));
+}
+
+[[noreturn]] void refuse_type(nb::handle object, const char* name) {
+  std::string kind = nb::inst_name(object).c_str();
+  if (nb::hasattr(object, "dtype"))
+    kind += std::string(" of ") + nb::str(object.attr("dtype")).c_str();
+  throw nb::type_error(
+      (name + (" is " + kind) + ", expected an array of float32 or bfloat16").c_str());
+}
+
+TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const char* name) {
+  if (tensor.device.device_type != nb::device::cpu::value) {
+    refuse(name, "is on another device, expected the CPU");
+  }
+  const bool is_f32 = tensor.dtype == nb::dtype<float>();
+  if (!is_f32 && tensor.dtype != dlpack_bf16) refuse_type(object, name);
+  if (tensor.ndim > Dims::max_rank) {
+    refuse(name, "has " + std::to_string(tensor.ndim) + " axes, expected at most " +
+                     std::to_string(Dims::max_rank));
+  }
+  const auto rank = static_cast<std::size_t>(tensor.ndim);
+  const Dims shape(std::span<const Index>(tensor.shape, rank));
+  if (tensor.data == nullptr && std::ranges::find(shape, 0) == shape.end()) {
+    refuse(name, "has no memory, expected a dense array");
+  }
+  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  if (reinterpret_cast<std::uintptr_t>(data) % (tensor.dtype.bits / 8) != 0) {
+    refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
+  }
+  return {data, is_f32 ? DataType::f32 : DataType::bf16, shape,
+          tensor.strides != nullptr ? Dims(std::span<const Index>(tensor.strides, rank))
+                                    : dense_strides(shape)};
+}
+
+bool leading_axes_merge(const TensorView& view) {
+  int inner = -1;
+  for (int axis = view.shape.rank() - 2; axis >= 0; --axis) {
+    if (view.shape[axis] == 1) continue;
+    if (inner >= 0 && view.strides[axis] != view.strides[inner] * view.shape[inner]) return false;
+    inner = axis;
+  }
+  return true;
+}
+
+nb::object dense_copy(nb::handle object) {
+  const Producer producer = producer_of(object);
+  if (producer.is_torch) return object.attr("contiguous")();
+  if (producer.is_numpy) return object.attr("copy")();
+  return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
+}
+
+nb::object allocate(nb::handle function, const Dims& shape) {
+  const auto sizes = nb::steal<nb::tuple>(PyTuple_New(shape.rank()));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    PyTuple_SetItem(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+  }
+  nb::object array = nb::steal(PyObject_CallObject(function.ptr(), sizes.ptr()));
+  if (!array.is_valid()) throw nb::python_error();
+  return array;
+}
+
+}  // namespace
+
+nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
+
+Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
+  if (object_.is_none()) return;
+  if (!import_by_exchange_table(name)) import_by_nanobind(name, access);
+}
+
+bool Array::import_by_exchange_table(const char* name) {
+  const ExchangeTable* table = producer_of(object_).table;
+  if (table == nullptr) return false;
+  nb::dlpack::dltensor tensor;
+  if (table->describe(object_.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    refuse(name, "cannot be described by DLPack, expected a dense array on the CPU");
+  }
+  view_ = view_of(tensor, object_, name);
+  return true;
+}
+
+void Array::import_by_nanobind(const char* name, Access access) {
+  const bool as_bits = is_numpy_bf16(object_);
+  const nb::object source = as_bits ? object_.attr("view")("uint16") : object_;
+  nb::ndarray<> writable;
+  if (access == Access::write && nb::try_cast(source, writable, false)) {
+    export_ = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(source, export_, false)) {
+    refuse_type(object_, name);
+  } else if (access == Access::write) {
+    refuse(name, "is read-only, expected a writable array");
+  }
+  // A view's constness comes from its use: only `output` hands this pointer on for writing.
+  view_ = view_of({.data = const_cast<void*>(export_.data()),
+                   .device = {.device_type = export_.device_type()},
+                   .ndim = static_cast<std::int32_t>(export_.ndim()),
+                   .dtype = as_bits ? dlpack_bf16 : export_.dtype(),
+                   .shape = const_cast<Index*>(export_.shape_ptr()),
+                   .strides = const_cast<Index*>(export_.stride_ptr())},
+                  object_, name);
+}
+
+Array Array::input(nb::handle object, const char* name) {
+  const bool negated = !object.is_none() && is_negated(object);
+  return {negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read};
+}
+
+Array Array::rows(nb::handle object, const char* name) {
+  Array array = input(object, name);
+  if (!leading_axes_merge(array.view())) array = input(dense_copy(object), name);
+  return array;
+}
+
+Array Array::output(nb::handle target, const char* name, const Dims& shape) {
+  if (PyCallable_Check(target.ptr()) != 0) return {allocate(target, shape), name, Access::write};
+  if (!target.is_none() && is_negated(target)) {
+    refuse(name, "is a negated view, expected a plain tensor");
+  }
+  return {nb::borrow(target), name, Access::write};
+}
+
+void bind_array(nb::module_& module) {
+  nb::enum_<DataType>(module, "DataType").value("f32", DataType::f32).value("bf16", DataType::bf16);
+  module.def(
+      "data_type",
+      [](nb::handle array, const char* name) {
+        if (array.is_none()) refuse_type(array, name);
+        return Array::input(array, name).view().type;
+      },
+      nb::arg().none(), nb::arg());
+}
+
+}  // namespace treadle::python

@@ -1,0 +1,46 @@
+// A Python array as a tensor view. This is the only file that knows how arrays are exchanged.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+
+#include "treadle/tensor.hpp"
+
+namespace treadle::python {
+
+namespace nb = nanobind;
+
+/// Keeps the array alive, so its view stays valid without the GIL. None gives a view that is not
+/// `given()`. What is not an f32 or bf16 array raises TypeError; any other fault throws Error.
+class Array {
+ public:
+  static Array input(nb::handle object, const char* name);
+
+  /// An input whose leading axes share one stride. It is a copy if the array's own do not.
+  static Array rows(nb::handle object, const char* name);
+
+  /// `target` is the array to write, or a function that makes one from the sizes in `shape`.
+  static Array output(nb::handle target, const char* name, const Dims& shape);
+
+  const TensorView& view() const { return view_; }
+  const nb::object& object() const { return object_; }
+
+ private:
+  enum class Access : std::uint8_t { read, write };
+
+  Array(nb::object object, const char* name, Access access);
+
+  bool import_by_exchange_table(const char* name);
+  void import_by_nanobind(const char* name, Access access);
+
+  nb::object object_;
+  nb::ndarray<nb::ro> export_;
+  TensorView view_;
+};
+
+/// A name that is cheap to look up. It is never freed, so a static can hold it.
+nb::handle intern(const char* name);
+
+}  // namespace treadle::python

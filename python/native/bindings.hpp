@@ -1,0 +1,14 @@
+// Each file of the extension adds its own names to the module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace treadle::python {
+
+void bind_array(nanobind::module_& module);
+void bind_call(nanobind::module_& module);
+void bind_fingerprint(nanobind::module_& module);
+void bind_linear(nanobind::module_& module);
+void bind_matmul(nanobind::module_& module);
+
+}  // namespace treadle::python

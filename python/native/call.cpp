@@ -1,0 +1,75 @@
+#include "call.hpp"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <utility>
+
+#include "bindings.hpp"
+#include "treadle/error.hpp"
+
+namespace treadle::python {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr auto named_activations = std::to_array<std::pair<std::string_view, Activation>>({
+    {"relu", Activation::relu()},
+    {"gelu", Activation::gelu()},
+    {"gelu_tanh", Activation::gelu_tanh()},
+    {"silu", Activation::silu()},
+    {"tanh", Activation::tanh()},
+    {"sigmoid", Activation::sigmoid()},
+});
+
+/// Guarded by the GIL.
+std::map<std::string_view, std::uint64_t>& call_counts() {
+  static std::map<std::string_view, std::uint64_t> counts;
+  return counts;
+}
+
+}  // namespace
+
+Activation parse_activation(nb::handle activation) {
+  if (activation.is_none()) return {};
+  if (std::string_view given; nb::try_cast(activation, given)) {
+    for (const auto& [name, named] : named_activations) {
+      if (name == given) return named;
+    }
+  } else if (std::tuple<std::string_view, float, float> clamp; nb::try_cast(activation, clamp)) {
+    const auto [name, min, max] = clamp;
+    if (name == "clamp") return Activation::clamp(min, max);
+  }
+  std::string message =
+      std::string("activation is ") + nb::repr(activation).c_str() + ", expected ";
+  for (const auto& [name, named] : named_activations) message.append("'").append(name) += "', ";
+  throw Error(message + "('clamp', min, max) or None");
+}
+
+Context parse_threads(nb::handle threads) {
+  if (threads.is_none()) return {};
+  int count = 0;
+  if (!nb::try_cast(threads, count) || count < 1) {
+    throw Error(std::string("threads is ") + nb::repr(threads).c_str() +
+                ", expected a positive integer or None");
+  }
+  return {.threads = count};
+}
+
+void count_call(std::string_view name) { ++call_counts()[name]; }
+
+void bind_call(nb::module_& module) {
+  nb::enum_<Math>(module, "Math")
+      .value("f32", Math::f32)
+      .value("bf16", Math::bf16)
+      .value("fast", Math::fast);
+  module.def("call_counts", [] { return call_counts(); });
+}
+
+}  // namespace treadle::python

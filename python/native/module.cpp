@@ -1,0 +1,56 @@
+// The private half of the Python package. python/treadle/_native.pyi declares its names.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
+#include <strings.h>
+
+#include <cstdlib>
+
+#include "bindings.hpp"
+#include "treadle/error.hpp"
+#include "treadle/runtime.hpp"
+
+namespace treadle::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// oneDNN's switch for fast-math. It is read on each call, where `os.environ` would be too slow.
+bool environment_allows_bf16() {
+  for (const char* name : {"ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE"}) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): Python changes the environment only under the GIL.
+    const char* mode = std::getenv(name);
+    if (mode != nullptr && *mode != '\0') {
+      return strcasecmp(mode, "bf16") == 0 || strcasecmp(mode, "any") == 0;
+    }
+  }
+  return false;
+}
+
+void bind_runtime(nb::module_& module) {
+  module.def("version", &version);
+  module.def("isa", &isa);
+  module.def("cache_stats", [] {
+    const CacheStats stats = cache_stats();
+    return nb::make_tuple(stats.entries, stats.bytes, stats.limit, stats.hits, stats.misses,
+                          stats.evictions);
+  });
+  module.def("set_cache_limit", &set_cache_limit);
+  module.def("clear_cache", &clear_cache);
+  module.def("environment_allows_bf16", &environment_allows_bf16);
+}
+
+}  // namespace
+}  // namespace treadle::python
+
+NB_MODULE(_native, module) {
+  using namespace treadle::python;
+  // Frozen weights may well outlive the interpreter's last collection.
+  nanobind::set_leak_warnings(false);
+  const nanobind::exception<treadle::Error> error(module, "Error", PyExc_ValueError);
+  bind_runtime(module);
+  bind_array(module);
+  bind_call(module);
+  bind_fingerprint(module);
+  bind_linear(module);
+  bind_matmul(module);
+}

@@ -1,0 +1,38 @@
+"""Fast CPU operators for deep learning.
+
+`optimize` speeds up a PyTorch model in place, and `ops` works on NumPy and DLPack arrays.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from treadle import _native, ops
+from treadle._runtime import cache_stats, clear_cache, isa, set_cache_limit
+
+__version__ = _native.version()
+__all__ = [
+    "cache_stats",
+    "clear_cache",
+    "isa",
+    "nn",
+    "ops",
+    "optimize",
+    "restore",
+    "set_cache_limit",
+]
+
+if _typing.TYPE_CHECKING:
+    from treadle import nn
+    from treadle._torch.optimize import optimize, restore
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports PyTorch only for the names that need it."""
+        if name == "nn":
+            return _importlib.import_module("treadle.nn")
+        if name in ("optimize", "restore"):
+            return getattr(_importlib.import_module("treadle._torch.optimize"), name)
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

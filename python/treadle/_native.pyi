@@ -1,0 +1,78 @@
+"""The extension. A target is an array to write, or a function that makes one from its sizes."""
+
+import enum
+from typing import Any, TypeAlias
+
+_Activation: TypeAlias = str | tuple[str, float, float] | None
+
+class Error(ValueError): ...
+
+class DataType(enum.Enum):
+    f32 = 0
+    bf16 = 1
+
+class Math(enum.Enum):
+    f32 = 0
+    bf16 = 1
+    fast = 2
+
+class PackedLinear:
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def _output_type(self) -> DataType: ...
+
+def version() -> str: ...
+def isa() -> str: ...
+def cache_stats() -> tuple[int, int, int, int, int, int]: ...
+def set_cache_limit(limit: int, /) -> None: ...
+def clear_cache() -> None: ...
+def environment_allows_bf16() -> bool: ...
+def call_counts() -> dict[str, int]: ...
+def data_type(array: object, name: str, /) -> DataType: ...
+def fingerprint(tensors: tuple[object, ...], /) -> tuple[bytes, bytes]: ...
+def linear(
+    input: object,
+    weight: object,
+    bias: object,
+    activation: _Activation,
+    math: Math,
+    residual: object,
+    preactivation: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def pack_linear(
+    weight: object,
+    bias: object,
+    activation: _Activation,
+    math: Math,
+    output_type: DataType,
+    threads: int | None,
+    /,
+) -> PackedLinear: ...
+def packed_linear(
+    input: object,
+    packed: PackedLinear,
+    residual: object,
+    preactivation: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def linear_backward(
+    output_gradient: object,
+    input: object,
+    weight: object,
+    activation: _Activation,
+    math: Math,
+    preactivation: object,
+    targets: tuple[object, ...],
+    accumulate: bool,
+    threads: int | None,
+    /,
+) -> tuple[Any, ...]: ...
+def matmul(
+    left: object, right: object, math: Math, target: object, threads: int | None, /
+) -> Any: ...

@@ -1,0 +1,5 @@
+"""The parts of the package that need PyTorch. Importing any of them registers the ops."""
+
+from treadle._torch import linear, matmul
+
+__all__ = ["linear", "matmul"]

@@ -1,0 +1,69 @@
+"""Finds how much of a model's weights stay with PyTorch, and what would help."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+from torch.nn.utils import parametrize
+
+from treadle._torch.precision import DATA_TYPES
+from treadle.nn._layer import Layer
+
+
+def advice(modules: Iterable[nn.Module]) -> str | None:
+    """What to tell the user, if most of these modules' weights stay with PyTorch."""
+    modules = list(modules)
+    bypassed = dict(pair for module in modules for pair in _bypassed_by(module))
+    sizes: Counter[str | None] = Counter()
+    for module in modules:
+        for weight in _multiplied_weights(module):
+            sizes[bypassed.get(module) or _obstacle(module, weight)] += weight.numel()
+    taken = sizes.pop(None, 0)
+    left = sizes.total()
+    if left <= taken:
+        return None
+    reasons = "".join(f"\n- {reason}" for reason, _ in sizes.most_common(3))
+    return f"{left / (left + taken):.0%} of this model's weights stay with PyTorch:{reasons}"
+
+
+def _multiplied_weights(module: nn.Module) -> Iterator[torch.Tensor]:
+    """The module's own matrices and filters. Embedding tables are only looked up."""
+    if isinstance(module, nn.Embedding | nn.EmbeddingBag | parametrize.ParametrizationList):
+        return
+    for weight in module.parameters(recurse=parametrize.is_parametrized(module)):
+        if not is_lazy(weight) and weight.dim() >= 2:
+            yield weight
+
+
+def _bypassed_by(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
+    """The layers whose weights this module uses without calling them."""
+    if isinstance(module, nn.MultiheadAttention):
+        reason = "nn.MultiheadAttention calls no Linear; attention written with nn.Linear would"
+        yield module, reason
+        yield module.out_proj, reason
+    elif (
+        isinstance(module, nn.TransformerEncoderLayer)
+        and not module.training
+        and module.self_attn.batch_first
+        and torch.backends.mha.get_fastpath_enabled()
+    ):
+        reason = (
+            "nn.TransformerEncoderLayer skips its Linears in eval mode;"
+            " call torch.backends.mha.set_fastpath_enabled(False)"
+        )
+        yield module.linear1, reason
+        yield module.linear2, reason
+
+
+def _obstacle(module: nn.Module, weight: torch.Tensor) -> str | None:
+    if isinstance(module, torch.jit.ScriptModule):
+        return "TorchScript modules cannot be changed; optimize the model that they were made from"
+    if not isinstance(module, Layer):
+        return f"Treadle has no layer that computes what {type(module).__name__}.forward does"
+    if not weight.is_cpu:
+        return f"weights are on {weight.device}; move them to the CPU"
+    if weight.dtype not in DATA_TYPES:
+        return f"weights are {weight.dtype}; convert them to float32 or bfloat16"
+    return None

@@ -1,0 +1,71 @@
+"""Every use of a private PyTorch name, each with a slower but correct stand-in."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# The names that this release of PyTorch lacks. A test keeps it empty.
+missing: list[str] = []
+
+
+def _find(path: str, stand_in: Any) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        missing.append(path)
+        return stand_in
+
+
+def _assume_so() -> bool:
+    return True
+
+
+has_amx: bool = torch.cpu.get_capabilities().get("amx_bf16", False)
+
+in_dispatch_mode: Callable[[], int] = _find("_C._len_torch_dispatch_stack", _assume_so)
+in_function_mode: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled", _assume_so)
+in_jit_trace: Callable[[], bool] = _find("_C._is_tracing", torch.jit.is_tracing)
+_in_functorch: Callable[[], bool] = _find("_C._are_functorch_transforms_active", _assume_so)
+
+# The setting of `torch.backends.mkldnn.<family>.fp32_precision`, ten times faster.
+fp32_precision: Callable[[str, str], str] = _find(
+    "_C._get_fp32_precision_getter",
+    lambda backend, family: getattr(getattr(torch.backends, backend), family).fp32_precision,
+)
+
+# The subclasses that stand for plain tensors while PyTorch traces.
+tracing_types: tuple[type, ...] = (
+    _find("_subclasses.fake_tensor.FakeTensor", Tensor),
+    _find("_subclasses.functional_tensor.FunctionalTensor", Tensor),
+)
+
+_forward_ad = torch.autograd.forward_ad
+_has_forward_level = _find("autograd.forward_ad._current_level", None) is not None
+_has_version = _find("Tensor._version", None) is not None
+
+
+def in_transform() -> bool:
+    """Whether forward-mode differentiation, or one of `torch.func`'s transforms, is under way."""
+    return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
+
+
+def versions(tensors: Iterable[Tensor | None]) -> object:
+    """A value that changes when PyTorch counts a write. It counts none to inference tensors."""
+    if not _has_version:
+        return object()
+    counts = []
+    for tensor in tensors:
+        if tensor is not None and not tensor.is_inference():
+            counts.append(tensor._version)
+    return counts
+
+
+def parameter(module: torch.nn.Module, name: str) -> Any:
+    """`getattr(module, name)`, without the failed look-up that precedes `Module.__getattr__`."""
+    try:
+        return module._parameters[name]
+    except (AttributeError, KeyError):
+        return getattr(module, name)

@@ -1,0 +1,118 @@
+"""`optimize` and `restore`."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from treadle._native import Error
+from treadle._torch import coverage, frozen
+from treadle._torch.swap import swap, unswap
+from treadle.nn._layer import Layer
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+# On a module: the names of its parameters whose `requires_grad` was turned off by freezing.
+_WERE_TRAINABLE = "_treadle_were_trainable"
+
+
+def optimize(
+    model: _Model,
+    *,
+    freeze: bool = False,
+    fast_math: bool | None = None,
+    winograd: bool = True,
+    exclude: str | Iterable[str] = (),
+) -> _Model:
+    """Runs the model's layers on Treadle. Works in place, and returns the model.
+
+    Calling it again replaces the earlier settings, and packs frozen weights afresh.
+
+    Args:
+        model: Its parameters, hooks and `state_dict` keys stay as they are.
+        freeze: For inference. Packs the weights now, and turns their `requires_grad` off.
+        fast_math: Lets float32 be multiplied in bfloat16, on a CPU with instructions for it.
+            None follows PyTorch's `fp32_precision` switches, call by call.
+        winograd: Allows Winograd's algorithm in convolutions.
+        exclude: Patterns, such as "*.lora_*", for the names in `model.named_modules()`.
+            A module that matches is left to PyTorch and not frozen, with all that is inside it.
+    """
+    _check_model(model)
+    _check_flag("freeze", freeze)
+    _check_flag("winograd", winograd)
+    if fast_math is not None:
+        _check_flag("fast_math", fast_math)
+    excluded = _excluded_modules(model, [exclude] if isinstance(exclude, str) else list(exclude))
+    included = [module for module in model.modules() if module not in excluded]
+
+    restore(model)
+    # Attention reads the weights of its output projection, and never calls it.
+    uncalled = {module.out_proj for module in included if isinstance(module, nn.MultiheadAttention)}
+    for module in included:
+        if module not in uncalled:
+            swap(module)
+    layers = [module for module in included if isinstance(module, Layer)]
+    for layer in layers:
+        layer._treadle_configure(freeze=freeze, fast_math=fast_math, winograd=winograd)
+    if freeze:
+        _turn_gradients_off(included, excluded)
+        for layer in layers:
+            with contextlib.suppress(Error):  # PyTorch runs what Treadle refuses.
+                layer._treadle_pack()
+    if (message := coverage.advice(included)) is not None:
+        warnings.warn(message, stacklevel=2)
+    return model
+
+
+def restore(model: _Model) -> _Model:
+    """Undoes `optimize`, frees the packed weights, and returns the model."""
+    _check_model(model)
+    frozen.forget(model.parameters())
+    for module in model.modules():
+        if isinstance(module, Layer):
+            module._treadle_reset()
+            unswap(module)
+        were_trainable = vars(module).pop(_WERE_TRAINABLE, ())
+        for name, parameter in module.named_parameters(recurse=False):
+            if name in were_trainable:
+                with torch.inference_mode(parameter.is_inference()):
+                    parameter.requires_grad = True
+    return model
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is {type(model).__name__}, expected a torch.nn.Module")
+
+
+def _check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}, expected True or False")
+
+
+def _excluded_modules(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
+    named = list(model.named_modules(remove_duplicate=False))
+    excluded: set[nn.Module] = set()
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise TypeError(f"exclude holds {type(pattern).__name__}, expected patterns of names")
+        matches = [module for name, module in named if fnmatchcase(name, pattern)]
+        if not matches:
+            warnings.warn(f"exclude pattern {pattern!r} matches no module's name", stacklevel=3)
+        excluded.update(inner for module in matches for inner in module.modules())
+    return excluded
+
+
+def _turn_gradients_off(included: list[nn.Module], excluded: set[nn.Module]) -> None:
+    """A parameter that an excluded module shares stays trainable."""
+    kept = {id(parameter) for module in excluded for parameter in module.parameters(recurse=False)}
+    for module in included:
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter.requires_grad and id(parameter) not in kept and not is_lazy(parameter):
+                parameter.requires_grad = False
+                vars(module)[_WERE_TRAINABLE] = (*vars(module).get(_WERE_TRAINABLE, ()), name)

@@ -1,0 +1,62 @@
+"""The type of a result, and the arithmetic that makes it, as PyTorch's settings ask."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from treadle import _native
+from treadle._native import DataType, Error, Math
+from treadle._torch import internals
+
+DATA_TYPES = {torch.float32: DataType.f32, torch.bfloat16: DataType.bf16}
+
+# Other subclasses, such as quantised or distributed tensors, know only PyTorch's own operators.
+_TENSOR_TYPES = (Tensor, torch.nn.Parameter, *internals.tracing_types)
+_F32, _BF16 = torch.float32, torch.bfloat16
+_MATH_F32 = Math.f32
+
+
+def result_type(tensors: Iterable[Tensor | None], dtype: torch.dtype | None) -> torch.dtype | None:
+    """The type to compute in, or None if the work is PyTorch's.
+
+    It is `dtype`, or autocast's type, or else the type that all the tensors share.
+    """
+    if dtype is None and torch.is_autocast_enabled("cpu"):
+        dtype = torch.get_autocast_dtype("cpu")
+    may_mix = dtype is not None
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in _TENSOR_TYPES:
+            return None
+        own = tensor.dtype
+        if dtype is None:
+            if not tensor.is_cpu:
+                return None
+            dtype = own
+        elif own is not dtype and not (may_mix and own in DATA_TYPES):
+            return None
+    return dtype if dtype is _F32 or dtype is _BF16 else None
+
+
+def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math:
+    """`family` names the switch that `fast_math=None` follows: "matmul", "conv" or "rnn".
+
+    Raises Error for work that is better left to PyTorch.
+    """
+    if dtype is _F32:
+        if fast_math is None:
+            setting = internals.fp32_precision("mkldnn", family)
+            fast_math = (
+                _native.environment_allows_bf16() if setting == "none" else setting == "bf16"
+            )
+        if not fast_math:
+            return _MATH_F32
+    if internals.has_amx:
+        raise Error("PyTorch multiplies bfloat16 faster on this CPU, with AMX")
+    return Math.fast if dtype is _F32 else Math.bf16
+
+
+def cast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:
+    return tensor if dtype is None else tensor.to(dtype)

@@ -1,0 +1,71 @@
+"""Changes a module's class in place, which keeps its parameters, hooks and identity."""
+
+import functools
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
+
+from treadle.nn._layer import Layer
+from treadle.nn._linear import Linear, TransposedLinear
+
+# Stock classes go by name, so that transformers need not be imported.
+_REPLACEMENTS: dict[str, type[Layer]] = {
+    "torch.nn.modules.linear.Linear": Linear,
+    "transformers.pytorch_utils.Conv1D": TransposedLinear,
+}
+
+# The way back, for each class that `swap` can give a module.
+_stock_classes: dict[type, type] = {Linear: nn.Linear}
+
+
+def swap(module: nn.Module) -> None:
+    """Makes the module a Treadle layer, if it computes just what a stock layer does."""
+    # A lazy module sets its own class when it first runs.
+    if isinstance(module, Layer | LazyModuleMixin):
+        return
+    swapped = _swapped_class(parametrize.type_before_parametrizations(module))
+    if swapped is not None and not any(name in vars(module) for name in swapped._treadle_methods):
+        _set_class(module, swapped)
+
+
+def unswap(module: nn.Module) -> None:
+    stock = _stock_classes.get(parametrize.type_before_parametrizations(module))
+    if stock is not None:
+        _set_class(module, stock)
+
+
+def _set_class(module: nn.Module, base: type) -> None:
+    if parametrize.is_parametrized(module):
+        # PyTorch keeps the parametrized properties in a subclass, which copies of a module share.
+        base = type(type(module).__name__, (base,), dict(vars(type(module))))
+    module.__class__ = base
+
+
+def _swapped_class(own: type) -> type[Layer] | None:
+    for stock in own.__mro__:
+        layer = _REPLACEMENTS.get(f"{stock.__module__}.{stock.__qualname__}")
+        if layer is not None:
+            if any(
+                getattr(own, name) is not getattr(stock, name) for name in layer._treadle_methods
+            ):
+                return None
+            return layer if _stock_classes.get(layer) is own else _combine(layer, own)
+    return None
+
+
+@functools.cache
+def _combine(layer: type[Layer], own: type) -> type[Layer]:
+    """A subclass of both. Pickle cannot find it by name, so it pickles as a way to make it."""
+
+    def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _new_swapped, (own,), module.__getstate__()
+
+    combined = type(own.__name__, (layer, own), {"__reduce_ex__": reduce, "__module__": __name__})
+    _stock_classes[combined] = own
+    return combined
+
+
+def _new_swapped(own: type) -> object:
+    return object.__new__(_swapped_class(own) or own)

@@ -1,0 +1,29 @@
+from torch import nn
+
+
+class Layer(nn.Module):
+    """What all of Treadle's modules share.
+
+    A stock module becomes one by a change of class alone, so there is no constructor, and the
+    settings are plain values with defaults. The prefix keeps them clear of a subclass's names.
+    """
+
+    # A module is swapped only if these methods are still the stock ones.
+    _treadle_methods: tuple[str, ...] = ("forward",)
+
+    _treadle_freeze: bool = False
+    _treadle_fast_math: bool | None = None
+    _treadle_winograd: bool = True
+
+    def _treadle_configure(self, *, freeze: bool, fast_math: bool | None, winograd: bool) -> None:
+        self._treadle_freeze = freeze
+        self._treadle_fast_math = fast_math
+        self._treadle_winograd = winograd
+
+    def _treadle_reset(self) -> None:
+        for name in ("_treadle_freeze", "_treadle_fast_math", "_treadle_winograd"):
+            vars(self).pop(name, None)
+
+    def _treadle_pack(self) -> None:
+        """Packs the weights as the next call would. Raises Error if Treadle refuses them."""
+        raise NotImplementedError

@@ -1,0 +1,121 @@
+from collections.abc import Mapping
+
+from numpy.typing import DTypeLike
+
+from treadle import _native
+from treadle._native import PackedLinear
+from treadle.ops._arrays import Activation, Array, allocator, choose_math, common_type, parse_type
+
+
+def linear(
+    input: Array,
+    weight: Array | PackedLinear,
+    bias: Array | None = None,
+    *,
+    activation: Activation = None,
+    residual: Array | None = None,
+    preactivation: Array | None = None,
+    out: Array | None = None,
+    fast_math: bool = False,
+    threads: int | None = None,
+) -> Array:
+    """Returns `activation(input @ weight.T + bias + residual)`.
+
+    Args:
+        input: Of shape [..., in_features].
+        weight: Of shape [out_features, in_features], or the result of `pack_linear`, which
+            brings its own `bias`, `activation` and `fast_math`.
+        bias: Of shape [out_features].
+        activation: "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or ("clamp", min, max).
+        residual: Of the result's shape. It may be `out` itself.
+        preactivation: Receives the value before the activation, for `linear_backward`.
+        out: Receives the result, and is returned.
+        fast_math: Lets float32 be multiplied in bfloat16, on a CPU with instructions for it.
+        threads: The most threads to use. By default, all of OpenMP's.
+    """
+    if type(weight) is PackedLinear:
+        if bias is not None or activation is not None or fast_math:
+            raise ValueError(
+                "weight is packed, so bias, activation and fast_math belong to pack_linear"
+            )
+        target = allocator(weight._output_type) if out is None else out
+        return _native.packed_linear(input, weight, residual, preactivation, target, threads)
+    data_type = common_type(input=input, weight=weight)
+    math = choose_math(data_type, fast_math)
+    target = allocator(data_type) if out is None else out
+    return _native.linear(
+        input, weight, bias, activation, math, residual, preactivation, target, threads
+    )
+
+
+def pack_linear(
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    activation: Activation = None,
+    dtype: DTypeLike | None = None,
+    fast_math: bool = False,
+    threads: int | None = None,
+) -> PackedLinear:
+    """Copies a layer's weights into the order that the kernels read, for any number of rows.
+
+    `dtype` is the type of the layer's arithmetic and results: "float32" or "bfloat16", and by
+    default the weight's. The other arguments are those of `linear`.
+    """
+    data_type = common_type(weight=weight) if dtype is None else parse_type(dtype)
+    math = choose_math(data_type, fast_math)
+    return _native.pack_linear(weight, bias, activation, math, data_type, threads)
+
+
+def linear_backward(
+    output_gradient: Array,
+    input: Array,
+    weight: Array,
+    *,
+    activation: Activation = None,
+    preactivation: Array | None = None,
+    out: Mapping[str, Array | None] | None = None,
+    accumulate: bool = False,
+    fast_math: bool = False,
+    threads: int | None = None,
+) -> dict[str, Array]:
+    """Returns the gradients of `linear`, by name: "input", "weight" and "bias".
+
+    Args:
+        output_gradient: Of the shape of the forward result.
+        preactivation: What `linear` wrote there. Needed with an activation.
+        out: Names the gradients to compute, which may include "residual", and gives each an
+            array to receive it, or None for a new one.
+        accumulate: Adds to the weight's and the bias's arrays in `out`, rather than overwrites.
+
+    The other arguments are those of the forward call.
+    """
+    input_type, weight_type = common_type(input=input), common_type(weight=weight)
+    output_type = common_type(output_gradient=output_gradient)
+    types = {
+        "input": input_type,
+        "weight": weight_type,
+        "bias": weight_type,
+        "residual": output_type,
+    }
+    if out is None:
+        out = dict.fromkeys(("input", "weight", "bias"))
+    targets = dict.fromkeys(types)
+    for name, array in out.items():
+        if name not in types:
+            raise ValueError(f"out has the key {name!r}, expected any of {', '.join(types)}")
+        if accumulate and array is None and name in ("weight", "bias"):
+            raise ValueError(f"accumulate is set, but out has no array for {name!r} to add to")
+        targets[name] = allocator(types[name]) if array is None else array
+    gradients = _native.linear_backward(
+        output_gradient,
+        input,
+        weight,
+        activation,
+        choose_math(common_type(input=input, weight=weight), fast_math),
+        preactivation,
+        tuple(targets.values()),
+        accumulate,
+        threads,
+    )
+    return {name: array for name, array in zip(types, gradients, strict=True) if name in out}
