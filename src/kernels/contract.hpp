@@ -82,10 +82,13 @@ TREADLE_INLINE void take_turn(Lookahead& ahead) {
 template <class Method>
 class Contractor {
   using Isa = typename Method::Isa;
+  using Vec = typename Isa::Vec;
   static constexpr int lanes = Isa::lanes;
   static constexpr int panel_vectors = Method::b.width / lanes;
   static constexpr Index vector_bytes = element_bytes(Method::b.type) * Method::b.group * lanes;
   static constexpr int row_unit = Method::a.width;
+  /// A shorter tile ends before its sums could be fetched.
+  static constexpr Index long_tile_groups = 64;
 
  public:
   static void contract(const Contraction& work) {
@@ -117,49 +120,71 @@ class Contractor {
   template <int Rows, int Vectors>
   TREADLE_INLINE static void run_columns(const Contraction& work, Index row, Index column,
                                          Lookahead& ahead) {
-    for (; work.columns - column > Index{Vectors - 1} * lanes; column += Index{Vectors} * lanes) {
-      run_tile<Rows, Vectors>(work, row, column, ahead);
-    }
+    const Index tiles = (work.columns - column + lanes - 1) / (Index{Vectors} * lanes);
+    const Index end = column + tiles * Vectors * lanes;
+    if (tiles > 0) run_tiles<Rows, Vectors>(work, row, {column, end}, ahead);
     constexpr int narrower = Vectors > panel_vectors ? panel_vectors : Vectors - 1;
     if constexpr (narrower > 0) {
-      if (column < work.columns) run_columns<Rows, narrower>(work, row, column, ahead);
+      if (end < work.columns) run_columns<Rows, narrower>(work, row, end, ahead);
     }
   }
 
   template <int Rows, int Vectors>
-  [[gnu::noinline]] static void run_tile(const Contraction& work, Index row, Index column,
-                                         Lookahead& ahead) {
-    typename Method::template Tile<Rows, Vectors> tile{};
+  [[gnu::noinline]] static void run_tiles(const Contraction& work, Index row, Range columns,
+                                          Lookahead& ahead) {
+    const std::byte* const a = work.a.data + row / row_unit * work.a.panel_bytes;
+    const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes;
+    const Index groups = ceil_div(work.depth, Method::b.group);
+    for (Index column = columns.begin; column < columns.end; column += Index{Vectors} * lanes) {
+      if (groups >= long_tile_groups) prefetch_sums<Rows, Vectors>(work, row, column);
+      typename Method::template Tile<Rows, Vectors> tile{};
+      for (Index term = 0; term < work.term_count; ++term) {
+        add_term<Rows>(tile, work, a + work.terms[term].a, b + work.terms[term].b, groups, ahead);
+      }
+      write<Rows, Vectors>(work, row, column, tile);
+      b += Vectors / panel_vectors * work.b.panel_bytes;
+    }
+  }
+
+  template <int Rows, int Vectors>
+  TREADLE_INLINE static void prefetch_sums(const Contraction& work, Index row, Index column) {
+    for (Index r = 0; r < Rows; ++r) {
+      const float* sums = work.sums + (row + r) * work.sums_stride + column;
+      TREADLE_UNROLL
+      for (int i = 0; i < Vectors * lanes; i += cache_line_bytes / 4) __builtin_prefetch(sums + i);
+    }
+  }
+
+  template <int Rows, class Tile>
+  TREADLE_INLINE static void add_term(Tile& tile, const Contraction& work, const std::byte* a,
+                                      const std::byte* b, Index groups, Lookahead& ahead) {
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
     const Index a_panel = work.a.panel_bytes;
     const Index b_panel = work.b.panel_bytes;
-    for (Index index = 0; index < work.term_count; ++index) {
-      const Term term = work.terms != nullptr ? work.terms[index] : Term{0, 0};
-      // Rows are addressed from two pointers, which x86 can scale by 1 and 2 for free.
-      const std::byte* upper = work.a.data + term.a + row / row_unit * a_panel;
-      const std::byte* lower = Rows / row_unit > 3 ? upper + 3 * a_panel : upper;
-      const std::byte* b = work.b.data + term.b + column / Method::b.width * b_panel;
-      const auto step = [&]() TREADLE_LAMBDA {
-        tile.step([&](int r) TREADLE_LAMBDA { return (r < 3 ? upper : lower) + r % 3 * a_panel; },
-                  [&](int v) TREADLE_LAMBDA {
-                    return b + v / panel_vectors * b_panel + v % panel_vectors * vector_bytes;
-                  });
-        upper += a_step;
+    // Rows are addressed from two pointers, which x86 can scale by 1 and 2 for free.
+    constexpr bool has_lower = Rows / row_unit > 3;
+    const std::byte* lower = has_lower ? a + 3 * a_panel : nullptr;
+    const auto step = [&]() TREADLE_LAMBDA {
+      tile.step([&](int r) TREADLE_LAMBDA { return (r < 3 ? a : lower) + r % 3 * a_panel; },
+                [&](int v) TREADLE_LAMBDA {
+                  return b + v / panel_vectors * b_panel + v % panel_vectors * vector_bytes;
+                });
+      a += a_step;
+      b += b_step;
+      // Hides the pointers' progression, or g++ gives each unrolled load a register of its own.
+      asm("" : "+r"(a), "+r"(b));
+      if constexpr (has_lower) {
         lower += a_step;
-        b += b_step;
-        // Hides the pointers' progression, or g++ gives each unrolled load a register of its own.
-        asm("" : "+r"(upper), "+r"(lower), "+r"(b));
-      };
-      Index groups = ceil_div(work.depth, Method::b.group);
-      for (; groups >= groups_per_turn; groups -= groups_per_turn) {
-        take_turn(ahead);
-        TREADLE_UNROLL
-        for (int i = 0; i < groups_per_turn; ++i) step();
+        asm("" : "+r"(lower));
       }
-      for (; groups > 0; --groups) step();
+    };
+    for (; groups >= groups_per_turn; groups -= groups_per_turn) {
+      take_turn(ahead);
+      TREADLE_UNROLL
+      for (int i = 0; i < groups_per_turn; ++i) step();
     }
-    write<Rows, Vectors>(work, row, column, tile);
+    for (; groups > 0; --groups) step();
   }
 
   template <int Rows, int Vectors, class Tile>
@@ -169,7 +194,8 @@ class Contractor {
     const Index last_count = work.columns - column - Index{Vectors - 1} * lanes;
     const Index sums_stride = work.sums_stride;
     const Index addend_stride = work.addend_stride;
-    const auto write_all = [&](const float* addend, Index count_of_last) TREADLE_LAMBDA {
+    const float* addend = work.addend ? work.addend + row * addend_stride + column : nullptr;
+    const auto write_all = [&](Index count_of_last, const auto& add) TREADLE_LAMBDA {
       float* sums = work.sums + row * sums_stride + column;
       TREADLE_UNROLL
       for (int r = 0; r < Rows; ++r) {
@@ -177,19 +203,22 @@ class Contractor {
         TREADLE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
           const Index count = v == Vectors - 1 ? count_of_last : lanes;
-          typename Isa::Vec sum = tile.sum(r, v);
-          if (addend != nullptr) sum += load<Isa>(addend + r * addend_stride + v * lanes, count);
-          store<Isa>(sums + r * sums_stride + v * lanes, sum, count);
+          store<Isa>(sums + v * lanes, add(tile.sum(r, v), r, v, count), count);
         }
+        sums += sums_stride;
       }
     };
-    const float* addend = work.addend ? work.addend + row * addend_stride + column : nullptr;
-    if (last_count < lanes) {
-      write_all(addend, last_count);
+    if (last_count < lanes || (addend != nullptr && addend_stride != 0)) {
+      write_all(last_count, [&](Vec sum, int r, int v, Index count) TREADLE_LAMBDA {
+        return addend ? sum + load<Isa>(addend + r * addend_stride + v * lanes, count) : sum;
+      });
     } else if (addend != nullptr) {
-      write_all(addend, lanes);
+      Vec bias[Vectors];
+      TREADLE_UNROLL
+      for (int v = 0; v < Vectors; ++v) bias[v] = load<Isa>(addend + v * lanes);
+      write_all(lanes, [&](Vec sum, int, int v, Index) TREADLE_LAMBDA { return sum + bias[v]; });
     } else {
-      write_all(nullptr, lanes);
+      write_all(lanes, [](Vec sum, int, int, Index) TREADLE_LAMBDA { return sum; });
     }
   }
 };

@@ -29,6 +29,8 @@ struct Term {
   Index b;
 };
 
+constexpr Term no_offsets{0, 0};
+
 /// Memory that the caller reads next, as equal runs. The kernel fetches it a few lines at a time
 /// between its multiply-adds, and leaves the cursor where it stopped.
 struct Lookahead {
@@ -57,7 +59,7 @@ struct Contraction {
   Index sums_stride = 0;
   const float* addend = nullptr;  ///< Null, `sums` itself, or a bias with a stride of 0.
   Index addend_stride = 0;
-  const Term* terms = nullptr;  ///< Null is one term with no offsets.
+  const Term* terms = &no_offsets;
   Index term_count = 1;
   Lookahead* lookahead = nullptr;
 };

@@ -89,7 +89,7 @@ struct GenericIsa {
   /// Words whose upper halves are `x` rounded to bf16: to nearest, ties to even, NaN kept.
   TREADLE_INLINE static Words rounded_words(Vec x) {
     const auto words = bits_as<Words>(x);
-    return x == x ? words + 0x7fffU + ((words >> 16) & 1U) : words | 0x400000U;  // NOLINT
+    return (words + 0x7fffU + ((words >> 16) & 1U)) | bits_as<Words>(x != x);  // NOLINT
   }
   TREADLE_INLINE static Vec round_to_bf16(Vec x) {
     return bits_as<Vec>(rounded_words(x) & 0xffff0000U);

@@ -93,6 +93,10 @@ void choose_blocks(const Product& product, ProductPlan& plan) {
     // Few rows of B at a time, each read at length, are streams that the hardware can follow.
     plan.depth_block = smaller(plan.depth_block, larger(16, depth / 256));
   }
+  if (plan.reading == Reading::staged && plan.stages_a && product.a.column_stride != 1) {
+    // Half the depth leaves room for twice the rows, which share each staged block of B.
+    plan.depth_block = ceil_div(depth_block(kernel, 2 * depth), 2);
+  }
   const Index column_bytes = round_up(plan.depth_block, 4) * element_bytes(kernel.b.type);
   const Index fitting = round_down(b_block_bytes / column_bytes, widest_panel);
   // One row tile reads B just once, so it need not stay in the cache.
