@@ -67,7 +67,7 @@ def _run(options: argparse.Namespace) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its makers.
     native.onednn()
     session = Session(
-        rivals.find([rivals.BY_OPTION[name] for name in options.rivals], capped=bool(options.isa)),
+        rivals.find([rivals.BY_OPTION[name] for name in options.rivals], options.isa),
         sorted(set(options.threads or [1, len(os.sched_getaffinity(0))])),
         options.seconds,
         problems,
@@ -82,16 +82,18 @@ def _run(options: argparse.Namespace) -> None:
     print(*report.describe(header), sep="\n")
     print("A ratio is the rival's time over Treadle's: above 1, Treadle is faster.", flush=True)
 
+    files = (options.json, report.as_json), (options.markdown, report.as_markdown)
     tables = []
     for name in options.suites:
         for table in _run_suite(name, session):
             report.show(table)
             tables.append(table)
+            # After each table, so that an interrupted run keeps what it has measured.
+            for path, render in files:
+                if path:
+                    path.write_text(render(header, tables), encoding="utf-8")
     if not tables:
         raise BenchError("nothing to measure with this choice of suites, rivals and filter")
-    for path, render in (options.json, report.as_json), (options.markdown, report.as_markdown):
-        if path:
-            path.write_text(render(header, tables), encoding="utf-8")
 
 
 def _run_suite(name: str, session: Session) -> list[report.Table]:

@@ -14,7 +14,6 @@ ONNX_RUNTIME = "ONNX Runtime"
 BY_OPTION = {"onednn": ONEDNN, "pytorch": PYTORCH, "onnxruntime": ONNX_RUNTIME}
 
 _PACKAGES = {PYTORCH: ["torch"], ONNX_RUNTIME: ["onnxruntime", "onnx"]}
-_CANNOT_BE_CAPPED = {ONNX_RUNTIME}
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
 
 ISA_CAPS: Mapping[str, tuple[str, ...]] = {
@@ -45,16 +44,21 @@ def cap_isa(isa: str) -> None:
     os.environ.update(zip(_CAP_VARIABLES, ISA_CAPS[isa], strict=True))
 
 
-def find(wanted: Collection[str], *, capped: bool) -> Field:
+def find(wanted: Collection[str], cap: str | None) -> Field:
     versions, absent = {}, {}
     for rival in wanted:
         if (version := _version(rival)) is None:
             absent[rival] = "missing"
-        elif capped and rival in _CANNOT_BE_CAPPED:
+        elif cap and not _can_be_capped(rival, cap):
             absent[rival] = "cannot be capped"
         else:
             versions[rival] = version
     return Field(versions, absent)
+
+
+def _can_be_capped(rival: str, cap: str) -> bool:
+    # On AMD's CPUs, the MKL inside PyTorch keeps its FMA kernels whatever it is told.
+    return rival == ONEDNN or (rival == PYTORCH and cap != "portable")
 
 
 def _version(rival: str) -> str | None:

@@ -117,12 +117,12 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", version)
     monkeypatch.setattr(native, "onednn", lambda: None)
     everyone = rivals.BY_OPTION.values()
-    assert rivals.find(everyone, capped=True) == rivals.Field(
+    assert rivals.find(everyone, "avx2") == rivals.Field(
         {"PyTorch": "2.0"}, {"oneDNN": "missing", "ONNX Runtime": "cannot be capped"}
     )
-    assert rivals.find(everyone, capped=False).versions["ONNX Runtime"] == "1.0"
+    assert rivals.find(everyone, None).versions["ONNX Runtime"] == "1.0"
     del installed["onnxruntime"]
-    assert rivals.find(everyone, capped=False).absent["ONNX Runtime"] == "missing"
+    assert rivals.find(everyone, None).absent["ONNX Runtime"] == "missing"
 
 
 def test_a_name_stays_whole_and_stays_text(machine, capsys):

@@ -1,0 +1,1 @@
+"""Runs pretrained models with and without Treadle."""

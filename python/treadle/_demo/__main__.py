@@ -1,0 +1,3 @@
+from treadle._demo.show import main
+
+main()
