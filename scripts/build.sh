@@ -3,5 +3,5 @@
 source "$(dirname "$0")/common.sh"
 
 need_preset "$1"
-cmake --preset "$1" --log-level=WARNING
+cmake --preset "$1" --no-warn-unused-cli >/dev/null
 cmake --build --preset "$1"

@@ -10,7 +10,7 @@ cpp_files | xargs .venv/bin/clang-format --dry-run --Werror
 tidy() {
   local build=build/lint-$1
   need_preset "$1"
-  cmake --preset "$1" -B "$build" --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+  cmake --preset "$1" -B "$build" --no-warn-unused-cli -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DTREADLE_WERROR=OFF "${@:3}" >/dev/null
   grep -oP "\"file\": \"\\Q$PWD\\E/\\K($2)[^\"]*" "$build/compile_commands.json" | sort -u |
     xargs --max-procs "$(nproc)" --max-args 1 .venv/bin/clang-tidy -p "$build" --quiet \
@@ -19,7 +19,7 @@ tidy() {
 
 need_packages libomp-19-dev # clang cannot read g++'s omp.h.
 tidy test 'bench|examples|python|src|tests' -DTREADLE_BUILD_BENCH=ON -DTREADLE_BUILD_PYTHON=ON \
-  -DPython_EXECUTABLE="$PWD/.venv/bin/python" -Dnanobind_DIR="$(.venv/bin/python -m nanobind --cmake_dir)" \
+  -DPython_EXECUTABLE="$PWD/.venv/bin/python" \
   -Ddnnl_DIR="$PWD/build/rivals/lib/cmake/dnnl"
 if [[ $host == x86_64 ]]; then
   tidy aarch64 'src/kernels/isa/neon|src/runtime/cpu'

@@ -5,6 +5,7 @@ source "$(dirname "$0")/common.sh"
 
 build=build/$1-debug
 need_preset "$1"
-cmake --preset "$1" --log-level=WARNING -B "$build" -DCMAKE_BUILD_TYPE=Debug
+cmake --preset "$1" --no-warn-unused-cli -B "$build" -DCMAKE_BUILD_TYPE=Debug \
+  -DCMAKE_CXX_FLAGS_DEBUG=-O0 >/dev/null
 cmake --build "$build" --target treadle_kernel_objects
 ctest --test-dir "$build" --tests-regex '^symbols\.' --no-tests=error --output-on-failure

@@ -22,8 +22,8 @@ expect "Imports that open files or make code" \
 expect "Segments that are writable and executable" \
   "$("$readelf" --segments --wide "$library" | sed -n '/ RWE /p')" ''
 
-# One entry of 8 bytes is the C runtime's own, and one calls pthread_atfork.
+# The table has 8 bytes for each function. The compiler's runtime adds one, and on AArch64 another.
+symbols=$("$nm" --demangle --just-symbols "$library")
+allowed=$(grep -cE '^(frame_dummy|init_have_lse_atomics)$|::watch_forks\(\)$' <<<"$symbols")
 expect "Bytes in the table of functions that run at load time" \
-  "$("$readelf" --dynamic "$library" | grep -oP 'INIT_ARRAYSZ\) *\K\d+')" '8|16'
-expect "Constructors of globals" \
-  "$("$nm" --demangle --just-symbols "$library" | sed -n '/_GLOBAL__sub_I\|static_initialization/p')" ''
+  "$("$readelf" --dynamic "$library" | grep -oP 'INIT_ARRAYSZ\) *\K\d+')" $((8 * allowed))

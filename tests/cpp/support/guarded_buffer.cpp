@@ -19,7 +19,7 @@ GuardedBuffer::GuardedBuffer(std::size_t size, Edge edge) {
   madvise(start, total, MADV_NOHUGEPAGE);  // Or each element of a sparse tensor would cost 2 MiB.
 
   pages_ = {static_cast<std::byte*>(start) + page, usable};
-  if (mprotect(pages_.data(), usable, PROT_READ | PROT_WRITE) != 0) {
+  if (usable > 0 && mprotect(pages_.data(), usable, PROT_READ | PROT_WRITE) != 0) {
     throw std::system_error(errno, std::generic_category(), "mprotect");
   }
   bytes_ = edge == Edge::front ? pages_.first(size) : pages_.last(size);
