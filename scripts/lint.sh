@@ -14,10 +14,11 @@ tidy() {
     -DTREADLE_WERROR=OFF "${@:3}" >/dev/null
   grep -oP "\"file\": \"\\Q$PWD\\E/\\K($2)[^\"]*" "$build/compile_commands.json" | sort -u |
     xargs --max-procs "$(nproc)" --max-args 1 .venv/bin/clang-tidy -p "$build" --quiet \
-      --extra-arg=-Wno-ignored-optimization-argument
+      --extra-arg=-Wno-ignored-optimization-argument \
+      --extra-arg=-idirafter/usr/lib/llvm-19/lib/clang/19/include
 }
 
-need_packages libomp-19-dev # clang cannot read g++'s omp.h.
+need_packages libomp-19-dev # For omp.h, which clang-tidy's wheel lacks.
 tidy test 'bench|examples|python|src|tests' -DTREADLE_BUILD_BENCH=ON -DTREADLE_BUILD_PYTHON=ON \
   -DPython_EXECUTABLE="$PWD/.venv/bin/python" \
   -Ddnnl_DIR="$PWD/build/rivals/lib/cmake/dnnl"
