@@ -82,8 +82,8 @@ bool is_negated(nb::handle object) {
 
 [[noreturn]] void refuse_type(nb::handle object, const char* name) {
   std::string kind = nb::inst_name(object).c_str();
-  if (nb::hasattr(object, "dtype"))
-    kind += std::string(" of ") + nb::str(object.attr("dtype")).c_str();
+  const nb::object dtype = nb::getattr(object, "dtype", nb::none());
+  if (!dtype.is_none()) kind.append(" of ").append(nb::str(nb::handle(dtype)).c_str());
   throw nb::type_error(
       (name + (" is " + kind) + ", expected an array of float32 or bfloat16").c_str());
 }
@@ -185,6 +185,10 @@ void Array::import_by_nanobind(const char* name, Access access) {
 Array Array::input(nb::handle object, const char* name) {
   const bool negated = !object.is_none() && is_negated(object);
   return {negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read};
+}
+
+Array Array::stored(nb::handle object, const char* name) {
+  return {nb::borrow(object), name, Access::read};
 }
 
 Array Array::rows(nb::handle object, const char* name) {

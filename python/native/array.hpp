@@ -18,6 +18,9 @@ class Array {
  public:
   static Array input(nb::handle object, const char* name);
 
+  /// The array's own memory, even if PyTorch reads it with the opposite sign.
+  static Array stored(nb::handle object, const char* name);
+
   /// An input whose leading axes share one stride. It is a copy if the array's own do not.
   static Array rows(nb::handle object, const char* name);
 

@@ -7,60 +7,81 @@ could be copied, pickled or go stale. It lives until one of those tensors' stora
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch.nn import Parameter
 
-from treadle._native import fingerprint
-from treadle._torch.internals import versions
+from treadle._native import Frozen, find_packed
+from treadle._torch.internals import VERSION, has_version, tracing_types
 from treadle._torch.routing import Tensors
 
 _Packed = TypeVar("_Packed")
 
 
-class _Entry(NamedTuple):
-    state: object
-    packed: Any
-    # Weak, and not to the tensors: a reference to a tensor breaks `torch.utils.swap_tensors`.
-    storages: list[weakref.ref[torch.UntypedStorage]]
+class _Watch(NamedTuple):
+    # Weak, and not to a tensor: a reference to a tensor breaks `torch.utils.swap_tensors`.
+    storage: weakref.ref[torch.UntypedStorage]
+    address: int
+    places: set[int]
 
 
-_entries: dict[bytes, _Entry] = {}
+# By the place in memory of the tensors that were packed.
+_entries: dict[int, Frozen] = {}
+# For the `id` of each storage, the entries that depend on it.
+_watches: dict[int, _Watch] = {}
+
+# `find(tensors, mode)` gives the packed weights if they are current, and otherwise None.
+find = functools.partial(find_packed, _entries)
 
 
 def can_freeze(tensors: Tensors) -> bool:
     """Not if they are being trained, or are made anew for each call, as pruned weights are."""
     for tensor in tensors:
-        if tensor is not None and (tensor.requires_grad or type(tensor) is not Parameter):
+        if tensor is None:
+            continue
+        if type(tensor) is not Parameter and not _stands_for_parameter(tensor):
             return False
-    return True
+        if tensor.requires_grad:
+            return False
+    return has_version
 
 
-def packed(pack: Callable[..., _Packed], tensors: Tensors, *mode: object) -> _Packed:
+def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, ...]) -> _Packed:
     """`pack(*tensors, *mode)`, made again only when the tensors or the mode are seen to change."""
-    place, samples = fingerprint(tensors)
-    state = (samples, versions(tensors), pack, mode)
-    entry = _entries.get(place)
-    if entry is None or entry.state != state:
-        entry = _entries[place] = _Entry(state, pack(*tensors, *mode), _watch(tensors, place))
-    result: _Packed = entry.packed
+    result: _Packed | None = find(tensors, mode)
+    if result is None:
+        result = pack(*tensors, *mode)
+        entry = Frozen(tensors, VERSION, mode, result)
+        watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
+        for watch in watches:
+            watch.places.add(entry.place)
+        _entries[entry.place] = entry
     return result
 
 
 def forget(tensors: Iterable[torch.Tensor]) -> None:
     """Frees all that was packed from the storage of any of these tensors."""
-    storages = {id(tensor.untyped_storage()) for tensor in tensors if _has_storage(tensor)}
-    for place, entry in _entries.copy().items():
-        if any(id(storage()) in storages for storage in entry.storages):
+    for tensor in tensors:
+        if type(tensor) is Parameter and tensor.layout is torch.strided:
+            _drop(id(tensor.untyped_storage()))
+
+
+def _stands_for_parameter(tensor: torch.Tensor) -> bool:
+    return type(tensor) in tracing_types and isinstance(tensor, Parameter)
+
+
+def _watch(storage: torch.UntypedStorage) -> _Watch:
+    key, address = id(storage), storage.data_ptr()
+    # `share_memory_` moves a living storage, and leaves its old entries out of reach.
+    if key in _watches and _watches[key].address != address:
+        _drop(key)
+    return _watches.setdefault(
+        key, _Watch(weakref.ref(storage, lambda _: _drop(key)), address, set())
+    )
+
+
+def _drop(key: int) -> None:
+    if (watch := _watches.pop(key, None)) is not None:
+        for place in watch.places.copy():
             _entries.pop(place, None)
-
-
-def _has_storage(tensor: torch.Tensor) -> bool:
-    return type(tensor) is Parameter and tensor.layout is torch.strided
-
-
-def _watch(tensors: Tensors, place: bytes) -> list[weakref.ref[torch.UntypedStorage]]:
-    # Bound now, since a storage can outlive this module's globals when Python exits.
-    drop = functools.partial(_entries.pop, place)
-    return [weakref.ref(tensor.untyped_storage(), drop) for tensor in tensors if tensor is not None]

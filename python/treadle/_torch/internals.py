@@ -1,7 +1,7 @@
 """Every use of a private PyTorch name, each with a slower but correct stand-in."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +44,10 @@ tracing_types: tuple[type, ...] = (
 
 _forward_ad = torch.autograd.forward_ad
 _has_forward_level = _find("autograd.forward_ad._current_level", None) is not None
-_has_version = _find("Tensor._version", None) is not None
+
+# The attribute that counts a tensor's writes. Without it, frozen layers run on plain weights.
+VERSION = "_version"
+has_version = _find(f"Tensor.{VERSION}", None) is not None
 
 
 def in_transform() -> bool:
@@ -52,20 +55,10 @@ def in_transform() -> bool:
     return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
 
 
-def versions(tensors: Iterable[Tensor | None]) -> object:
-    """A value that changes when PyTorch counts a write. It counts none to inference tensors."""
-    if not _has_version:
-        return object()
-    counts = []
-    for tensor in tensors:
-        if tensor is not None and not tensor.is_inference():
-            counts.append(tensor._version)
-    return counts
-
-
-def parameter(module: torch.nn.Module, name: str) -> Any:
-    """`getattr(module, name)`, without the failed look-up that precedes `Module.__getattr__`."""
+def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
+    """The two attributes, without the failed look-ups that precede `Module.__getattr__`."""
     try:
-        return module._parameters[name]
+        parameters = module._parameters
+        return parameters["weight"], parameters["bias"]
     except (AttributeError, KeyError):
-        return getattr(module, name)
+        return module.weight, module.bias

@@ -4,30 +4,48 @@ from math import prod
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads
 
 from treadle import _native
 from treadle._torch import frozen
 from treadle._torch.precision import DATA_TYPES, cast, choose_math
-from treadle._torch.routing import Operator, allocator
+from treadle._torch.routing import (
+    Operator,
+    Tensors,
+    allocator,
+    any_requires_grad,
+    plain_inference_type,
+)
 
 
 def packed_weights(
-    weight: Tensor,
-    bias: Tensor | None,
-    dtype: torch.dtype,
-    fast_math: bool | None,
-    transposed: bool,
+    weights: Tensors, dtype: torch.dtype, fast_math: bool | None, transposed: bool
 ) -> _native.PackedLinear:
     math = choose_math(dtype, fast_math, "matmul")
-    return frozen.packed(_pack, (weight, bias), math, dtype, transposed)
+    return frozen.packed(_pack, weights, (math, dtype, transposed))
+
+
+def run_if_packed(
+    input: Tensor, weights: tuple[Tensor, Tensor | None], fast_math: bool | None, transposed: bool
+) -> Any:
+    """The short way through a frozen layer. None if the call needs `linear.run`."""
+    dtype = plain_inference_type(input, weights[0])
+    if dtype is None:
+        return None
+    try:
+        packed = frozen.find(weights, (choose_math(dtype, fast_math, "matmul"), dtype, transposed))
+        if packed is None:
+            return None
+        return _native.packed_linear(input, packed, None, None, input.new_empty, get_num_threads())
+    except _native.Error:
+        return None
 
 
 def _pack(
     weight: Tensor, bias: Tensor | None, math: _native.Math, dtype: torch.dtype, transposed: bool
 ) -> _native.PackedLinear:
     matrix = weight.t() if transposed else weight
-    return _native.pack_linear(matrix, bias, None, math, DATA_TYPES[dtype], torch.get_num_threads())
+    return _native.pack_linear(matrix, bias, None, math, DATA_TYPES[dtype], get_num_threads())
 
 
 def _forward(
@@ -39,9 +57,9 @@ def _forward(
     freeze: bool,
     transposed: bool,
 ) -> Any:
-    target, threads = allocator(input, dtype), torch.get_num_threads()
-    if freeze:
-        packed = packed_weights(weight, bias, dtype, fast_math, transposed)
+    target, threads = allocator(input, dtype), get_num_threads()
+    if freeze and not any_requires_grad((weight, bias)):
+        packed = packed_weights((weight, bias), dtype, fast_math, transposed)
         return _native.packed_linear(input, packed, None, None, target, threads)
     matrix = weight.t() if transposed else weight
     math = choose_math(dtype, fast_math, "matmul")
@@ -81,7 +99,7 @@ def _backward(
         weight = None if weight is None else weight.t()
         if (allocate := targets[1]) is not None:
             targets[1] = lambda rows, columns: allocate(columns, rows).t()
-    math, threads = choose_math(dtype, fast_math, "matmul"), torch.get_num_threads()
+    math, threads = choose_math(dtype, fast_math, "matmul"), get_num_threads()
     of_input, of_weight, of_bias, _ = _native.linear_backward(
         output_gradient, input, weight, None, math, None, tuple(targets), False, threads
     )

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_compiling
 
 from treadle._native import Error
 from treadle._torch.internals import in_dispatch_mode, in_function_mode, in_jit_trace, in_transform
-from treadle._torch.precision import result_type
+from treadle._torch.precision import DATA_TYPES, result_type
 
 Tensors = tuple[Tensor | None, ...]
 
@@ -69,7 +69,7 @@ class Operator:
             kernel = self._apply if needs_gradient else self._kernel
             if kernel is None:
                 pass
-            elif is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
+            elif _is_watched():
                 if all(map(_is_dense_on_cpu, tensors)):
                     return self._op(*tensors, chosen, *options)
             else:
@@ -105,6 +105,24 @@ class Operator:
             return self._reference(*arguments)
         with torch.autocast("cpu", enabled=False):
             return self._op(*tensors, chosen, *options)
+
+
+def plain_inference_type(input: Tensor, weight: Tensor) -> torch.dtype | None:
+    """The type of a call that `Operator.run` would hand straight to the extension, with no cast
+    and no gradient for the input. Otherwise None.
+
+    A frozen layer that asks this saves a third of the time of a tiny call.
+    """
+    if _is_watched() or type(input) is not Tensor or input.requires_grad or not input.is_cpu:
+        return None
+    dtype = input.dtype
+    if dtype is not weight.dtype or dtype not in DATA_TYPES:
+        return None
+    return None if is_autocast_enabled("cpu") or in_transform() else dtype
+
+
+def _is_watched() -> object:
+    return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
 def any_requires_grad(tensors: Tensors) -> bool:

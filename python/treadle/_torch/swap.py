@@ -56,7 +56,7 @@ def _swapped_class(own: type) -> type[Layer] | None:
 
 
 @functools.cache
-def _combine(layer: type[Layer], own: type) -> type[Layer]:
+def _combine(layer: type, own: type) -> type[Layer]:
     """A subclass of both. Pickle cannot find it by name, so it pickles as a way to make it."""
 
     def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:

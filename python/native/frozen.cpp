@@ -1,0 +1,145 @@
+// Tells whether frozen PyTorch tensors are still those that were packed. It runs on every call.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "array.hpp"
+#include "bindings.hpp"
+
+namespace treadle::python {
+namespace {
+
+using Words = std::vector<std::int64_t>;
+
+/// Each sample is a likely cache miss, so there are few: enough to see a write to a whole tensor.
+constexpr int sample_count = 16;
+
+/// The samples step through each axis by the fraction of a different prime's root. That spreads
+/// them evenly, and keeps them off any one row, column or diagonal. In units of 2^-32.
+constexpr std::array<std::uint32_t, Dims::max_rank> sample_steps = {
+    0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
+
+void append_samples(const TensorView& view, Words& words) {
+  if (std::ranges::find(view.shape, 0) != view.shape.end()) return;
+  std::array<Index, sample_count> samples{};  // First their offsets, then their bits.
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    const auto size = static_cast<std::uint64_t>(view.shape[axis]);
+    for (std::uint32_t sample = 0; sample < sample_count; ++sample) {
+      const std::uint32_t fraction = sample * sample_steps[axis];
+      samples[sample] += static_cast<Index>(fraction * size >> 32) * view.strides[axis];
+    }
+  }
+  for (Index& sample : samples) {
+    sample = view.type == DataType::f32
+                 ? std::bit_cast<std::int32_t>(static_cast<const float*>(view.data)[sample])
+                 : static_cast<const BFloat16*>(view.data)[sample].bits;
+  }
+  words.insert(words.end(), samples.begin(), samples.end());
+}
+
+/// The tensors' addresses, types and layouts, then samples of their values.
+struct Fingerprint {
+  explicit Fingerprint(const nb::tuple& tensors) {
+    words.reserve(tensors.size() * (3 + 2 * Dims::max_rank + sample_count));
+    for (const nb::handle tensor : tensors) {
+      const Array array = Array::stored(tensor, "a frozen tensor");
+      const TensorView& view = array.view();
+      const std::size_t start = words.size();
+      words.insert(words.end(), {reinterpret_cast<std::intptr_t>(view.data),
+                                 static_cast<std::int64_t>(view.type), view.shape.rank()});
+      words.insert(words.end(), view.shape.begin(), view.shape.end());
+      words.insert(words.end(), view.strides.begin(), view.strides.end());
+      const std::string_view layout(reinterpret_cast<const char*>(&words[start]),
+                                    (words.size() - start) * sizeof(std::int64_t));
+      place = place * 31 + std::hash<std::string_view>()(layout);
+      if (view.given()) append_samples(view, words);
+    }
+  }
+
+  Words words;
+  std::size_t place = 0;  ///< A hash of all but the samples.
+};
+
+/// Packed weights, and the state of the tensors and the mode that they were packed from.
+class Frozen {
+ public:
+  /// `version` names the attribute that counts writes, which tensors of inference mode lack.
+  Frozen(const nb::tuple& tensors, nb::str version, nb::object mode, nb::object packed)
+      : fingerprint_(tensors),
+        storage_(storage_of(tensors[0])),
+        version_(std::move(version)),
+        mode_(std::move(mode)),
+        packed_(std::move(packed)) {
+    for (const nb::handle tensor : tensors) {
+      const bool counted = !tensor.is_none() && !nb::cast<bool>(tensor.attr("is_inference")());
+      versions_.push_back(counted ? version_of(tensor) : uncounted);
+    }
+  }
+
+  std::size_t place() const { return fingerprint_.place; }
+
+  /// The packed weights in `entries`, which maps places to `Frozen`, if they are current and none
+  /// of the tensors is being trained. Otherwise None.
+  static nb::object find(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
+    const Fingerprint fingerprint(tensors);
+    const nb::object entry = entries.get(nb::int_(fingerprint.place), nb::none());
+    if (entry.is_none()) return nb::none();
+    const auto& frozen = nb::cast<const Frozen&>(entry);
+    const bool current = frozen.fingerprint_.words == fingerprint.words &&
+                         frozen.mode_.equal(mode) && frozen.storage_ == storage_of(tensors[0]) &&
+                         frozen.untouched(tensors);
+    return current ? frozen.packed_ : nb::none();
+  }
+
+  const nb::object& packed() const { return packed_; }
+
+ private:
+  static constexpr std::int64_t uncounted = -1;
+
+  /// Addresses get reused, but PyTorch keeps one Python object for the life of each storage.
+  static const void* storage_of(nb::handle tensor) {
+    static const nb::handle untyped_storage = intern("untyped_storage");
+    return tensor.attr(untyped_storage)().ptr();
+  }
+
+  std::int64_t version_of(nb::handle tensor) const {
+    const nb::object version = nb::getattr(tensor, version_, nb::none());
+    return version.is_none() ? uncounted : nb::cast<std::int64_t>(version);
+  }
+
+  bool untouched(const nb::tuple& tensors) const {
+    static const nb::handle requires_grad = intern("requires_grad");
+    for (std::size_t index = 0; index < versions_.size(); ++index) {
+      const nb::handle tensor = tensors[index];
+      if (tensor.is_none()) continue;
+      if (nb::getattr(tensor, requires_grad).ptr() == Py_True) return false;
+      if (versions_[index] != uncounted && versions_[index] != version_of(tensor)) return false;
+    }
+    return true;
+  }
+
+  Fingerprint fingerprint_;
+  const void* storage_;
+  Words versions_;
+  nb::str version_;
+  nb::object mode_;
+  nb::object packed_;
+};
+
+}  // namespace
+
+void bind_frozen(nb::module_& module) {
+  nb::class_<Frozen>(module, "Frozen")
+      .def(nb::init<const nb::tuple&, nb::str, nb::object, nb::object>())
+      .def_prop_ro("place", &Frozen::place)
+      .def_prop_ro("packed", &Frozen::packed);
+  module.def("find_packed", &Frozen::find);
+}
+
+}  // namespace treadle::python

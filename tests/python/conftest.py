@@ -1,0 +1,29 @@
+import hypothesis
+import pytest
+import torch
+
+from treadle._torch import internals
+
+pytest.register_assert_rewrite("support")
+
+hypothesis.settings.register_profile(
+    "treadle", derandomize=True, deadline=None, database=None, max_examples=60
+)
+hypothesis.settings.load_profile("treadle")
+
+
+@pytest.fixture(autouse=True)
+def _same_on_every_machine(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(internals, "has_amx", False)
+    monkeypatch.delenv("ONEDNN_DEFAULT_FPMATH_MODE", raising=False)
+    monkeypatch.delenv("DNNL_DEFAULT_FPMATH_MODE", raising=False)
+
+
+@pytest.fixture
+def matmul_switch():
+    """PyTorch's switch for fast-math, which is put back after the test."""
+    switch = torch.backends.mkldnn.matmul
+    before = switch.fp32_precision
+    yield switch
+    switch.fp32_precision = before
