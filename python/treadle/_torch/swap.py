@@ -1,6 +1,5 @@
 """Changes a module's class in place, which keeps its parameters, hooks and identity."""
 
-import functools
 from typing import Any
 
 from torch import nn
@@ -16,8 +15,9 @@ _REPLACEMENTS: dict[str, type[Layer]] = {
     "transformers.pytorch_utils.Conv1D": TransposedLinear,
 }
 
-# The way back, for each class that `swap` can give a module.
-_stock_classes: dict[type, type] = {Linear: nn.Linear}
+# The class that `swap` gives to each class of module, and the way back. `_combine` adds to both.
+_swapped_classes: dict[type, type[Layer]] = {nn.Linear: Linear}
+_stock_classes: dict[type, type] = {layer: stock for stock, layer in _swapped_classes.items()}
 
 
 def swap(module: nn.Module) -> None:
@@ -51,19 +51,18 @@ def _swapped_class(own: type) -> type[Layer] | None:
                 getattr(own, name) is not getattr(stock, name) for name in layer._treadle_methods
             ):
                 return None
-            return layer if _stock_classes.get(layer) is own else _combine(layer, own)
+            return _swapped_classes.get(own) or _combine(layer, own)
     return None
 
 
-@functools.cache
-def _combine(layer: type, own: type) -> type[Layer]:
+def _combine(layer: type[Layer], own: type) -> type[Layer]:
     """A subclass of both. Pickle cannot find it by name, so it pickles as a way to make it."""
 
     def reduce(module: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _new_swapped, (own,), module.__getstate__()
 
     combined = type(own.__name__, (layer, own), {"__reduce_ex__": reduce, "__module__": __name__})
-    _stock_classes[combined] = own
+    _stock_classes[combined], _swapped_classes[own] = own, combined
     return combined
 
 
