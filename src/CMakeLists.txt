@@ -44,8 +44,16 @@ add_library(treadle_objects OBJECT
   ops/packed_memory.cpp
   ops/preactivation_gradient.cpp
   ops/product/factors.cpp
+  ops/product/packed_layer.cpp
   ops/product/plan.cpp
   ops/product/run.cpp
+  ops/rnn/backward.cpp
+  ops/rnn/forward.cpp
+  ops/rnn/model.cpp
+  ops/rnn/rnn.cpp
+  ops/rnn/schedule.cpp
+  ops/rnn/step_product.cpp
+  ops/rnn/workspace.cpp
   runtime/cache.cpp
   runtime/cpu.cpp
   runtime/executor.cpp

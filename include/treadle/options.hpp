@@ -15,6 +15,9 @@ enum class Math : std::uint8_t {
 
 enum class Pass : std::uint8_t { forward, backward };
 
+/// What a recurrent layer computes at each step. `tanh` and `relu` are Elman's cell.
+enum class Cell : std::uint8_t { lstm, gru, tanh, relu };
+
 /// A function that an operator applies to each result while it is still in the cache.
 struct Activation {
   enum class Kind : std::uint8_t { none, relu, clamp, gelu, gelu_tanh, silu, tanh, sigmoid };

@@ -5,5 +5,6 @@
 #include "treadle/error.hpp"
 #include "treadle/linear.hpp"
 #include "treadle/matmul.hpp"
+#include "treadle/rnn.hpp"
 #include "treadle/runtime.hpp"
 #include "treadle/tensor.hpp"

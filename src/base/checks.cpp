@@ -154,12 +154,6 @@ void check_no_overlap(std::span<const Argument> written, std::span<const Argumen
   }
 }
 
-void check_outside(std::string_view name, std::span<const std::byte> memory,
-                   std::initializer_list<Argument> read) {
-  const ConstTensorView halves(memory.data(), DataType::bf16, {std::ssize(memory) / 2}, {1});
-  check_no_overlap({{name, halves}}, read);
-}
-
 bool same_view(const Argument& a, const Argument& b) {
   if (a.data != b.data || a.type != b.type || a.shape != b.shape) return false;
   for (int axis = 0; axis < a.shape.rank(); ++axis) {

@@ -58,9 +58,10 @@ inline void check_no_overlap(std::initializer_list<Argument> written,
   check_no_overlap(std::span(written), std::span(read));
 }
 
-/// Refuses raw memory that is to be written, if one of the tensors lies in it.
-void check_outside(std::string_view name, std::span<const std::byte> memory,
-                   std::initializer_list<Argument> read);
+/// Raw memory as a tensor, so that it can be checked for overlap.
+inline ConstTensorView raw_view(std::span<const std::byte> memory) {
+  return {memory.data(), DataType::bf16, {std::ssize(memory) / 2}, {1}};
+}
 
 /// Whether both name the same elements in the same order.
 bool same_view(const Argument& a, const Argument& b);

@@ -19,6 +19,11 @@ std::string text(Math math) {
   return names.at(static_cast<std::size_t>(math));
 }
 
+std::string text(Cell cell) {
+  constexpr std::array names = {"lstm", "gru", "tanh", "relu"};
+  return names.at(static_cast<std::size_t>(cell));
+}
+
 std::string text(const Activation& activation) {
   if (activation.kind == Activation::Kind::clamp) {
     return join("clamp(", activation.min, ", ", activation.max, ")");

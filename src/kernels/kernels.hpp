@@ -2,6 +2,7 @@
 // Kernels allocate nothing, start no threads and keep no state.
 #pragma once
 
+#include "kernels/cell_step.hpp"
 #include "kernels/contraction.hpp"
 #include "treadle/options.hpp"
 
@@ -47,6 +48,9 @@ struct KernelTable {
 
   void (*finish)(const Epilogue&);
   void (*activation_gradient)(const ActivationGradient&);
+  void (*cell_forward)(const CellStep&);
+  void (*cell_backward)(const CellGradient&);
+  void (*dropout)(const Dropout&);
 
   bool has_bf16() const { return bf16.contract != nullptr; }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/activations.hpp"
+#include "kernels/cells.hpp"
 #include "kernels/contract.hpp"
 #include "kernels/dot.hpp"
 #include "kernels/kernels.hpp"
@@ -44,7 +45,10 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {}) 
           .dot_bf16 = dot_kernel<Isa, DataType::bf16, false>(),
           .dot_rounding = dot_kernel<Isa, DataType::f32, true>(),
           .finish = finish<Isa>,
-          .activation_gradient = activation_gradient<Isa>};
+          .activation_gradient = activation_gradient<Isa>,
+          .cell_forward = Cells<Isa>::forward,
+          .cell_backward = Cells<Isa>::backward,
+          .dropout = Cells<Isa>::dropout};
 }
 
 }  // namespace treadle::kernels

@@ -55,6 +55,10 @@ class Worker {
   Worker(int index, std::span<Counter> cursors, Counter* done, std::byte* shared, std::byte* own)
       : index_(index), cursors_(cursors), done_(done), shared_(shared), own_(own) {}
 
+  int team_size() const { return cursors_.empty() ? 1 : static_cast<int>(cursors_.size()); }
+  /// A team of one, for a tile whose work has phases of its own.
+  Worker alone() const { return {0, {}, nullptr, shared_, own_}; }
+
   std::byte* shared_scratch() const { return shared_; }
   std::byte* own_scratch() const { return own_; }
 
@@ -66,6 +70,7 @@ class Worker {
       for (Index tile = 0; tile < tiles; ++tile) run_tile(tile);
       return;
     }
+    if (tiles == 0) return;
     const Index first = tiles_before_;
     tiles_before_ += tiles;
     const auto ended = [&] {

@@ -41,22 +41,16 @@ void Linear::backward(const Gradients& tensors, const Context& context) const {
   const Matrix bias_gradient = as_rows(given.bias_gradient);
   // A gradient that is not wanted is a product of no rows.
   const auto products = [&](const Matrix& g) {
-    return std::array{Product{.rows = input_gradient ? rows : 0,
-                              .columns = in,
-                              .depth = out,
-                              .math = op.spec.math,
-                              .a = g,
-                              .b = weight,
-                              .output = input_gradient},
-                      Product{.rows = weight_gradient ? out : 0,
-                              .columns = in,
-                              .depth = rows,
-                              .math = op.spec.math,
-                              .a = g.transposed(),
-                              .b = input,
-                              .residual = tensors.accumulate ? weight_gradient : Matrix{},
-                              .output = weight_gradient},
-                      column_sums(g, rows, out, bias_gradient, tensors.accumulate)};
+    return std::array{
+        Product{.rows = input_gradient ? rows : 0,
+                .columns = in,
+                .depth = out,
+                .math = op.spec.math,
+                .a = g,
+                .b = weight,
+                .output = input_gradient},
+        outer_sums(op.spec.math, rows, g, out, input, in, weight_gradient, tensors.accumulate),
+        column_sums(g, rows, out, bias_gradient, tensors.accumulate)};
   };
 
   const int workers = worker_count(context);

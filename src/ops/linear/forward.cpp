@@ -22,9 +22,6 @@ void Linear::Operator::forward(Product product, const ConstTensorView& input, co
   if (residual.given && !same_view(residual, y)) check_no_overlap({y, preactivation}, {residual});
 
   product.rows = row_count(input.shape);
-  product.columns = spec.out_features;
-  product.depth = spec.in_features;
-  product.math = spec.math;
   product.a = as_rows(x);
   product.residual = as_rows(residual);
   product.preactivation = as_rows(preactivation);
@@ -43,9 +40,8 @@ void Linear::forward(const ConstTensorView& input, const PackedWeights& weights,
                      const TensorView& output, const Context& context, const Extras& extras) const {
   static const Weights no_plain_weights;
   const Operator& op = *operator_;
-  std::byte* payload = op.frame.open(weights);
-  op.forward({.b = {payload}, .packed = &op.panels, .bias = f32_rows(payload + op.bias_offset, 0)},
-             input, no_plain_weights, output, context, extras);
+  op.forward(op.layer.product(op.frame.open(weights)), input, no_plain_weights, output, context,
+             extras);
 }
 
 void Linear::forward(const ConstTensorView& input, const Weights& weights, const TensorView& output,
@@ -54,8 +50,9 @@ void Linear::forward(const ConstTensorView& input, const Weights& weights, const
   const Argument bias("bias", weights.bias);
   operator_->check_weight(weight);
   check_optional(bias, {spec().out_features});
-  operator_->forward({.b = as_rows(weight).transposed(), .bias = as_rows(bias)}, input, weights,
-                     output, context, extras);
+  operator_->forward(plain_product(spec().math, spec().in_features, spec().out_features,
+                                   as_rows(weight), as_rows(bias)),
+                     input, weights, output, context, extras);
 }
 
 }  // namespace treadle

@@ -1,6 +1,4 @@
 // Construction and packing.
-#include <algorithm>
-
 #include "base/tensor_matrix.hpp"
 #include "ops/linear/operator.hpp"
 #include "runtime/cache.hpp"
@@ -31,10 +29,8 @@ std::string describe(const LinearSpec& spec) {
 Linear::Operator::Operator(const LinearSpec& checked_spec)
     : spec(checked_spec),
       kernels(active_kernels()),
-      panels(packed_kernel(kernels, spec.math, spec.weight_type), kernels.lanes, spec.in_features,
-             spec.out_features),
-      bias_offset(round_up(panels.bytes(), cache_line_bytes)),
-      frame(describe(spec), bias_offset + spec.out_features * element_bytes(DataType::f32)) {}
+      layer(kernels, spec.math, spec.weight_type, spec.in_features, spec.out_features),
+      frame(describe(spec), layer.bytes()) {}
 
 Linear::Linear(const LinearSpec& spec) {
   check_spec(spec);
@@ -64,25 +60,15 @@ PackedWeights Linear::pack_into(std::span<std::byte> memory, const ConstTensorVi
   op.check_weight({"weight", weight});
   check_optional({"bias", bias}, {columns});
   std::byte* payload = op.frame.begin(memory);
-  check_outside("memory", memory.first(op.frame.bytes()), {{"weight", weight}, {"bias", bias}});
+  check_no_overlap({{"memory", raw_view(memory.first(op.frame.bytes()))}},
+                   {{"weight", weight}, {"bias", bias}});
 
-  const Matrix source = as_rows({"weight", weight}).transposed();
-  const Index width = op.panels.kernel().b.width;
+  const Product plain = plain_product(op.spec.math, op.spec.in_features, columns,
+                                      as_rows({"weight", weight}), as_rows({"bias", bias}));
   const int workers = workers_for(double(columns * op.spec.in_features), worker_count(context));
-  run_team(context, {.workers = workers}, [&](Worker& worker) {
-    worker.phase(ceil_div(columns, width), [&](Index panel) {
-      op.panels.pack(payload, source, {panel * width, smaller((panel + 1) * width, columns)},
-                     false);
-    });
-  });
-  const Matrix packed_bias = f32_rows(payload + op.bias_offset, 0);
-  if (bias.given()) {
-    op.kernels.finish(
-        {.rows = 1, .columns = columns, .values = as_rows({"bias", bias}), .output = packed_bias});
-  } else {
-    std::fill_n(packed_bias.floats(), columns, 0.0F);
-  }
-  trace.finish("linear pack", "kernel=", op.panels.kernel().name, " in=", op.spec.in_features,
+  run_team(context, {.workers = workers},
+           [&](Worker& worker) { op.layer.pack(worker, payload, plain); });
+  trace.finish("linear pack", "kernel=", op.layer.kernel().name, " in=", op.spec.in_features,
                " out=", columns, " bytes=", op.frame.bytes(), " workers=", workers);
   return op.frame.seal(memory);
 }

@@ -3,7 +3,7 @@
 
 #include "base/checks.hpp"
 #include "ops/packed_memory.hpp"
-#include "ops/product/product.hpp"
+#include "ops/product/packed_layer.hpp"
 #include "treadle/linear.hpp"
 
 namespace treadle {
@@ -31,9 +31,7 @@ struct Linear::Operator {
 
   LinearSpec spec;
   const KernelTable& kernels;
-  /// The payload of packed weights is the panels, then the bias as f32 (zeros if there is none).
-  PanelFormat panels;
-  Index bias_offset;
+  PackedLayer layer;
   PackedFrame frame;
 };
 

@@ -40,7 +40,7 @@ PanelFormat::PanelFormat(const ContractionKernel& kernel, int lanes, Index depth
 
 void PanelFormat::pack(std::byte* data, const Matrix& source, Range columns,
                        bool round_to_bf16) const {
-  kernel_->pack_b({.source = source.from(0, columns.begin),
+  kernel_->pack_b({.source = source,
                    .depth = depth_,
                    .columns = columns.size(),
                    .target = at(data, 0, columns.begin),

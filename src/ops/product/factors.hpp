@@ -25,14 +25,15 @@ class PanelFormat {
   const ContractionKernel& kernel() const { return *kernel_; }
   Index bytes() const { return ceil_div(columns_, kernel_->b.width) * panel_bytes_; }
 
-  /// From that depth and column on: multiples of the group and of the panel's width.
+  /// From that depth, a multiple of the group, and that column on.
   Panels at(std::byte* data, Index k = 0, Index column = 0) const {
-    const Index offset =
-        column / kernel_->b.width * panel_bytes_ + k / kernel_->b.group * group_bytes_;
+    const PanelLayout& layout = kernel_->b;
+    const Index offset = column / layout.width * panel_bytes_ + k / layout.group * group_bytes_ +
+                         column % layout.width * layout.group * element_bytes(layout.type);
     return {data + offset, group_bytes_, panel_bytes_};
   }
 
-  /// Packs some of the columns of `source`, starting on a panel.
+  /// Packs `source` as these columns, which start on a panel, or on a vector and stay in its panel.
   void pack(std::byte* data, const Matrix& source, Range columns, bool round_to_bf16) const;
 
  private:

@@ -156,9 +156,10 @@ void lay_out_scratch(const Product& product, ProductPlan& plan) {
   const int lanes = plan.kernels->lanes;
   const Index rows = largest_part(product.rows, plan.row_blocks, kernel.tile_rows);
   const Index columns = largest_part(product.columns, plan.column_blocks, plan.column_unit);
+  plan.tile_rows = rows;
+  plan.tile_columns = columns;
   const Index step = smaller(columns, plan.column_step);
-  const bool stages_b = plan.reading == Reading::staged || plan.reading == Reading::widened ||
-                        (plan.reading == Reading::in_place && product.columns % lanes != 0);
+  const bool stages_b = plan.reading != Reading::packed && plan.reading != Reading::dot;
   // Sums outlive a step of columns only if more depth follows.
   plan.sums_stride = round_up(plan.depth_block < product.depth ? columns : step, 32) + 16;
   plan.strip_rows = larger(1, strip_sums / (step * kernel.tile_rows)) * kernel.tile_rows;
@@ -218,6 +219,11 @@ ProductPlan plan_product(const KernelTable& kernels, const Product& product, int
   ProductPlan plan = plan_upright(kernels, transposed(product), workers, batch);
   plan.transposed = true;
   return plan;
+}
+
+ProductPlan plan_blocks(const KernelTable& kernels, const Product& product) {
+  constexpr Index several = 2;  // A batch is never sliced.
+  return plan_upright(kernels, product, 1, several);
 }
 
 TeamNeeds product_needs_bound(Index rows, Index columns, Index depth, int workers) {

@@ -40,6 +40,20 @@ inline Product column_sums(const Matrix& values, Index rows, Index columns, cons
           .output = sums};
 }
 
+/// sums = left^T * right, over `rows` rows: the gradient of a weight. Empty if `sums` is absent.
+inline Product outer_sums(Math math, Index rows, const Matrix& left, Index left_columns,
+                          const Matrix& right, Index right_columns, const Matrix& sums,
+                          bool accumulate) {
+  return {.rows = sums ? left_columns : 0,
+          .columns = right_columns,
+          .depth = rows,
+          .math = math,
+          .a = left.transposed(),
+          .b = right,
+          .residual = accumulate ? sums : Matrix{},
+          .output = sums};
+}
+
 struct ProductPlan {
   /// How the kernel gets at B.
   enum class Reading : std::uint8_t {
@@ -64,6 +78,8 @@ struct ProductPlan {
   Index strip_rows;  ///< Whose sums are still in L1 for the epilogue.
   Index row_blocks;
   Index column_blocks;
+  Index tile_rows;  ///< Of the largest tile.
+  Index tile_columns;
   Index slices;  ///< Of the depth. If there are several, a second phase adds them up.
 
   // Offsets into a worker's scratch.
@@ -82,12 +98,25 @@ struct ProductPlan {
 ProductPlan plan_product(const KernelTable& kernels, const Product& product, int workers,
                          Index batch = 1);
 
+/// For a caller that cuts the output itself, and calls `run_product_block`.
+ProductPlan plan_blocks(const KernelTable& kernels, const Product& product);
+
 /// At least the needs of any plan for up to these sizes, whatever the types and strides.
 TeamNeeds product_needs_bound(Index rows, Index columns, Index depth, int workers);
 
 /// Runs the product's phases, with `plan.needs.shared_bytes` at `shared`.
 void run_product(Worker& worker, const Product& product, const ProductPlan& plan,
                  std::byte* shared);
+
+/// For a product that is planned inside a run, whose needs began with `product_needs_bound`.
+inline void plan_and_run(Worker& worker, const KernelTable& kernels, const Product& product) {
+  run_product(worker, product, plan_product(kernels, product, worker.team_size()),
+              worker.shared_scratch());
+}
+
+/// Any block of the output. With packed weights, its columns start on a panel.
+void run_product_block(const Product& product, const ProductPlan& plan, Range rows, Range columns,
+                       std::byte* scratch);
 
 /// One of `plan.tiles()`, for a plan of one slice.
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,

@@ -21,14 +21,21 @@ void finish(const KernelTable& kernels, const Product& product, const Matrix& su
 class Tile {
  public:
   Tile(const Product& product, const ProductPlan& plan, Index tile, std::byte* scratch)
+      : Tile(product, plan,
+             even_part(product.rows, plan.row_blocks, tile / plan.column_blocks,
+                       plan.kernel->tile_rows),
+             even_part(product.columns, plan.column_blocks, tile % plan.column_blocks,
+                       plan.column_unit),
+             scratch) {}
+
+  Tile(const Product& product, const ProductPlan& plan, Range rows, Range columns,
+       std::byte* scratch)
       : product_(product),
         plan_(plan),
         kernel_(*plan.kernel),
         scratch_(scratch),
-        rows_(
-            even_part(product.rows, plan.row_blocks, tile / plan.column_blocks, kernel_.tile_rows)),
-        columns_(even_part(product.columns, plan.column_blocks, tile % plan.column_blocks,
-                           plan.column_unit)),
+        rows_(rows),
+        columns_(columns),
         rounds_(product.math == Math::bf16) {}
 
   void run() const {
@@ -75,8 +82,8 @@ class Tile {
       for (Index column = 0; column < step.size(); column += kernel_.b.width) {
         const Panels panel = product_.packed->at(product_.b.data, depth.begin, step.begin + column);
         const Matrix halves{panel.data, DataType::bf16, panel.group_bytes / 2, 1};
-        format.pack(format.at(staged, 0, column).data, halves,
-                    {0, smaller(kernel_.b.width, step.size() - column)}, false);
+        format.pack(staged, halves, {column, smaller(column + kernel_.b.width, step.size())},
+                    false);
       }
     } else {
       format.pack(staged, plain, {0, step.size()}, rounds_);
@@ -202,6 +209,17 @@ void run_product_tile(const Product& product, const ProductPlan& plan, Index til
     Tile(transposed(product), plan, tile, scratch).run();
   } else {
     Tile(product, plan, tile, scratch).run();
+  }
+}
+
+void run_product_block(const Product& product, const ProductPlan& plan, Range rows, Range columns,
+                       std::byte* scratch) {
+  for (Index row = rows.begin; row < rows.end; row += plan.tile_rows) {
+    for (Index column = columns.begin; column < columns.end; column += plan.tile_columns) {
+      Tile(product, plan, {row, smaller(row + plan.tile_rows, rows.end)},
+           {column, smaller(column + plan.tile_columns, columns.end)}, scratch)
+          .run();
+    }
   }
 }
 

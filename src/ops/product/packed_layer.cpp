@@ -1,0 +1,44 @@
+#include "ops/product/packed_layer.hpp"
+
+#include "ops/copy_block.hpp"
+
+namespace treadle {
+
+PackedLayer::PackedLayer(const KernelTable& kernels, Math math, DataType weight_type, Index depth,
+                         Index units, Index gates)
+    : kernels_(&kernels),
+      math_(math),
+      depth_(depth),
+      units_(units),
+      gates_(gates),
+      columns_(gates == 1 ? units : gates * round_up(units, gate_block)),
+      panels_(packed_kernel(kernels, math, weight_type), kernels.lanes, depth, columns_),
+      bias_offset_(round_up(panels_.bytes(), cache_line_bytes)) {}
+
+void PackedLayer::pack(Worker& worker, std::byte* data, const Product& plain) const {
+  constexpr Index tile_units = 64;  // Whole panels on every ISA.
+  static constexpr float zero = 0;
+  const Matrix zeros{as_bytes(&zero), DataType::f32, 0, 0};
+  const Index block = gates_ == 1 ? tile_units : gate_block;
+  worker.phase(ceil_div(units_, tile_units), [&](Index tile) {
+    const Index end = smaller(units_, (tile + 1) * tile_units);
+    for (Index unit = tile * tile_units; unit < end; unit += block) {
+      const Index count = smaller(block, end - unit);
+      for (Index gate = 0; gate < gates_; ++gate) {
+        const Index column = unit * gates_ + gate * block;
+        const Index row = gate * units_ + unit;
+        if (gates_ > 1 && count < block) pack_columns(data, column, block, zeros, {});
+        pack_columns(data, column, count, plain.b.from(0, row), plain.bias.from(0, row));
+      }
+    }
+  });
+}
+
+void PackedLayer::pack_columns(std::byte* data, Index column, Index count, const Matrix& b,
+                               const Matrix& bias) const {
+  panels_.pack(data, b, {column, column + count}, false);
+  const Matrix packed_bias = f32_rows(data + bias_offset_, 0).from(0, column);
+  copy_block(*kernels_, 1, count, bias, packed_bias);
+}
+
+}  // namespace treadle

@@ -1,0 +1,98 @@
+// The product that a recurrence repeats at each step, cut into blocks of rows and units. A block
+// holds all the gates of its units, so the worker that multiplied it can finish it, and a step
+// needs just one meeting.
+#pragma once
+
+#include "ops/product/packed_layer.hpp"
+
+namespace treadle {
+
+/// A part of a layer that depends on no other: the steps of some directions of some sequences.
+struct Chain {
+  Worker& worker;
+  Range directions;
+  Range ranks;
+};
+
+/// Calls `body(chain)`. If a step is large enough to share, that is one chain of the whole team.
+/// If not, each worker gets chains of its own, and nobody meets between steps.
+template <class Body>
+void run_chains(Worker& worker, Index directions, Index batch_size, Index step_weights,
+                const Body& body) {
+  constexpr Index least_shared_work = 96 * kib;
+  constexpr Index least_chain_rows = 4;
+  const Index workers = worker.team_size();
+  const Index work = step_weights * (batch_size + 1);
+  if (workers == 1 || work >= least_shared_work * (workers == directions ? 64 : 1)) {
+    body(Chain{worker, {0, directions}, {0, batch_size}});
+    return;
+  }
+  const Index slices = larger(1, smaller(workers / directions, batch_size / least_chain_rows));
+  worker.phase(directions * slices, [&](Index tile) {
+    Worker alone = worker.alone();
+    const Index direction = tile / slices;
+    body(Chain{alone, {direction, direction + 1}, even_part(batch_size, slices, tile % slices)});
+  });
+}
+
+class StepProduct {
+ public:
+  /// `product` has the whole batch as rows, and one direction's weights.
+  StepProduct(const KernelTable& kernels, const Product& product, Index units, Index gates);
+
+  /// Whether packing plain weights for this call costs less than it gains.
+  static bool repays_packing(Index steps, Index batch_size) {
+    return steps > 1 && steps * smaller(batch_size, 16) >= 64;
+  }
+
+  bool interleaved() const { return interleaved_; }
+  const ProductPlan& plan() const { return plan_; }
+
+  /// One phase, which calls `body(direction, ranks, units)` for the chain's first `active` ranks.
+  template <class Body>
+  void for_blocks(const Chain& chain, Index step, Index active, const Body& body) const {
+    const Index rows = smaller(chain.ranks.end, active) - chain.ranks.begin;
+    if (rows <= 0) return;
+    const Grid grid = cut(chain, rows);
+    const Index tiles = grid.row_tiles * grid.unit_tiles;
+    chain.worker.phase(chain.directions.size() * tiles, [&](Index tile) {
+      const Index direction = chain.directions.begin + tile / tiles;
+      const Range part = even_part(rows, grid.row_tiles, tile % grid.row_tiles, 2);
+      const Range ranks{chain.ranks.begin + part.begin, chain.ranks.begin + part.end};
+      const Range units = even_part(units_, grid.unit_tiles, tile % tiles / grid.row_tiles, unit_);
+      const Index blocks = ceil_div(units.size(), grid.block_units);
+      for (Index i = 0; i < blocks; ++i) {
+        // Every other step sweeps the weights backwards, and so starts on what is still in L2.
+        const Index block = grid.alternates && step % 2 != 0 ? blocks - 1 - i : i;
+        const Index first = units.begin + block * grid.block_units;
+        body(direction, ranks, Range{first, smaller(first + grid.block_units, units.end)});
+      }
+    });
+  }
+
+  /// Writes the sums of all the gates of a block.
+  void multiply(const Product& product, Range ranks, Range units, const Worker& worker) const;
+
+  /// Where the sums of a unit's first gate are, if a block starts with it.
+  Index column(Index unit) const { return interleaved_ ? unit * gates_ : unit; }
+
+ private:
+  struct Grid {
+    Index row_tiles;
+    Index unit_tiles;
+    Index block_units;
+    bool alternates;
+  };
+
+  Grid cut(const Chain& chain, Index rows) const;
+
+  ProductPlan plan_;
+  Index units_;
+  Index gates_;
+  Index depth_;
+  bool interleaved_;
+  Index unit_;  ///< Cuts fall on multiples of it, which start panels.
+  Index swept_units_;
+};
+
+}  // namespace treadle
