@@ -35,7 +35,7 @@ struct Activate {
   TREADLE_INLINE Vec gradient(Vec x, Vec output_gradient) const {
     if constexpr (Kind == none) return output_gradient;
     if constexpr (Kind == relu) return x <= 0 ? Vec{} : output_gradient;
-    if constexpr (Kind == clamp) return (x <= min) | (x >= max) ? Vec{} : output_gradient;
+    if constexpr (Kind == clamp) return ((x <= min) | (x >= max)) ? Vec{} : output_gradient;
     return output_gradient * slope(x);
   }
 
