@@ -17,6 +17,13 @@ struct Avx2 : kernels::GenericIsa<Avx2, 8> {
   static consteval int tile_vectors(int rows) { return rows == 1 ? 8 : rows <= 3 ? 4 : 2; }
 
   TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return _mm256_fmadd_ps(a, b, sum); }
+
+  /// In assembly, which adds in place. Given the choice, g++ moves sums about until they spill.
+  TREADLE_INLINE static Vec fma_factor(Vec b, Vec a, Vec sum) {
+    asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(b), "x"(a));
+    return sum;
+  }
+
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 

@@ -23,6 +23,14 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
 
   TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return _mm512_fmadd_ps(a, b, sum); }
 
+#ifdef __AVX512F__  // Not over SIMDe, which has no such registers.
+  /// In assembly, which adds in place. Given the choice, g++ moves sums about until they spill.
+  TREADLE_INLINE static Vec fma_factor(Vec b, Vec a, Vec sum) {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
+    return sum;
+  }
+#endif
+
   // The zero-masked forms compile to the plain instructions, and spare g++ 12 a false warning.
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) {
     return _mm512_maskz_min_ps(all_lanes, bound, x);

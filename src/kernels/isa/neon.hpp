@@ -12,19 +12,24 @@ struct NeonIsa : GenericIsa<Isa, 4> {
   using Vec = VectorOf<float, 4>::type;
   using Halves = VectorOf<std::uint16_t, 4>::type;
 
-  // 32 registers: 24 sums, 4 of B and the rest for A. Neoverse V1's four FMA pipes need 8 sums.
+  // 32 registers: 24 sums, 4 of B and the rest for A. Neoverse V1's four FMA pipes need 8 sums,
+  // and more leave slack for the loads, so fewer rows take more columns.
   static constexpr int tile_rows = 6;
   static constexpr int panel_vectors = 4;
   static constexpr int dot_rows = 4;
-  static consteval int tile_vectors(int rows) { return rows == 1 ? 16 : rows == 2 ? 8 : 4; }
+  static consteval int tile_vectors(int rows) { return rows == 1 ? 16 : rows <= 3 ? 8 : 4; }
 
   TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return vfmaq_f32(sum, a, b); }
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
 
-  /// FMLA takes its factor from a lane, where a broadcast load would take an FMA pipe.
+  /// FMLA takes its factor from a lane, where a broadcast load would take an FMA pipe. It is in
+  /// assembly because g++ turns the intrinsic into such loads, and copies sums between registers.
   TREADLE_INLINE static float load_factor(const void* a) { return load_bytes<float>(a); }
-  TREADLE_INLINE static Vec fma_factor(Vec b, float a, Vec sum) { return vfmaq_n_f32(sum, b, a); }
+  TREADLE_INLINE static Vec fma_factor(Vec b, float a, Vec sum) {
+    asm("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(a));
+    return sum;
+  }
 
   TREADLE_INLINE static Vec widen(Halves halves) { return bits_as<Vec>(vshll_n_u16(halves, 16)); }
 };

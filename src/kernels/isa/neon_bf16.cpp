@@ -22,6 +22,12 @@ struct NeonBf16 : kernels::NeonIsa<NeonBf16> {
     return bits_as<Vec>(vzip1q_u16(bits_as<uint16x8_t>(vcvtq_low_bf16_f32(first)),
                                    bits_as<uint16x8_t>(vcvtq_low_bf16_f32(second))));
   }
+
+  /// In assembly for the same reason as `fma_factor`.
+  TREADLE_INLINE static Vec add_matrix(bfloat16x8_t a, bfloat16x8_t b, Vec sum) {
+    asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+  }
 };
 
 /// BFMMLA multiplies 2 rows by 2 columns over a depth of 4, into a register that holds 2 x 2 sums.
@@ -48,7 +54,7 @@ struct MatrixTile {
     for (int c = 0; c < Vectors * 2; ++c) {
       const auto b = load_bytes<bfloat16x8_t>(b_of_vector(c / 2) + c % 2 * sizeof(Vec));
       TREADLE_UNROLL
-      for (int r = 0; r < Rows / 2; ++r) sums[r][c] = vbfmmlaq_f32(sums[r][c], a[r], b);
+      for (int r = 0; r < Rows / 2; ++r) sums[r][c] = NeonBf16::add_matrix(a[r], b, sums[r][c]);
     }
   }
 };
