@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-sanitizers test-isa lint format \
-	release-check package venv clean
+	estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -28,13 +28,16 @@ test-sanitizers:
 test-isa:
 	scripts/test_isa.sh $(ARGS)
 
+estimate:
+	scripts/estimate.sh
+
 lint: venv
 	scripts/lint.sh
 
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-sanitizers
+release-check: lint test test-sanitizers estimate
 	scripts/test_cpp.sh clang
 	scripts/test_isa.sh --simde
 	scripts/test_fast_math.sh
