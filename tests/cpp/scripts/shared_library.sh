@@ -6,7 +6,7 @@ nm=$1 readelf=$2 library=$3
 headers=$(dirname "$0")/../../../include/treadle
 
 public=$(grep -rhoP '^(class TREADLE_API \K\w+|TREADLE_API [^(]* \K\w+(?=\())' "$headers" | paste -sd '|')
-exports=$("$nm" --dynamic --demangle --defined-only --just-symbols "$library")
+exports=$("$nm" --dynamic --demangle --defined-only --format=just-symbols "$library")
 expect "Exports" "$exports" '.*treadle::Linear::forward.*'
 expect "Exports that no header marks" \
   "$(without "^((typeinfo|typeinfo name|vtable) for )?treadle::($public)\\b" <<<"$exports")" ''
@@ -15,7 +15,7 @@ needed=$("$readelf" --dynamic "$library" | grep -oP 'NEEDED.*\[\K[^]]*')
 expect "Needed libraries besides the runtimes" \
   "$(without '^(lib(c|m|gcc_s|stdc\+\+|gomp|omp|pthread)\.so|ld-linux)' <<<"$needed")" ''
 
-imports=$("$nm" --dynamic --undefined-only --just-symbols "$library")
+imports=$("$nm" --dynamic --undefined-only --format=just-symbols "$library")
 expect "Imports that open files or make code" \
   "$(sed -nE '/^(f?open|openat|opendir|dlopen|mprotect|memfd_create)(64)?(@|$)|fstream|filebuf/p' \
     <<<"$imports")" ''
@@ -23,7 +23,7 @@ expect "Segments that are writable and executable" \
   "$("$readelf" --segments --wide "$library" | sed -n '/ RWE /p')" ''
 
 # The table has 8 bytes for each function. The compiler's runtime adds one, and on AArch64 another.
-symbols=$("$nm" --demangle --just-symbols "$library")
+symbols=$("$nm" --demangle --format=just-symbols "$library")
 allowed=$(grep -cE '^(frame_dummy|init_have_lse_atomics)$|::watch_forks\(\)$' <<<"$symbols")
 expect "Bytes in the table of functions that run at load time" \
   "$("$readelf" --dynamic "$library" | grep -oP 'INIT_ARRAYSZ\) *\K\d+')" $((8 * allowed))
