@@ -9,10 +9,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import benchdnn, native, report, rivals
+from bench import benchdnn, native, report, rivals, suites
 from bench.errors import BenchError
 from bench.session import Session, Suite
-from bench.suites import NAMES
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -26,9 +25,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("problems", nargs="*", help="your own, such as mb8ic512oc512, in place of the workload")
+    add("problems", nargs="*", help="your own, such as mb8ic512oc512 or l2t50mb4sic256")
     add("--workload", type=Path, metavar="FILE", help="a file of your own problems")
-    add("--suites", nargs="+", choices=NAMES, default=NAMES, help="default: all")
+    add(
+        "--suites",
+        nargs="+",
+        type=_suite_choice,
+        default=suites.NAMES,
+        metavar="NAME",
+        help=f"{', '.join(suites.NAMES)}; or how names start, such as rnn (default: all)",
+    )
     add("--rivals", nargs="+", choices=rivals.BY_OPTION, default=list(rivals.BY_OPTION))
     add("--filter", nargs="+", default=[], metavar="TEXT", help="a part of a name or a shape")
     add("--threads", nargs="+", type=_thread_count, metavar="N", help="default: 1 and all")
@@ -37,6 +43,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", type=_output_path, metavar="FILE", help="also write the numbers to this file")
     add("--markdown", type=_output_path, metavar="FILE", help="also write the tables to this file")
     return parser
+
+
+def _suite_choice(text: str) -> str:
+    if not suites.select([text]):
+        known = ", ".join(suites.NAMES)
+        raise argparse.ArgumentTypeError(f"no suite's name starts with {text!r}; there are {known}")
+    return text
 
 
 def _thread_count(text: str) -> int:
@@ -84,7 +97,7 @@ def _run(options: argparse.Namespace) -> None:
 
     files = (options.json, report.as_json), (options.markdown, report.as_markdown)
     tables = []
-    for name in options.suites:
+    for name in suites.select(options.suites):
         for table in _run_suite(name, session):
             report.show(table)
             tables.append(table)

@@ -4,10 +4,14 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 _PAIR = re.compile(r"([a-mo-z][a-z]*)(-?[0-9]{1,18})_?")
 _OPTION = re.compile(r"--([^=\s]+)=?(\S*)\s*")
 _NAME = re.compile(r'n("?)([^"]*?)(?:\*([0-9]{1,18}))?\1')
+_MOST_ELEMENTS = 2**30
+
+_Meaning = TypeVar("_Meaning")
 
 
 class WorkloadError(ValueError):
@@ -36,6 +40,23 @@ class Problem:
         for key in required:
             if key not in self.sizes:
                 raise WorkloadError(f"{self.place}: {self.shape} lacks the key {key!r}")
+
+    def check_positive(self) -> None:
+        for key, size in self.sizes.items():
+            if size < 1:
+                raise WorkloadError(f"{self.place}: {key} is {size}; expected 1 or more")
+
+    def check_elements(self, count: int) -> None:
+        if count > _MOST_ELEMENTS:
+            raise WorkloadError(f"{self.place}: {self.shape} has a tensor of over 2^30 elements")
+
+    def option(self, key: str, meanings: Mapping[str, _Meaning]) -> _Meaning:
+        """What the option's value stands for. The first is the default."""
+        value = self.options.get(key, next(iter(meanings)))
+        if value not in meanings:
+            known = ", ".join(meanings)
+            raise WorkloadError(f"{self.place}: --{key} is {value!r}; expected one of {known}")
+        return meanings[value]
 
 
 def read_file(path: Path) -> list[Problem]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,21 @@ class Case:
     weight_bytes: int
     in_bf16: bool = False
     """Whether the products may be taken in bf16, which sets the tolerance and the peak."""
+    expected_of: Mapping[str, Sequence[Array]] = dataclasses.field(default_factory=dict)
+    """For the rivals that are given another input."""
+
+
+def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
+    """Sets up each of a library's ways that it does not refuse. There must be one."""
+    contenders, refusals = [], []
+    for way in ways:
+        try:
+            contenders.append(way())
+        except CannotRunError as refusal:
+            refusals.append(refusal)
+    if not contenders:
+        raise refusals[0]
+    return contenders
 
 
 def hold(
@@ -113,8 +128,9 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
 
 def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
     """Chosen in rounds of their own, so that a lucky round does not also count in the ratio."""
+    expected = case.expected_of.get(who, case.expected)
     for way in ways:
-        check(way, case.expected, BF16_TOLERANCE if case.in_bf16 else F32_TOLERANCE, who)
+        check(way, expected, BF16_TOLERANCE if case.in_bf16 else F32_TOLERANCE, who)
     if len(ways) == 1:
         return ways[0]
     times = timing.alternate([way.loop for way in ways], seconds=0, fewest_rounds=3)

@@ -11,6 +11,12 @@ from bench.rivals import Field
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
+_RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
+
+
+def _operator_of(problem: Problem) -> str:
+    return "rnn" if _RNN_KEYS & problem.sizes.keys() else "linear"
+
 
 @dataclass(frozen=True)
 class Session:
@@ -21,14 +27,15 @@ class Session:
     own_problems: Sequence[Problem] = ()
     filters: Sequence[str] = ()
 
-    def problems(self, workload: str, group: str = "") -> list[Problem]:
-        """The user's own, or else the workload's whose names start with `group`; then filtered."""
-        problems = self.own_problems or [
-            problem
-            for problem in benchdnn.read_file(WORKLOADS / f"{workload}.txt")
-            if problem.name.startswith(group)
-        ]
-        return self.filtered(problems)
+    def problems(self, operator: str, group: str = "") -> list[Problem]:
+        return self.filtered(self.unfiltered(operator, group))
+
+    def unfiltered(self, operator: str, group: str = "") -> list[Problem]:
+        """The user's own, or else the workload's whose names start with `group`."""
+        if self.own_problems:
+            return [problem for problem in self.own_problems if _operator_of(problem) == operator]
+        workload = benchdnn.read_file(WORKLOADS / f"{operator}.txt")
+        return [problem for problem in workload if problem.name.startswith(group)]
 
     def filtered(self, problems: Iterable[Problem]) -> list[Problem]:
         return [

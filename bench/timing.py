@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _BLOCK_SECONDS = 0.006
+_LONG_CALL_SECONDS = 0.03
 _FEWEST_ROUNDS = 5
 _LONGEST_WAIT_SECONDS = 1.0
 
@@ -45,11 +46,7 @@ def alternate(
                 _wait_for_idle_threads()
                 pool = loop.pool
             start = time.perf_counter()
-            last = times[index][-1] if times[index] else _estimate(loop)
-            calls = math.ceil(_BLOCK_SECONDS / last)
-            # The warm-up wakes the threads and refills the caches that the last block took.
-            loop.run(math.ceil(calls / 2))
-            times[index].append(_time(loop, calls) / calls)
+            times[index].append(_time_block(loop, times[index][-1] if times[index] else None))
             spent += time.perf_counter() - start
         order.reverse()
     return times
@@ -58,6 +55,17 @@ def alternate(
 def ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
     """Their time over ours: the median of the rounds' own ratios."""
     return statistics.median(their / our for our, their in zip(ours, theirs, strict=True))
+
+
+def _time_block(loop: Loop, last: float | None) -> float:
+    """Seconds per call. A long call needs no warm-up: waking and refilling are lost in it."""
+    guess = last or _estimate(loop)
+    if guess >= _LONG_CALL_SECONDS:
+        return _time(loop, 1) if last else guess
+    calls = math.ceil(_BLOCK_SECONDS / guess)
+    # The warm-up wakes the threads and refills the caches that the last block took.
+    loop.run(math.ceil(calls / 2))
+    return _time(loop, calls) / calls
 
 
 def _time(loop: Loop, calls: int) -> float:

@@ -8,10 +8,8 @@ import numpy as np
 
 from bench import arrays
 from bench.arrays import Array
-from bench.benchdnn import Problem, WorkloadError
+from bench.benchdnn import Problem
 from bench.contest import Case, Entry
-
-_MOST_ELEMENTS = 2**30
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,7 @@ class Layer:
 def sizes(problem: Problem) -> tuple[int, int, int]:
     """Rows, input features and output features."""
     problem.check_keys(required=("ic", "oc"), optional=("mb", "id", "ih", "iw"))
-    for key, size in problem.sizes.items():
-        if size < 1:
-            raise WorkloadError(f"{problem.place}: {key} is {size}; expected 1 or more")
+    problem.check_positive()
     given = problem.sizes
     # As in benchdnn, a height alone means a square, and a depth alone a cube.
     depth = given.get("id", 1)
@@ -60,8 +56,7 @@ def sizes(problem: Problem) -> tuple[int, int, int]:
         math.prod([given["ic"], depth, height, width]),
         given["oc"],
     )
-    if max(rows * inputs, rows * outputs, inputs * outputs) > _MOST_ELEMENTS:
-        raise WorkloadError(f"{problem.place}: {problem.shape} has a tensor of over 2^30 elements")
+    problem.check_elements(max(rows * inputs, rows * outputs, inputs * outputs))
     return rows, inputs, outputs
 
 

@@ -1,12 +1,12 @@
 """Treadle and oneDNN on prepared weights, each called in a C++ loop."""
 
 import ctypes
+import functools
 from typing import Literal
 
-from bench import arrays, native
+from bench import arrays, contest, native
 from bench.arrays import Array
 from bench.contest import Contender, Entry
-from bench.errors import CannotRunError
 from bench.linear.layer import Layer
 
 Precision = Literal["f32", "bf16", "fast-math"]
@@ -47,19 +47,14 @@ def treadle(layer: Layer, precision: Precision) -> Entry:
 
 
 def onednn(layer: Layer, precision: Precision) -> Entry:
-    def enter(_threads: int) -> list[Contender]:
+    def way(as_matmul: bool) -> Contender:
         library = native.onednn()
         assert library is not None
-        ways, refusals = [], []
-        for as_matmul in (False, True):
-            call = Call(layer, precision)
-            try:
-                job = native.Job(library, "bench_onednn_linear", call, as_matmul)
-                ways.append(Contender(job.loop, call.answers, job.detail))
-            except CannotRunError as refusal:
-                refusals.append(refusal)
-        if not ways:
-            raise refusals[0]
-        return ways
+        call = Call(layer, precision)
+        job = native.Job(library, "bench_onednn_linear", call, as_matmul)
+        return Contender(job.loop, call.answers, job.detail)
+
+    def enter(_threads: int) -> list[Contender]:
+        return contest.possible(functools.partial(way, as_matmul) for as_matmul in (False, True))
 
     return enter

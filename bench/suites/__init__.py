@@ -1,12 +1,24 @@
 """A suite is a module here that defines `SUITE`. They run in this order."""
 
+from collections.abc import Collection
+
 NAMES = (
-    "packed",
-    "packed-python",
-    "training",
-    "bf16",
-    "bf16-module",
-    "fast-math",
-    "new-rows",
-    "tiny-module",
+    "linear-packed",
+    "linear-packed-python",
+    "linear-training",
+    "linear-bf16",
+    "linear-bf16-module",
+    "linear-fast-math",
+    "linear-new-rows",
+    "linear-tiny-module",
+    "rnn-packed",
+    "rnn-bf16",
+    "rnn-unequal",
+    "rnn-long",
 )
+
+
+def select(choices: Collection[str]) -> list[str]:
+    """A whole name chooses that suite alone. Any other text chooses all that start with it."""
+    prefixes = tuple(choice for choice in choices if choice not in NAMES)
+    return [name for name in NAMES if name in choices or name.startswith(prefixes)]

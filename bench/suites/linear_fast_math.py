@@ -22,9 +22,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     if not native.isa().endswith("bf16"):
-        print(
-            f"\nfast-math: left out ({native.isa()} has no bf16 instructions, so it is plain f32)"
-        )
+        print(f"\nlinear-fast-math: left out (without bf16 instructions, {native.isa()} runs f32)")
         return iter(())
     title = "Linear, fast-math, packed, from C++"
     return contest.hold(session, title, session.problems("linear"), _prepare)

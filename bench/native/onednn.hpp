@@ -1,0 +1,57 @@
+// oneDNN at its best: the primitives are created, the weights are reordered into the layout that
+// each chose, and the scratchpad is allocated, all before the first call.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <vector>
+
+#include "job.hpp"
+
+namespace bench {
+
+using Descriptor = dnnl::memory::desc;
+using Layout = dnnl::memory::format_tag;
+using Type = dnnl::memory::data_type;
+
+/// Its call runs one or more primitives in turn.
+class OnednnJob : public Job {
+ public:
+  void run(std::int64_t calls) override;
+
+ protected:
+  const dnnl::engine& engine() const { return engine_; }
+
+  /// They ask for a scratchpad of the caller's, which `append` provides.
+  static dnnl::primitive_attr default_attributes();
+
+  void append(const dnnl::primitive_desc& chosen);
+
+  /// Both give an argument to the primitive that was appended last.
+  void bind(int role, const Descriptor& descriptor, void* data);
+  void bind_weights(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
+
+  /// The last step of the set-up. All weights go into one block, as Treadle's do.
+  void reorder_weights();
+
+ private:
+  struct Stage {
+    dnnl::primitive primitive;
+    std::vector<dnnl_exec_arg_t> arguments;
+  };
+
+  struct Weights {
+    dnnl::memory plain;
+    dnnl::memory reordered;
+  };
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::vector<Weights> weights_;
+  std::shared_ptr<void> block_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<Stage> stages_;
+};
+
+}  // namespace bench

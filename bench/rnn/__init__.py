@@ -1,0 +1,1 @@
+"""The contenders for recurrent layers, and the tensors that they share."""

@@ -1,0 +1,26 @@
+"""LSTM and GRU in bf16 on packed weights, against Treadle's own f32."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.report import Table
+from bench.rnn import native_loops, problems, reference
+from bench.rnn.network import make_network
+from bench.session import Session, Suite
+
+_RIVAL = "Treadle f32"
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    network = make_network(problems.sizes(problem), exact_in_bf16=True)
+    ours, theirs = native_loops.treadle(network, bf16=True), native_loops.treadle(network)
+    return reference.forward_case(network, ours, {_RIVAL: theirs}, in_bf16=True)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "LSTM and GRU, bf16, packed, from C++"
+    return contest.hold(session, title, problems.chosen(session), _prepare)
+
+
+SUITE = Suite(_run, rivals=[_RIVAL])

@@ -1,0 +1,25 @@
+"""LSTM and GRU in f32 on packed weights, against oneDNN."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.report import Table
+from bench.rivals import ONEDNN
+from bench.rnn import native_loops, problems, reference
+from bench.rnn.network import make_network
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    network = make_network(problems.sizes(problem))
+    rivals = {ONEDNN: native_loops.onednn(network)}
+    return reference.forward_case(network, native_loops.treadle(network), rivals)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "LSTM and GRU, f32, packed, from C++"
+    return contest.hold(session, title, problems.chosen(session), _prepare)
+
+
+SUITE = Suite(_run, rivals=[ONEDNN])
