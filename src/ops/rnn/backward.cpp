@@ -79,8 +79,10 @@ class Layer {
         layer_(layer),
         batch_(call.workspace.batch()),
         directions_{prepare(0), model_.directions == 2 ? prepare(1) : Direction{}},
-        hidden_step_(kernels_, directions_[0].through_hidden, model_.width, 1),
-        projection_step_(kernels_, directions_[0].through_projection, model_.hidden, 1) {}
+        hidden_step_(kernels_, directions_[0].through_hidden, directions_[1].through_hidden,
+                     model_.width, 1),
+        projection_step_(kernels_, directions_[0].through_projection,
+                         directions_[1].through_projection, model_.hidden, 1) {}
 
   void run() const {
     worker_.phase(model_.directions, [&](Index direction) { load_state(direction); });
@@ -192,8 +194,8 @@ class Layer {
       // A sequence that ends at this step keeps the gradient of its final state.
       Product product = d.through_hidden;
       product.a = product.a.from(schedule_.first_row(step + 1), 0);
-      hidden_step_.multiply(product, {ranks.begin, smaller(ranks.end, active_later)}, units,
-                            chain.worker);
+      hidden_step_.multiply(direction, product, {ranks.begin, smaller(ranks.end, active_later)},
+                            units, chain.worker);
       if (step < 0) return;
       schedule_.for_runs(d.output, direction == 1, step, ranks,
                          [&](Range run, const Matrix& values) {
@@ -208,14 +210,14 @@ class Layer {
       }
     });
     if (!model_.projects() || step < 0) return;
-    projection_step_.for_blocks(chain, step, active,
-                                [&](Index direction, Range ranks, Range units) {
-                                  const Direction& d = directions_[direction];
-                                  Product product = d.through_projection;
-                                  product.a = product.a.from(row, 0);
-                                  projection_step_.multiply(product, ranks, units, chain.worker);
-                                  run_cell(d, product.output, row, ranks, units);
-                                });
+    projection_step_.for_blocks(
+        chain, step, active, [&](Index direction, Range ranks, Range units) {
+          const Direction& d = directions_[direction];
+          Product product = d.through_projection;
+          product.a = product.a.from(row, 0);
+          projection_step_.multiply(direction, product, ranks, units, chain.worker);
+          run_cell(d, product.output, row, ranks, units);
+        });
   }
 
   void run_cell(const Direction& d, const Matrix& hidden, Index row, Range ranks,

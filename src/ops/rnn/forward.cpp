@@ -74,8 +74,10 @@ class Layer {
         layer_(layer),
         batch_size_(call.workspace.batch().size),
         directions_{prepare(0), model_.directions == 2 ? prepare(1) : Direction{}},
-        hidden_step_(kernels_, directions_[0].products.hidden, model_.hidden, model_.gates),
-        projection_step_(kernels_, directions_[0].products.projection, model_.width, 1) {}
+        hidden_step_(kernels_, directions_[0].products.hidden, directions_[1].products.hidden,
+                     model_.hidden, model_.gates),
+        projection_step_(kernels_, directions_[0].products.projection,
+                         directions_[1].products.projection, model_.width, 1) {}
 
   void run() const {
     worker_.phase(model_.directions, [&](Index direction) { load_state(direction); });
@@ -205,7 +207,7 @@ class Layer {
       const Direction& d = directions_[direction];
       Product product = d.products.hidden;
       product.a = d.hidden[step % 2];
-      hidden_step_.multiply(product, ranks, units, chain.worker);
+      hidden_step_.multiply(direction, product, ranks, units, chain.worker);
 
       const auto block = [&](const Matrix& matrix, Index first_row = 0) {
         return matrix.from(first_row + ranks.begin, units.begin);
@@ -231,13 +233,13 @@ class Layer {
       }
     });
     if (!model_.projects()) return;
-    projection_step_.for_blocks(chain, step, active,
-                                [&](Index direction, Range ranks, Range units) {
-                                  Product product = directions_[direction].products.projection;
-                                  product.output = directions_[direction].hidden[1 - step % 2];
-                                  projection_step_.multiply(product, ranks, units, chain.worker);
-                                  emit(direction, step, ranks, units);
-                                });
+    projection_step_.for_blocks(
+        chain, step, active, [&](Index direction, Range ranks, Range units) {
+          Product product = directions_[direction].products.projection;
+          product.output = directions_[direction].hidden[1 - step % 2];
+          projection_step_.multiply(direction, product, ranks, units, chain.worker);
+          emit(direction, step, ranks, units);
+        });
   }
 
   /// Hands a block of the new hidden state to the output, and of the old one to the workspace.

@@ -37,8 +37,9 @@ void run_chains(Worker& worker, Index directions, Index batch_size, Index step_w
 
 class StepProduct {
  public:
-  /// `product` has the whole batch as rows, and one direction's weights.
-  StepProduct(const KernelTable& kernels, const Product& product, Index units, Index gates);
+  /// The product of each direction has the whole batch as rows. The second may be empty.
+  StepProduct(const KernelTable& kernels, const Product& first, const Product& second, Index units,
+              Index gates);
 
   /// Whether packing plain weights for this call costs less than it gains.
   static bool repays_packing(Index steps, Index batch_size) {
@@ -46,7 +47,6 @@ class StepProduct {
   }
 
   bool interleaved() const { return interleaved_; }
-  const ProductPlan& plan() const { return plan_; }
 
   /// One phase, which calls `body(direction, ranks, units)` for the chain's first `active` ranks.
   template <class Body>
@@ -71,7 +71,8 @@ class StepProduct {
   }
 
   /// Writes the sums of all the gates of a block.
-  void multiply(const Product& product, Range ranks, Range units, const Worker& worker) const;
+  void multiply(Index direction, const Product& product, Range ranks, Range units,
+                const Worker& worker) const;
 
   /// Where the sums of a unit's first gate are, if a block starts with it.
   Index column(Index unit) const { return interleaved_ ? unit * gates_ : unit; }
@@ -86,7 +87,7 @@ class StepProduct {
 
   Grid cut(const Chain& chain, Index rows) const;
 
-  ProductPlan plan_;
+  ProductPlan plans_[2];  ///< By direction, since plain weights may differ in strides and types.
   Index units_;
   Index gates_;
   Index depth_;
