@@ -43,6 +43,8 @@ class Case:
     """Whether the products may be taken in bf16, which sets the tolerance and the peak."""
     expected_of: Mapping[str, Sequence[Array]] = dataclasses.field(default_factory=dict)
     """For the rivals that are given another input."""
+    against_fastest: bool = False
+    """Whether to add the ratio to whichever rival is the fastest on this problem."""
 
 
 def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
@@ -114,6 +116,9 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
         outcomes[rival] = dataclasses.replace(
             outcomes[rival], seconds=statistics.median(times), ratio=timing.ratio(our_times, times)
         )
+    if case.against_fastest:
+        timed = [outcomes[rival] for rival in running]
+        outcomes["Fastest rival"] = min(timed, key=lambda each: each.ratio or 0, default=Outcome())
     return Result(
         name=problem.name,
         shape=problem.shape,

@@ -5,7 +5,7 @@ Each library is imported when it enters, so that a run needs only those that it 
 
 import functools
 
-from bench import arrays
+from bench import arrays, onnx_calls
 from bench.arrays import Array
 from bench.contest import Contender, Entry
 from bench.linear.layer import Layer
@@ -46,37 +46,13 @@ def pytorch(layer: Layer) -> Entry:
 
 def onnx_runtime(layer: Layer) -> Entry:
     def enter(threads: int) -> list[Contender]:
-        import onnxruntime
+        from onnx import helper
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(
-            _onnx_model(layer), options, providers=["CPUExecutionProvider"]
-        )
+        node = helper.make_node("Gemm", ["input", "weight", "bias"], ["output"], transB=1)
+        constants = {"weight": layer.weight, "bias": layer.bias}
         output = arrays.blank(layer.output_shape)
-        binding = session.io_binding()
-        binding.bind_cpu_input("input", layer.input)
-        binding.bind_output("output", "cpu", 0, output.dtype, output.shape, output.ctypes.data)
-        # No RunOptions: its Python wrapper would raise and catch an exception on each call.
-        call = functools.partial(session.run_with_iobinding, binding)
-        return [Contender(python_loop(call, pool="onnxruntime"), lambda: [output])]
+        inputs, outputs = {"input": layer.input}, {"output": output}
+        loop = onnx_calls.loop([node], constants, inputs, outputs, threads)
+        return [Contender(loop, lambda: [output])]
 
     return enter
-
-
-def _onnx_model(layer: Layer) -> bytes:
-    """The weights are constants, which ONNX Runtime packs when it loads the model."""
-    from onnx import TensorProto, helper, numpy_helper
-
-    graph = helper.make_graph(
-        [helper.make_node("Gemm", ["input", "weight", "bias"], ["output"], transB=1)],
-        "linear",
-        [helper.make_tensor_value_info("input", TensorProto.FLOAT, layer.input.shape)],
-        [helper.make_tensor_value_info("output", TensorProto.FLOAT, layer.output_shape)],
-        [
-            numpy_helper.from_array(layer.weight, "weight"),
-            numpy_helper.from_array(layer.bias, "bias"),
-        ],
-    )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
-    return bytes(model.SerializeToString())

@@ -55,7 +55,9 @@ class _Chain:
             self._addresses(state[first] for state in self._network.states),
             self._addresses(state[first] for state in self._final_states),
             None if lengths is None else lengths.ctypes.data,
-            (_WeightData * len(weights))(*map(self._addresses, weights)),
+            (_WeightData * len(weights))(
+                *(_WeightData(*self._addresses(each)) for each in weights)
+            ),
             sizes.gru,
             source.dtype == np.uint16,
         )

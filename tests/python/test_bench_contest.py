@@ -44,14 +44,14 @@ def machine(monkeypatch):
     return machine
 
 
-def hold(cases, absent=(), names=("first", "second")):
+def hold(cases, absent=(), names=("first", "second"), **options):
     """Each case is Treadle's entry, its rivals' entries and the bytes of its weights."""
     problems = benchdnn.parse([f"mb1n{name}" for name in names[: len(cases)]], "given")
     remaining = iter(cases)
 
     def prepare(problem):
         ours, theirs, weight_bytes = next(remaining)
-        return contest.Case(ours, theirs, [ANSWER], flops=1e6, weight_bytes=weight_bytes)
+        return contest.Case(ours, theirs, [ANSWER], flops=1e6, weight_bytes=weight_bytes, **options)
 
     session = Session(rivals.Field({}, dict(absent)), thread_counts=[1], seconds=0)
     [table] = contest.hold(session, "Title", problems, prepare)
@@ -84,6 +84,27 @@ def test_ratios_against_the_rivals_fastest_way_and_shares_of_the_limits(machine)
     ]
     [saved] = json.loads(report.as_json({}, [table]))["tables"]
     assert saved["summary"]["Rival"] == pytest.approx({"geometric_mean": 2, "minimum": 0.5})
+
+
+def test_the_fastest_rival_is_found_for_each_problem(machine):
+    cases = [
+        (machine.entry(1e-3), {"One": machine.entry(one), "Two": machine.entry(two)}, 1)
+        for one, two in [(2e-3, 3e-3), (9e-3, 8e-3)]
+    ]
+    table = hold(cases, against_fastest=True)
+    assert table.headings[-2] == "Fastest rival µs"
+    assert [row[-1] for row in table.rows] == ["2.00", "8.00", "4.00", "2.00"]
+
+
+def test_a_rival_on_another_input_is_held_to_its_own_answer(machine):
+    theirs = {"Own": machine.entry(2e-3, answer=-ANSWER), "Ours": machine.entry(2e-3)}
+    table = hold([(machine.entry(1e-3), theirs, 1)], expected_of=dict.fromkeys(theirs, (-ANSWER,)))
+    assert table.rows[0][6:] == ["2000", "2.00", "wrong answer", ""]
+
+
+def test_a_long_call_runs_once_a_round(machine):
+    assert timing.alternate([machine.loop(1.0)], seconds=0, fewest_rounds=3) == [[1.0] * 3]
+    assert machine.now == 3
 
 
 def test_a_rival_without_a_time_says_why(machine):

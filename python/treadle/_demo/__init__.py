@@ -1,1 +1,1 @@
-"""Runs pretrained models with and without Treadle."""
+"""Runs well-known models with and without Treadle."""

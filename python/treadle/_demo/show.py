@@ -12,10 +12,10 @@ import torch
 import transformers
 
 import treadle
-from treadle._demo import minilm
+from treadle._demo import minilm, tts_angular
 from treadle._demo.showcase import Showcase, Task
 
-_MODELS = (minilm.load,)
+_MODELS = (minilm.load, tts_angular.load)
 _FEWEST_ROUNDS = 3
 
 

@@ -1,0 +1,44 @@
+"""ONNX Runtime at its best: constant weights, which it packs at load, and buffers bound once."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from bench.arrays import Array
+from bench.timing import Loop, python_loop
+
+Tensors = Mapping[str, Array]
+
+
+def loop(
+    nodes: Sequence[object], constants: Tensors, inputs: Tensors, outputs: Tensors, threads: int
+) -> Loop:
+    """The caller keeps `inputs` and `outputs` alive."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(
+        _model(nodes, constants, inputs, outputs), options, providers=["CPUExecutionProvider"]
+    )
+    binding = session.io_binding()
+    for name, values in inputs.items():
+        binding.bind_cpu_input(name, values)
+    for name, values in outputs.items():
+        binding.bind_output(name, "cpu", 0, values.dtype, values.shape, values.ctypes.data)
+    # No RunOptions: its Python wrapper would raise and catch an exception on each call.
+    return python_loop(functools.partial(session.run_with_iobinding, binding), pool="onnxruntime")
+
+
+def _model(nodes: Sequence[object], constants: Tensors, inputs: Tensors, outputs: Tensors) -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
+
+    def declare(tensors: Tensors) -> list[object]:
+        return [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, values.shape)
+            for name, values in tensors.items()
+        ]
+
+    initializers = [numpy_helper.from_array(values, name) for name, values in constants.items()]
+    graph = helper.make_graph(nodes, "bench", declare(inputs), declare(outputs), initializers)
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())

@@ -1,0 +1,136 @@
+"""Modules, as they are and after `treadle.optimize`, called as a model calls them.
+
+PyTorch is imported on use, so that a run without it needs none.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bench.arrays import Array
+from bench.contest import Contender, Entry
+from bench.errors import BenchError
+from bench.timing import Loop, python_loop
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Call:
+    module: torch.nn.Module
+    arguments: tuple[Any, ...]
+    """Tensors, and tuples of them."""
+
+
+def inference(make: Callable[[], Call], *, optimized: bool) -> Entry:
+    def enter(threads: int) -> list[Contender]:
+        import torch
+
+        torch.set_num_threads(threads)
+        call = make()
+        module, arguments = call.module.eval(), call.arguments
+        if optimized:
+            _optimize(module, freeze=True)
+
+        @torch.inference_mode()
+        def run(calls: int) -> None:
+            for _ in range(calls):
+                module(*arguments)
+
+        @torch.inference_mode()
+        def answers() -> list[Array]:
+            return [each.float().numpy() for each in _flatten(module(*arguments))]
+
+        return [Contender(Loop(run), answers)]
+
+    return enter
+
+
+def training(make: Callable[[], Call], output_gradient: Array, *, optimized: bool) -> Entry:
+    """Its answers are the results, then the gradients of the arguments and of the parameters."""
+
+    def enter(threads: int) -> list[Contender]:
+        import torch
+
+        torch.set_num_threads(threads)
+        call = make()
+        if optimized:
+            _optimize(call.module, freeze=False)
+        step = _training_step(call, output_gradient)
+        return [Contender(python_loop(step), lambda: _to_arrays(step()))]
+
+    return enter
+
+
+def inference_in_f64(call: Call) -> list[Array]:
+    import torch
+
+    exact = _in_f64(call)
+    with torch.inference_mode():
+        return _to_arrays(_flatten(exact.module(*exact.arguments)))
+
+
+def training_in_f64(call: Call, output_gradient: Array) -> list[Array]:
+    return _to_arrays(_training_step(_in_f64(call), output_gradient)())
+
+
+def with_and_without_onednn(entry: Entry) -> Entry:
+    """PyTorch's own code is at times faster than the oneDNN that it calls by default."""
+
+    def without(way: Contender) -> Contender:
+        import torch
+
+        switch = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
+        return Contender(Loop(switch(way.loop.run)), switch(way.answers), "oneDNN off")
+
+    def enter(threads: int) -> list[Contender]:
+        [way] = entry(threads)
+        return [dataclasses.replace(way, detail="oneDNN on"), without(way)]
+
+    return enter
+
+
+def _training_step(call: Call, output_gradient: Array) -> Callable[[], list[torch.Tensor]]:
+    import torch
+
+    leaves = [each.requires_grad_() for each in _flatten(call.arguments)]
+    leaves += call.module.parameters()
+    gradient = torch.tensor(output_gradient, dtype=leaves[0].dtype)
+
+    def step() -> list[torch.Tensor]:
+        results = _flatten(call.module(*call.arguments))
+        return [*results, *torch.autograd.grad(results[0], leaves, gradient)]
+
+    return step
+
+
+def _in_f64(call: Call) -> Call:
+    def widen(value: Any) -> Any:
+        return tuple(map(widen, value)) if isinstance(value, tuple) else value.double()
+
+    return Call(copy.deepcopy(call.module).double(), widen(call.arguments))
+
+
+def _flatten(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, tuple):
+        return [tensor for each in value for tensor in _flatten(each)]
+    return [value]
+
+
+def _to_arrays(tensors: Sequence[torch.Tensor]) -> list[Array]:
+    return [tensor.detach().numpy() for tensor in tensors]
+
+
+def _optimize(model: torch.nn.Module, *, freeze: bool) -> None:
+    import treadle
+
+    treadle.optimize(model, freeze=freeze)
+    for module in model.modules():
+        has_weights = bool(list(module.parameters(recurse=False)))
+        if has_weights and not type(module).__module__.startswith("treadle.nn"):
+            raise BenchError(f"treadle.optimize left {type(module).__name__} to PyTorch")
