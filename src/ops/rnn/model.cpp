@@ -25,6 +25,12 @@ std::array<Dims, 5> shapes_of(const RnnModel& model, Index entry) {
            {model.sums}}};
 }
 
+void check_untied(const std::array<Argument, 5>& written, const std::array<Argument, 5>& others) {
+  for (std::size_t i = 0; i < written.size(); ++i) {
+    if (written[i].data == others[i].data) check_no_overlap({written[i]}, {others[i]});
+  }
+}
+
 /// Runs `check` on each entry, and says which one an error is about.
 template <class Check>
 void check_entries(const RnnModel& model, std::string_view name, std::size_t count,
@@ -93,6 +99,12 @@ void RnnModel::check_gradients(std::span<const RnnWeightGradients> gradients,
     const auto shapes = shapes_of(*this, entry);
     for (std::size_t i = 0; i < tensors.size(); ++i) check_optional(tensors[i], shapes[i]);
     check_no_overlap(tensors, arguments_of(weights[entry]));
+    // Entries are too many to compare in full, so look only for tensors that two of them tie.
+    for (Index other = 0; other < entries(); ++other) {
+      if (other == entry) continue;
+      check_untied(tensors, arguments_of(gradients[other]));
+      check_untied(tensors, arguments_of(weights[other]));
+    }
     check_no_overlap(tensors, others);
   });
 }
