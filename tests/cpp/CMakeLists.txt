@@ -17,6 +17,7 @@ add_library(test_support OBJECT
   support/main.cpp
   support/random.cpp
   support/reference.cpp
+  support/rnn_reference.cpp
   support/suite.cpp
   support/tensor.cpp)
 treadle_compile_options(test_support)
@@ -32,6 +33,10 @@ add_executable(treadle_tests
   matmul_case.cpp
   matmul_test.cpp
   memory_test.cpp
+  rnn_case.cpp
+  rnn_errors_test.cpp
+  rnn_promises_test.cpp
+  rnn_test.cpp
   runtime_test.cpp
   threads_test.cpp)
 treadle_compile_options(treadle_tests)

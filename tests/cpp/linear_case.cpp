@@ -10,8 +10,6 @@
 namespace treadle::test {
 namespace {
 
-double root(Index count) { return std::sqrt(static_cast<double>(std::max<Index>(count, 1))); }
-
 Tensor dense(Random& random, const Dims& shape, DataType type, double deviation = 1) {
   return Tensor(shape, type).assign(random.values(element_count(shape), deviation));
 }
@@ -21,14 +19,6 @@ Values plus(Values sums, const Values& terms) {
   if (terms.empty()) return sums;
   for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i % terms.size()];
   return sums;
-}
-
-void expect_result(const char* name, const Tensor& result, const Values& expected, bool coarse,
-                   double typical) {
-  if (!result.given()) return;
-  EXPECT_TRUE(is_close(result.values(), expected, accuracy(result.type(), coarse), typical))
-      << name << ' ' << describe(result);
-  EXPECT_TRUE(result.written_exactly()) << name << ' ' << describe(result);
 }
 
 }  // namespace

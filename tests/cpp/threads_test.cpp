@@ -20,24 +20,6 @@
 namespace treadle::test {
 namespace {
 
-using Call = std::function<Values(const Context&)>;
-
-/// Returns whether the call was large enough to use more than one thread.
-bool expect_same_on_any_threads(Random& random, const Call& call) {
-  const Values alone = call({.threads = 1});
-  bool forked = false;
-  const auto check = [&](int count, Schedule schedule) {
-    TestExecutor executor(count, schedule);
-    EXPECT_TRUE(same_bits(call({.executor = &executor}), alone))
-        << count << " workers, schedule " << static_cast<int>(schedule);
-    forked |= executor.most_workers() > 1;
-  };
-  for (const int count : {2, 3, 8}) check(count, Schedule::together);
-  check(random.pick({2, 3, 8, 64}), random.pick({Schedule::in_turn, Schedule::last_only}));
-  EXPECT_TRUE(same_bits(call({}), alone)) << "default executor";
-  return forked;
-}
-
 /// The first of some random shapes that is worth sharing out.
 ProductShape large_shape(Random& random) {
   while (true) {

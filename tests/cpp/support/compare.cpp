@@ -73,4 +73,14 @@ std::string describe(const Tensor& tensor) {
          describe(tensor.view().strides);
 }
 
+double root(Index count) { return std::sqrt(static_cast<double>(std::max<Index>(count, 1))); }
+
+void expect_result(const char* name, const Tensor& result, const Values& expected, bool coarse,
+                   double typical) {
+  if (!result.given()) return;
+  EXPECT_TRUE(is_close(result.values(), expected, accuracy(result.type(), coarse), typical))
+      << name << ' ' << describe(result);
+  EXPECT_TRUE(result.written_exactly()) << name << ' ' << describe(result);
+}
+
 }  // namespace treadle::test

@@ -32,4 +32,10 @@ testing::AssertionResult same_bits(const Values& actual, const Values& expected)
 /// For the trace of a failure, such as "bf16[2,3]/[3,1]": type, shape and strides.
 std::string describe(const Tensor& tensor);
 
+/// The typical size of a sum of this many terms of size 1.
+double root(Index count);
+/// If `result` is given, it is close to `expected`, and nothing beside it was written.
+void expect_result(const char* name, const Tensor& result, const Values& expected, bool coarse,
+                   double typical);
+
 }  // namespace treadle::test

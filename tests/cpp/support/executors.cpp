@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/compare.hpp"
+
 namespace treadle::test {
 
 void TestExecutor::run(int workers, Task task, void* state) {
@@ -41,6 +43,21 @@ void on_threads(int count, const std::function<void(int)>& body) {
       body(index);
     });
   }
+}
+
+bool expect_same_on_any_threads(Random& random, const std::function<Values(const Context&)>& call) {
+  const Values alone = call({.threads = 1});
+  bool forked = false;
+  const auto check = [&](int count, Schedule schedule) {
+    TestExecutor executor(count, schedule);
+    EXPECT_TRUE(same_bits(call({.executor = &executor}), alone))
+        << count << " workers, schedule " << static_cast<int>(schedule);
+    forked |= executor.most_workers() > 1;
+  };
+  for (const int count : {2, 3, 8}) check(count, Schedule::together);
+  check(random.pick({2, 3, 8, 64}), random.pick({Schedule::in_turn, Schedule::last_only}));
+  EXPECT_TRUE(same_bits(call({}), alone)) << "default executor";
+  return forked;
 }
 
 }  // namespace treadle::test

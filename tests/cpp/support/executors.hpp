@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "support/random.hpp"
 #include "treadle/context.hpp"
 
 namespace treadle::test {
@@ -38,5 +39,8 @@ class TestExecutor : public Executor {
 
 /// Calls `body(index)` on `count` new threads, which start at the same moment, and waits for them.
 void on_threads(int count, const std::function<void(int)>& body);
+
+/// Returns whether the call was large enough to use more than one thread.
+bool expect_same_on_any_threads(Random& random, const std::function<Values(const Context&)>& call);
 
 }  // namespace treadle::test
