@@ -88,6 +88,15 @@ bool is_negated(nb::handle object) {
       (name + (" is " + kind) + ", expected an array of float32 or bfloat16").c_str());
 }
 
+nb::dlpack::dltensor describe(const ExchangeTable& table, nb::handle object, const char* name) {
+  nb::dlpack::dltensor tensor;
+  if (table.describe(object.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    refuse(name, "cannot be described by DLPack, expected a dense array on the CPU");
+  }
+  return tensor;
+}
+
 TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const char* name) {
   if (tensor.device.device_type != nb::device::cpu::value) {
     refuse(name, "is on another device, expected the CPU");
@@ -152,12 +161,7 @@ Array::Array(nb::object object, const char* name, Access access) : object_(std::
 bool Array::import_by_exchange_table(const char* name) {
   const ExchangeTable* table = producer_of(object_).table;
   if (table == nullptr) return false;
-  nb::dlpack::dltensor tensor;
-  if (table->describe(object_.ptr(), &tensor) != 0) {
-    PyErr_Clear();
-    refuse(name, "cannot be described by DLPack, expected a dense array on the CPU");
-  }
-  view_ = view_of(tensor, object_, name);
+  view_ = view_of(describe(*table, object_, name), object_, name);
   return true;
 }
 
@@ -203,6 +207,30 @@ Array Array::output(nb::handle target, const char* name, const Dims& shape) {
     refuse(name, "is a negated view, expected a plain tensor");
   }
   return {nb::borrow(target), name, Access::write};
+}
+
+Bytes::Bytes(nb::object object, const char* name) : object_(std::move(object)) {
+  if (object_.is_none()) return;
+  if (const ExchangeTable* table = producer_of(object_).table) {
+    const nb::dlpack::dltensor tensor = describe(*table, object_, name);
+    if (tensor.device.device_type == nb::device::cpu::value && tensor.data != nullptr &&
+        tensor.dtype == nb::dtype<std::uint8_t>() && tensor.ndim == 1 &&
+        (tensor.strides == nullptr || tensor.strides[0] == 1)) {
+      span_ = {static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+               static_cast<std::size_t>(tensor.shape[0])};
+      return;
+    }
+  } else if (nb::try_cast(object_, export_, false)) {
+    span_ = std::as_writable_bytes(std::span(export_.data(), export_.size()));
+    return;
+  }
+  refuse(name, std::string("is ") + nb::inst_name(object_).c_str() + ", expected contiguous bytes");
+}
+
+Dims with_features(Dims shape, Index count) {
+  if (shape.rank() == 0) return {count};
+  shape[shape.rank() - 1] = count;
+  return shape;
 }
 
 void bind_array(nb::module_& module) {

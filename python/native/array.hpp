@@ -4,7 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "treadle/tensor.hpp"
 
@@ -42,6 +44,25 @@ class Array {
   nb::ndarray<nb::ro> export_;
   TensorView view_;
 };
+
+/// A contiguous array of bytes, kept alive in the same way. None gives an empty span.
+class Bytes {
+ public:
+  Bytes(nb::object object, const char* name);
+
+  std::span<std::byte> span() const { return span_; }
+  const nb::object& object() const { return object_; }
+
+ private:
+  using Export = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+  nb::object object_;
+  Export export_;
+  std::span<std::byte> span_;
+};
+
+/// The shape with another size for its last axis.
+Dims with_features(Dims shape, Index count);
 
 /// A name that is cheap to look up. It is never freed, so a static can hold it.
 nb::handle intern(const char* name);

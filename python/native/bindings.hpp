@@ -10,5 +10,6 @@ void bind_call(nanobind::module_& module);
 void bind_frozen(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
+void bind_rnn(nanobind::module_& module);
 
 }  // namespace treadle::python

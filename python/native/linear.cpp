@@ -19,12 +19,6 @@ Index features(const TensorView& rows) {
   return rows.shape.rank() > 0 ? rows.shape[rows.shape.rank() - 1] : 0;
 }
 
-Dims with_features(Dims shape, Index count) {
-  if (shape.rank() == 0) return {count};
-  shape[shape.rank() - 1] = count;
-  return shape;
-}
-
 LinearSpec spec_of(const TensorView& weight, nb::handle activation, Math math) {
   if (weight.shape.rank() != 2) {
     throw Error("weight has " + std::to_string(weight.shape.rank()) +

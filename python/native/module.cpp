@@ -53,4 +53,5 @@ NB_MODULE(_native, module) {
   bind_frozen(module);
   bind_linear(module);
   bind_matmul(module);
+  bind_rnn(module);
 }

@@ -1,9 +1,14 @@
 """The extension. A target is an array to write, or a function that makes one from its sizes."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 _Activation: TypeAlias = str | tuple[str, float, float] | None
+# The cell's name, the number of weights of each direction of a layer, and `bidirectional`.
+_RnnLayout: TypeAlias = tuple[str, int, bool]
+# Lengths, batch sizes, dropout and its seed.
+_RnnExtras: TypeAlias = tuple[Sequence[int], Sequence[int], float, int] | None
 
 class Error(ValueError): ...
 
@@ -21,6 +26,14 @@ class PackedLinear:
     def nbytes(self) -> int: ...
     @property
     def _output_type(self) -> DataType: ...
+
+class PackedRnn:
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def _output_type(self) -> DataType: ...
+    @property
+    def _is_lstm(self) -> bool: ...
 
 class Frozen:
     def __init__(
@@ -87,3 +100,55 @@ def linear_backward(
 def matmul(
     left: object, right: object, math: Math, target: object, threads: int | None, /
 ) -> Any: ...
+def rnn(
+    inputs: tuple[object, ...],
+    weights: Sequence[object],
+    layout: _RnnLayout,
+    math: Math,
+    targets: tuple[object, ...],
+    one_step: bool,
+    extras: _RnnExtras,
+    threads: int | None,
+    /,
+) -> list[Any]: ...
+def pack_rnn(
+    weights: Sequence[object],
+    layout: _RnnLayout,
+    math: Math,
+    output_type: DataType,
+    threads: int | None,
+    /,
+) -> PackedRnn: ...
+def packed_rnn(
+    inputs: tuple[object, ...],
+    packed: PackedRnn,
+    targets: tuple[object, ...],
+    one_step: bool,
+    extras: _RnnExtras,
+    threads: int | None,
+    /,
+) -> list[Any]: ...
+def rnn_backward(
+    gradients: tuple[object, ...],
+    sequence: object,
+    workspace: object,
+    weights: Sequence[object],
+    layout: _RnnLayout,
+    math: Math,
+    output_type: DataType,
+    targets: tuple[object, ...],
+    one_step: bool,
+    extras: _RnnExtras,
+    threads: int | None,
+    /,
+) -> list[Any]: ...
+def rnn_workspace_bytes(
+    cell: str,
+    input_size: int,
+    hidden_size: int,
+    projection_size: int,
+    layers: int,
+    bidirectional: bool,
+    rows: int,
+    /,
+) -> int: ...

@@ -7,14 +7,16 @@ could be copied, pickled or go stale. It lives until one of those tensors' stora
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor, is_autocast_enabled
 from torch.nn import Parameter
 
-from treadle._native import Frozen, find_packed
-from treadle._torch.internals import VERSION, has_version, tracing_types
-from treadle._torch.routing import Tensors
+from treadle._native import Error, Frozen, find_packed
+from treadle._torch.internals import VERSION, has_version, in_transform, tracing_types
+from treadle._torch.precision import DATA_TYPES, choose_math
+from treadle._torch.routing import Tensors, is_watched
 
 _Packed = TypeVar("_Packed")
 
@@ -35,6 +37,28 @@ _watches: dict[int, _Watch] = {}
 find = functools.partial(find_packed, _entries)
 
 
+def find_for_call(
+    inputs: Tensors, weights: Tensors, fast_math: bool | None, family: str, layout: object
+) -> Any:
+    if is_watched() or is_autocast_enabled("cpu") or in_transform():
+        return None
+    dtype = weights[0].dtype
+    for input in inputs:
+        if input is not None and (
+            type(input) is not Tensor
+            or input.requires_grad
+            or not input.is_cpu
+            or input.dtype is not dtype
+        ):
+            return None
+    if dtype not in DATA_TYPES:
+        return None
+    try:
+        return find(weights, (choose_math(dtype, fast_math, family), dtype, layout))
+    except Error:
+        return None
+
+
 def can_freeze(tensors: Tensors) -> bool:
     """Not if they are being trained, or are made anew for each call, as pruned weights are."""
     for tensor in tensors:
@@ -48,10 +72,10 @@ def can_freeze(tensors: Tensors) -> bool:
 
 
 def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, ...]) -> _Packed:
-    """`pack(*tensors, *mode)`, made again only when the tensors or the mode are seen to change."""
+    """`pack(tensors, *mode)`, made again only when the tensors or the mode are seen to change."""
     result: _Packed | None = find(tensors, mode)
     if result is None:
-        result = pack(*tensors, *mode)
+        result = pack(tensors, *mode)
         entry = Frozen(tensors, VERSION, mode, result)
         watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
         for watch in watches:

@@ -1,7 +1,7 @@
 """Every use of a private PyTorch name, each with a slower but correct stand-in."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -55,10 +55,19 @@ def in_transform() -> bool:
     return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
 
 
-def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
-    """The two attributes, without the failed look-ups that precede `Module.__getattr__`."""
+def named_tensors(module: Any, names: Sequence[str]) -> tuple[Any, ...]:
+    """Those attributes, without the failed look-ups that precede `Module.__getattr__`."""
     try:
         parameters = module._parameters
-        return parameters["weight"], parameters["bias"]
+        return tuple([parameters[name] for name in names])
     except (AttributeError, KeyError):
-        return module.weight, module.bias
+        return tuple([getattr(module, name) for name in names])
+
+
+def recurrent_weights(module: Any) -> tuple[Any, ...]:
+    """The weights of an `nn.RNNBase`, in order."""
+    try:
+        names = module._flat_weights_names
+    except AttributeError:
+        return tuple(weight for group in module.all_weights for weight in group)
+    return named_tensors(module, names)

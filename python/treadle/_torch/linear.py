@@ -9,13 +9,7 @@ from torch import Tensor, get_num_threads
 from treadle import _native
 from treadle._torch import frozen
 from treadle._torch.precision import DATA_TYPES, cast, choose_math
-from treadle._torch.routing import (
-    Operator,
-    Tensors,
-    allocator,
-    any_requires_grad,
-    plain_inference_type,
-)
+from treadle._torch.routing import Operator, Tensors, allocator, any_requires_grad
 
 
 def packed_weights(
@@ -29,21 +23,19 @@ def run_if_packed(
     input: Tensor, weights: tuple[Tensor, Tensor | None], fast_math: bool | None, transposed: bool
 ) -> Any:
     """The short way through a frozen layer. None if the call needs `linear.run`."""
-    dtype = plain_inference_type(input, weights[0])
-    if dtype is None:
+    packed = frozen.find_for_call((input,), weights, fast_math, "matmul", transposed)
+    if packed is None:
         return None
     try:
-        packed = frozen.find(weights, (choose_math(dtype, fast_math, "matmul"), dtype, transposed))
-        if packed is None:
-            return None
         return _native.packed_linear(input, packed, None, None, input.new_empty, get_num_threads())
     except _native.Error:
         return None
 
 
 def _pack(
-    weight: Tensor, bias: Tensor | None, math: _native.Math, dtype: torch.dtype, transposed: bool
+    weights: tuple[Tensor, Tensor | None], math: _native.Math, dtype: torch.dtype, transposed: bool
 ) -> _native.PackedLinear:
+    weight, bias = weights
     matrix = weight.t() if transposed else weight
     return _native.pack_linear(matrix, bias, None, math, DATA_TYPES[dtype], get_num_threads())
 

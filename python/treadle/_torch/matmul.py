@@ -35,9 +35,9 @@ def _gradients(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
     # Autograd itself sums each gradient over the axes that were broadcast.
     left, right = ctx.saved_tensors
     of_left = of_right = None
-    if ctx.needs_input_grad[0]:
+    if left.requires_grad:
         of_left = matmul.run((output_gradient, right.mT), *ctx.options)
-    if ctx.needs_input_grad[1]:
+    if right.requires_grad:
         of_right = matmul.run((left.mT, output_gradient), *ctx.options)
     return of_left, of_right, None, None
 

@@ -7,16 +7,16 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, is_autocast_enabled
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from treadle._native import Error
 from treadle._torch.internals import in_dispatch_mode, in_function_mode, in_jit_trace, in_transform
-from treadle._torch.precision import DATA_TYPES, result_type
+from treadle._torch.precision import result_type
 
 Tensors = tuple[Tensor | None, ...]
 
@@ -26,13 +26,15 @@ _library = torch.library.Library("treadle", "DEF")
 class Operator:
     """Registers `torch.ops.treadle.<name>`, and routes calls to it or around it.
 
-    The arguments of an operator are its tensors, then `ScalarType? dtype`, then its options.
+    The arguments of an operator are its tensors, then `ScalarType? dtype`, then its options. The
+    last of the tensors may be a `Tensor[]`. Tensors that have no gradient count as options.
 
     Args:
         schema: The op's name and signature.
         kernel: Runs Treadle, in a `dtype` that is not None. Raises Error if it cannot.
         reference: The same in PyTorch's own operators, for any tensors. It is the fallback, the
             source of errors for bad arguments, and the fake kernel. It has the schema's defaults.
+        fake: The fake kernel, if `reference` cannot keep sizes symbolic.
         save: Keeps what `backward` needs, as `setup_context` does.
         backward: The gradient formula. Without one, `reference` is differentiated.
     """
@@ -43,6 +45,7 @@ class Operator:
         kernel: Callable[..., Any],
         reference: Callable[..., Any],
         *,
+        fake: Callable[..., Any] | None = None,
         save: Callable[..., None] | None = None,
         backward: Callable[..., Any] | None = None,
     ) -> None:
@@ -53,31 +56,41 @@ class Operator:
         parameters = inspect.signature(reference).parameters
         self._defaults = [parameter.default for parameter in parameters.values()]
         self._dtype_at = list(parameters).index("dtype")
-        self._apply = None
+        self._has_list = "Tensor[]" in schema.partition("ScalarType? dtype")[0]
+        self._apply: Callable[..., Any] | None = None
         _library.impl(name, self._run_op, "CompositeExplicitAutograd")
         _library.impl(name, self._run_op_under_autocast, "AutocastCPU")
-        torch.library.register_fake(self._op, self._run_fake_op, lib=_library)
+        torch.library.register_fake(self._op, fake or self._run_reference, lib=_library)
         if save is not None and backward is not None:
             torch.library.register_autograd(self._op, backward, setup_context=save, lib=_library)
-            self._apply = _autograd_function(name, kernel, save, backward).apply
+            self._apply = self._autograd_function(name, save, backward, schema.endswith("[]"))
 
-    def run(self, tensors: Tensors, dtype: torch.dtype | None, *options: Any) -> Any:
+    def run(self, tensors: tuple[Any, ...], dtype: torch.dtype | None, *options: Any) -> Any:
         """With `dtype=None`, the tensors and autocast decide the type, as they do in PyTorch."""
-        chosen = result_type(tensors, dtype)
-        if chosen is not None and not in_transform():
-            needs_gradient = torch.is_grad_enabled() and any_requires_grad(tensors)
-            kernel = self._apply if needs_gradient else self._kernel
-            if kernel is None:
-                pass
-            elif _is_watched():
-                if all(map(_is_dense_on_cpu, tensors)):
-                    return self._op(*tensors, chosen, *options)
-            else:
-                try:
-                    return kernel(*tensors, chosen, *options)
-                except Error:
-                    pass
-        return self._reference(*tensors, dtype, *options)
+        result = self.try_run(tensors, dtype, *options)
+        return self._reference(*tensors, dtype, *options) if result is None else result
+
+    def try_run(self, tensors: tuple[Any, ...], dtype: torch.dtype | None, *options: Any) -> Any:
+        """As `run`, but None if the work is PyTorch's."""
+        flat = self._flatten(tensors)
+        chosen = result_type(flat, dtype)
+        if chosen is None or in_transform():
+            return None
+        needs_gradient = torch.is_grad_enabled() and any_requires_grad(flat)
+        kernel = self._apply if needs_gradient else self._kernel
+        if kernel is None:
+            return None
+        if is_watched():
+            return (
+                self._op(*tensors, chosen, *options) if all(map(_is_dense_on_cpu, flat)) else None
+            )
+        try:
+            return kernel(*tensors, chosen, *options)
+        except Error:
+            return None
+
+    def _flatten(self, tensors: tuple[Any, ...]) -> Tensors:
+        return (*tensors[:-1], *tensors[-1]) if self._has_list else tensors
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[Tensors, Any, tuple[Any, ...]]:
         """Tensors, dtype and options, with the defaults that the dispatcher leaves out."""
@@ -86,12 +99,12 @@ class Operator:
 
     def _run_op(self, *arguments: Any) -> Any:
         tensors, dtype, options = self._split(arguments)
-        if (chosen := result_type(tensors, dtype)) is not None:
+        if (chosen := result_type(self._flatten(tensors), dtype)) is not None:
             with contextlib.suppress(Error):
                 return self._kernel(*tensors, chosen, *options)
-        return self._run_fake_op(*arguments)
+        return self._run_reference(*arguments)
 
-    def _run_fake_op(self, *arguments: Any) -> Any:
+    def _run_reference(self, *arguments: Any) -> Any:
         # A graph relies on the strides of an op's results, whoever computes them.
         result = self._reference(*arguments)
         if isinstance(result, Tensor):
@@ -101,31 +114,40 @@ class Operator:
     def _run_op_under_autocast(self, *arguments: Any) -> Any:
         """Names the type rather than casts, so that a frozen weight is still recognised."""
         tensors, dtype, options = self._split(arguments)
-        if (chosen := result_type(tensors, dtype)) is None:
+        if (chosen := result_type(self._flatten(tensors), dtype)) is None:
             return self._reference(*arguments)
         with torch.autocast("cpu", enabled=False):
             return self._op(*tensors, chosen, *options)
 
+    def _autograd_function(
+        self, name: str, save: Callable[..., None], backward: Callable[..., Any], gives_list: bool
+    ) -> Callable[..., Any]:
+        """The kernel with a gradient. Autograd sees no tensor in a list, so it gets them flat."""
 
-def plain_inference_type(input: Tensor, weight: Tensor) -> torch.dtype | None:
-    """The type of a call that `Operator.run` would hand straight to the extension, with no cast
-    and no gradient for the input. Otherwise None.
+        # With a separate `setup_context`, `apply` would inspect a signature on every call.
+        def run_forward(context: Any, arguments: tuple[Any, ...], *_: Tensor | None) -> Any:
+            output = self._kernel(*arguments)
+            save(context, arguments, output)
+            return tuple(output) if gives_list else output
 
-    A frozen layer that asks this saves a third of the time of a tiny call.
-    """
-    if _is_watched() or type(input) is not Tensor or input.requires_grad or not input.is_cpu:
-        return None
-    dtype = input.dtype
-    if dtype is not weight.dtype or dtype not in DATA_TYPES:
-        return None
-    return None if is_autocast_enabled("cpu") or in_transform() else dtype
+        def run_backward(context: Any, *incoming: Tensor | None) -> Tensors:
+            gradients = backward(context, incoming) if gives_list else backward(context, *incoming)
+            return None, *self._flatten(gradients[: self._dtype_at])
+
+        def apply(*arguments: Any) -> Any:
+            output = function.apply(arguments, *self._flatten(arguments[: self._dtype_at]))
+            return list(output) if gives_list else output
+
+        methods = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
+        function: Any = type(f"Treadle{name.title()}", (torch.autograd.Function,), methods)
+        return apply
 
 
-def _is_watched() -> object:
+def is_watched() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
-def any_requires_grad(tensors: Tensors) -> bool:
+def any_requires_grad(tensors: Iterable[Tensor | None]) -> bool:
     for tensor in tensors:  # noqa: SIM110 - A generator would take three times as long.
         if tensor is not None and tensor.requires_grad:
             return True
@@ -141,16 +163,3 @@ def _is_dense_on_cpu(tensor: Tensor | None) -> bool:
     if tensor is None:
         return True
     return tensor.device.type == "cpu" and tensor.layout is torch.strided and not tensor.is_nested
-
-
-def _autograd_function(
-    name: str, kernel: Callable[..., Any], save: Callable[..., None], backward: Callable[..., Any]
-) -> Any:
-    # With a separate `setup_context`, `apply` would inspect a signature on every call.
-    def forward(context: Any, *arguments: Any) -> Any:
-        output = kernel(*arguments)
-        save(context, arguments, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(f"Treadle{name.title()}", (torch.autograd.Function,), methods)

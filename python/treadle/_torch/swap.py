@@ -6,18 +6,28 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
+from treadle.nn._cells import GRUCell, LSTMCell, RNNCell
 from treadle.nn._layer import Layer
 from treadle.nn._linear import Linear, TransposedLinear
+from treadle.nn._rnn import GRU, LSTM, RNN
+
+# The class that `swap` gives to each class of module, and the way back. `_combine` adds to both.
+_swapped_classes: dict[type, type[Layer]] = {
+    nn.Linear: Linear,
+    nn.LSTM: LSTM,
+    nn.GRU: GRU,
+    nn.RNN: RNN,
+    nn.LSTMCell: LSTMCell,
+    nn.GRUCell: GRUCell,
+    nn.RNNCell: RNNCell,
+}
+_stock_classes: dict[type, type] = {layer: stock for stock, layer in _swapped_classes.items()}
 
 # Stock classes go by name, so that transformers need not be imported.
 _REPLACEMENTS: dict[str, type[Layer]] = {
-    "torch.nn.modules.linear.Linear": Linear,
+    **{f"{stock.__module__}.{stock.__qualname__}": own for stock, own in _swapped_classes.items()},
     "transformers.pytorch_utils.Conv1D": TransposedLinear,
 }
-
-# The class that `swap` gives to each class of module, and the way back. `_combine` adds to both.
-_swapped_classes: dict[type, type[Layer]] = {nn.Linear: Linear}
-_stock_classes: dict[type, type] = {layer: stock for stock, layer in _swapped_classes.items()}
 
 
 def swap(module: nn.Module) -> None:
@@ -34,6 +44,14 @@ def unswap(module: nn.Module) -> None:
     stock = _stock_classes.get(parametrize.type_before_parametrizations(module))
     if stock is not None:
         _set_class(module, stock)
+
+
+def stock_twin(module: nn.Module) -> nn.Module:
+    """The module as it was before `swap`, with the very same parameters and hooks."""
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module))
+    unswap(twin)
+    return twin
 
 
 def _set_class(module: nn.Module, base: type) -> None:

@@ -5,17 +5,19 @@ from torch.jit import is_scripting
 from torch.nn.utils import parametrize
 
 from treadle._torch.frozen import can_freeze
-from treadle._torch.internals import weight_and_bias
+from treadle._torch.internals import named_tensors
 from treadle._torch.linear import linear, packed_weights, run_if_packed
 from treadle._torch.precision import result_type
 from treadle.nn._layer import Layer
+
+_NAMES = ("weight", "bias")
 
 
 class _LinearLayer(Layer):
     _treadle_transposed = False
 
     def _treadle_forward(self, input: Tensor) -> Any:
-        weights = weight_and_bias(self)
+        weights = named_tensors(self, _NAMES)
         fast_math, transposed = self._treadle_fast_math, self._treadle_transposed
         freeze = self._treadle_freeze
         if freeze and (output := run_if_packed(input, weights, fast_math, transposed)) is not None:
@@ -27,7 +29,7 @@ class _LinearLayer(Layer):
         # Merely reading a parametrized weight can change state, as spectral norm's does.
         if parametrize.is_parametrized(self):
             return
-        weights = weight_and_bias(self)
+        weights = named_tensors(self, _NAMES)
         if can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
             packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
 

@@ -1,0 +1,58 @@
+"""Lets `torch.compile` into Treadle's recurrent layers.
+
+Dynamo refuses every instance of `nn.LSTM`, `nn.GRU` and `nn.RNN`, subclasses too. Its `allow_rnn`
+setting is per thread, and would also unroll the stock layers, so it is lifted for Treadle's alone.
+Should these private names move, the layers run outside the graph, and a test fails.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+_BUILDER = "torch._dynamo.variables.builder"
+
+
+def admit_to_dynamo(layer: type) -> None:
+    """Importing Dynamo takes seconds, so this waits until something else does."""
+    if _BUILDER in sys.modules:
+        _admit(sys.modules[_BUILDER], layer)
+    else:
+        sys.meta_path.insert(0, _AdmitOnImport(layer))
+
+
+class _AdmitOnImport:
+    def __init__(self, layer: type) -> None:
+        self._layer = layer
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _BUILDER or (spec := PathFinder.find_spec(name, path, target)) is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_admit(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == _BUILDER:
+                _admit(module, self._layer)
+
+        loader.exec_module = execute_and_admit
+        return spec
+
+
+def _admit(builder: Any, layer: type) -> None:
+    try:
+        wrap, _ = builder.VariableBuilder.wrap_module, builder.config.allow_rnn
+    except AttributeError:
+        return
+
+    def wrap_module(self: object, value: object) -> object:
+        if not isinstance(value, layer):
+            return wrap(self, value)
+        with builder.config.patch(allow_rnn=True):
+            return wrap(self, value)
+
+    builder.VariableBuilder.wrap_module = wrap_module

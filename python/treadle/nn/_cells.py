@@ -1,0 +1,46 @@
+from typing import Any
+
+from torch import Tensor, nn
+
+from treadle._torch.internals import named_tensors
+from treadle._torch.rnn_form import Layout
+from treadle.nn._recurrent import Recurrent, split_state
+
+_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class _Cell(Recurrent):
+    _treadle_one_step = True
+    _treadle_kind: str | None = None
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        weights, layout = self._treadle_weights()
+        inputs = split_state(input, hx, layout[0])
+        if inputs is not None and isinstance(input, Tensor) and 1 <= input.dim() <= 2:
+            results = self._treadle_run(inputs, weights, layout)
+            if results is not None:
+                return (results[0], results[1]) if layout[0] == "lstm" else results[0]
+        return self._treadle_stock_forward(input, hx)
+
+    def _treadle_weights(self) -> tuple[tuple[Tensor, ...], Layout]:
+        weights = named_tensors(self, _NAMES)
+        if weights[2] is None and weights[3] is None:
+            weights = weights[:2]
+        kind: Any = self._treadle_kind or self.nonlinearity
+        return weights, (kind, len(weights), False)
+
+
+class LSTMCell(_Cell, nn.LSTMCell):
+    """`torch.nn.LSTMCell`, run by Treadle on the CPU in float32 and bfloat16."""
+
+    _treadle_kind = "lstm"
+
+
+class GRUCell(_Cell, nn.GRUCell):
+    """`torch.nn.GRUCell`, run by Treadle on the CPU in float32 and bfloat16."""
+
+    _treadle_kind = "gru"
+
+
+class RNNCell(_Cell, nn.RNNCell):
+    """`torch.nn.RNNCell`, run by Treadle on the CPU in float32 and bfloat16."""
