@@ -37,6 +37,20 @@ add_library(treadle_objects OBJECT
   base/fail.cpp
   base/memory.cpp
   base/tensor.cpp
+  ops/conv/backward.cpp
+  ops/conv/bias_gradient.cpp
+  ops/conv/conv.cpp
+  ops/conv/correlator.cpp
+  ops/conv/depthwise.cpp
+  ops/conv/direct.cpp
+  ops/conv/forward.cpp
+  ops/conv/geometry.cpp
+  ops/conv/image.cpp
+  ops/conv/patch.cpp
+  ops/conv/regions.cpp
+  ops/conv/weight_gradient.cpp
+  ops/conv/winograd.cpp
+  ops/conv/winograd_tiles.cpp
   ops/linear/backward.cpp
   ops/linear/forward.cpp
   ops/linear/linear.cpp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "treadle/context.hpp"
+#include "treadle/conv.hpp"
 #include "treadle/error.hpp"
 #include "treadle/linear.hpp"
 #include "treadle/matmul.hpp"

@@ -1,4 +1,4 @@
-// Each activation beside its slope, and the two kernels that apply them.
+// Each activation beside its slope, and the kernel that applies the slope.
 #pragma once
 
 #include "kernels/access.hpp"
@@ -63,50 +63,6 @@ TREADLE_INLINE void with_activation(const Activation& activation, const Body& bo
   } else if constexpr (kind != Activation::Kind::sigmoid) {
     with_activation<Isa, Kind + 1>(activation, body);
   }
-}
-
-/// The usual case, f32 rows in and contiguous rows out, with no test inside the loop.
-template <class Isa, DataType Output, class Function>
-void finish_plain(const Epilogue block, const Function activate) {
-  for (Index row = 0; row < block.rows; ++row) {
-    const float* values = block.values.floats() + row * block.values.row_stride;
-    std::byte* output = block.output.at(row, 0);
-    for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
-      store<Isa, Output>(output + column * element_bytes(Output),
-                         activate.value(load<Isa>(values + column, count)), count);
-    });
-  }
-}
-
-template <class Isa, class Function>
-void finish_general(const Epilogue block, const Function activate) {
-  for (Index row = 0; row < block.rows; ++row) {
-    const Row<Isa> values(block.values, row);
-    const Row<Isa> residual(block.residual, row);
-    const Row<Isa> preactivation(block.preactivation, row);
-    const Row<Isa> output(block.output, row);
-    for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
-      typename Isa::Vec x = values.load(column, count);
-      if (residual) x += residual.load(column, count);
-      if (preactivation) preactivation.store(column, x, count);
-      output.store(column, activate.value(x), count);
-    });
-  }
-}
-
-template <class Isa>
-void finish(const Epilogue& block) {
-  const bool plain = block.values.has_f32_rows() && block.output.column_stride == 1 &&
-                     !block.residual && !block.preactivation;
-  with_activation<Isa>(block.activation, [&](const auto& activate) {
-    if (!plain) {
-      finish_general<Isa>(block, activate);
-    } else if (block.output.type == DataType::f32) {
-      finish_plain<Isa, DataType::f32>(block, activate);
-    } else {
-      finish_plain<Isa, DataType::bf16>(block, activate);
-    }
-  });
 }
 
 template <class Isa>

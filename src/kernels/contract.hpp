@@ -54,6 +54,8 @@ struct FmaMethod {
   template <int Rows, int Vectors>
   using Tile = BroadcastTile<FmaMethod, Rows, Vectors>;
 
+  static consteval int tile_vectors(int rows) { return Isa::tile_vectors(rows); }
+
   static constexpr PanelLayout a{DataType::f32, 1, 1};
   static constexpr PanelLayout b{BType, Isa::panel_vectors * Isa::lanes, 1};
 
@@ -110,7 +112,7 @@ class Contractor {
   TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
                                       Lookahead& ahead) {
     if (rows == Rows) {
-      run_columns<Rows, Isa::tile_vectors(Rows)>(work, row, 0, ahead);
+      run_columns<Rows, Method::tile_vectors(Rows)>(work, row, 0, ahead);
     } else if constexpr (Rows > row_unit) {
       run_rows<Rows - row_unit>(work, row, rows, ahead);
     }
@@ -132,52 +134,57 @@ class Contractor {
   template <int Rows, int Vectors>
   [[gnu::noinline]] static void run_tiles(const Contraction& work, Index row, Range columns,
                                           Lookahead& ahead) {
-    const std::byte* const a = work.a.data + row / row_unit * work.a.panel_bytes;
+    const std::byte* a[Rows / row_unit];
+    float* sums[Rows];
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const RowPlace place =
+          work.places != nullptr
+              ? work.places[row + r]
+              : RowPlace{(row + r) / row_unit * work.a.panel_bytes, (row + r) * work.sums_stride};
+      if (r % row_unit == 0) a[r / row_unit] = work.a.data + place.a;
+      sums[r] = work.sums + place.sums;
+    }
     const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes;
     const Index groups = ceil_div(work.depth, Method::b.group);
     for (Index column = columns.begin; column < columns.end; column += Index{Vectors} * lanes) {
-      if (groups >= long_tile_groups) prefetch_sums<Rows, Vectors>(work, row, column);
+      if (groups * work.term_count >= long_tile_groups) prefetch_sums<Rows, Vectors>(sums, column);
       typename Method::template Tile<Rows, Vectors> tile{};
-      for (Index term = 0; term < work.term_count; ++term) {
-        add_term<Rows>(tile, work, a + work.terms[term].a, b + work.terms[term].b, groups, ahead);
+      for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
+        add_term(tile, work, a, term->a, b + term->b, groups, ahead);
       }
-      write<Rows, Vectors>(work, row, column, tile);
+      write<Rows, Vectors>(work, sums, work.rows - row, column, tile);
       b += Vectors / panel_vectors * work.b.panel_bytes;
     }
   }
 
   template <int Rows, int Vectors>
-  TREADLE_INLINE static void prefetch_sums(const Contraction& work, Index row, Index column) {
-    for (Index r = 0; r < Rows; ++r) {
-      const float* sums = work.sums + (row + r) * work.sums_stride + column;
+  TREADLE_INLINE static void prefetch_sums(float* const* sums, Index column) {
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
       TREADLE_UNROLL
-      for (int i = 0; i < Vectors * lanes; i += cache_line_bytes / 4) __builtin_prefetch(sums + i);
+      for (int i = 0; i < Vectors * lanes; i += cache_line_bytes / 4) {
+        __builtin_prefetch(sums[r] + column + i);
+      }
     }
   }
 
-  template <int Rows, class Tile>
-  TREADLE_INLINE static void add_term(Tile& tile, const Contraction& work, const std::byte* a,
-                                      const std::byte* b, Index groups, Lookahead& ahead) {
+  template <class Tile>
+  TREADLE_INLINE static void add_term(Tile& tile, const Contraction& work,
+                                      const std::byte* const* a, Index a_offset, const std::byte* b,
+                                      Index groups, Lookahead& ahead) {
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
-    const Index a_panel = work.a.panel_bytes;
     const Index b_panel = work.b.panel_bytes;
-    // Rows are addressed from two pointers, which x86 can scale by 1 and 2 for free.
-    constexpr bool has_lower = Rows / row_unit > 3;
-    const std::byte* lower = has_lower ? a + 3 * a_panel : nullptr;
     const auto step = [&]() TREADLE_LAMBDA {
-      tile.step([&](int r) TREADLE_LAMBDA { return (r < 3 ? a : lower) + r % 3 * a_panel; },
+      tile.step([&](int r) TREADLE_LAMBDA { return a[r] + a_offset; },
                 [&](int v) TREADLE_LAMBDA {
                   return b + v / panel_vectors * b_panel + v % panel_vectors * vector_bytes;
                 });
-      a += a_step;
+      a_offset += a_step;
       b += b_step;
-      // Hides the pointers' progression, or g++ gives each unrolled load a register of its own.
-      asm("" : "+r"(a), "+r"(b));
-      if constexpr (has_lower) {
-        lower += a_step;
-        asm("" : "+r"(lower));
-      }
+      // Hides the progression, or g++ gives each unrolled load a register of its own.
+      asm("" : "+r"(a_offset), "+r"(b));
     };
     for (; groups >= groups_per_turn; groups -= groups_per_turn) {
       take_turn(ahead);
@@ -188,37 +195,40 @@ class Contractor {
   }
 
   template <int Rows, int Vectors, class Tile>
-  TREADLE_INLINE static void write(const Contraction& work, Index row, Index column,
-                                   const Tile& tile) {
-    const Index rows = row_unit == 1 ? Rows : work.rows - row;
+  TREADLE_INLINE static void write(const Contraction& work, float* const* sums, Index rows,
+                                   Index column, const Tile& tile) {
     const Index last_count = work.columns - column - Index{Vectors - 1} * lanes;
-    const Index sums_stride = work.sums_stride;
-    const Index addend_stride = work.addend_stride;
-    const float* addend = work.addend ? work.addend + row * addend_stride + column : nullptr;
     const auto write_all = [&](Index count_of_last, const auto& add) TREADLE_LAMBDA {
-      float* sums = work.sums + row * sums_stride + column;
       TREADLE_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        if (r >= rows) break;
+        if (row_unit > 1 && r >= rows) break;
         TREADLE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
           const Index count = v == Vectors - 1 ? count_of_last : lanes;
-          store<Isa>(sums + v * lanes, add(tile.sum(r, v), r, v, count), count);
+          float* place = sums[r] + column + Index{v} * lanes;
+          store<Isa>(place, add(tile.sum(r, v), place, v, count), count);
         }
-        sums += sums_stride;
       }
     };
-    if (last_count < lanes || (addend != nullptr && addend_stride != 0)) {
-      write_all(last_count, [&](Vec sum, int r, int v, Index count) TREADLE_LAMBDA {
-        return addend ? sum + load<Isa>(addend + r * addend_stride + v * lanes, count) : sum;
-      });
-    } else if (addend != nullptr) {
-      Vec bias[Vectors];
-      TREADLE_UNROLL
-      for (int v = 0; v < Vectors; ++v) bias[v] = load<Isa>(addend + v * lanes);
-      write_all(lanes, [&](Vec sum, int, int v, Index) TREADLE_LAMBDA { return sum + bias[v]; });
+    if (work.accumulate) {
+      write_all(last_count, [](Vec sum, const float* place, int, Index count)
+                                TREADLE_LAMBDA { return sum + load<Isa>(place, count); });
+      return;
+    }
+    // Adding minus zero changes no value.
+    Vec bias[Vectors];
+    TREADLE_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      bias[v] = work.bias == nullptr ? -Vec{}
+                                     : load<Isa>(work.bias + column + Index{v} * lanes,
+                                                 v == Vectors - 1 ? last_count : lanes);
+    }
+    const auto add_bias = [&](Vec sum, const float*, int v, Index)
+                              TREADLE_LAMBDA { return sum + bias[v]; };
+    if (last_count < lanes) {
+      write_all(last_count, add_bias);
     } else {
-      write_all(lanes, [](Vec sum, int, int, Index) TREADLE_LAMBDA { return sum; });
+      write_all(lanes, add_bias);
     }
   }
 };

@@ -31,6 +31,12 @@ struct Term {
 
 constexpr Term no_offsets{0, 0};
 
+/// Where a row is, if rows are not evenly spaced: in bytes from A, and in floats from the sums.
+struct RowPlace {
+  Index a;
+  Index sums;
+};
+
 /// Memory that the caller reads next, as equal runs. The kernel fetches it a few lines at a time
 /// between its multiply-adds, and leaves the cursor where it stopped.
 struct Lookahead {
@@ -40,6 +46,14 @@ struct Lookahead {
   Index run_stride = 0;
   Index bytes_per_turn = 0;
   Index offset = 0;
+
+  /// Spreads it over that many turns.
+  TREADLE_INLINE void pace(Index turns) {
+    // More at once would fill the queue of misses, and stall the loads that are needed now.
+    constexpr Index most_bytes = 8 * cache_line_bytes;
+    const Index bytes = ceil_div(run_bytes, larger(1, turns / runs));
+    bytes_per_turn = smaller(most_bytes, round_up(bytes, cache_line_bytes));
+  }
 };
 
 /// The groups of depth that a register tile covers between two turns of the lookahead.
@@ -57,8 +71,9 @@ struct Contraction {
   Panels b = {};
   float* sums = nullptr;
   Index sums_stride = 0;
-  const float* addend = nullptr;  ///< Null, `sums` itself, or a bias with a stride of 0.
-  Index addend_stride = 0;
+  const float* bias = nullptr;       ///< The addend of every row, if there is one...
+  bool accumulate = false;           ///< ...unless the addend is `sums` itself.
+  const RowPlace* places = nullptr;  ///< In place of the strides, if A is plain rows.
   const Term* terms = &no_offsets;
   Index term_count = 1;
   Lookahead* lookahead = nullptr;
@@ -86,6 +101,12 @@ struct ContractionKernel {
   /// If `a.width` is 1, this packs A itself as a single panel; else it packs A's transpose.
   PackFunction pack_a;
   PackFunction pack_b;
+
+  /// The turns that a lookahead gets during a contraction of these sizes.
+  TREADLE_INLINE Index turns(Index rows, Index columns, Index depth) const {
+    return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
+           (depth / b.group / groups_per_turn);
+  }
 };
 
 }  // namespace treadle

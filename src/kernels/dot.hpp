@@ -68,11 +68,8 @@ class DotProducts {
     for (int r = 0; r < Rows; ++r) {
       const Quad totals = add_lanes(sums[r]);
       float* result = work.sums + (row + r) * work.sums_stride + column;
-      for (Index c = 0; c < columns; ++c) {
-        result[c] = work.addend == nullptr
-                        ? totals[c]
-                        : totals[c] + work.addend[(row + r) * work.addend_stride + column + c];
-      }
+      const float* addend = work.accumulate ? result : work.bias ? work.bias + column : nullptr;
+      for (Index c = 0; c < columns; ++c) result[c] = addend ? totals[c] + addend[c] : totals[c];
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "kernels/cell_step.hpp"
 #include "kernels/contraction.hpp"
+#include "kernels/conv_steps.hpp"
 #include "treadle/options.hpp"
 
 namespace treadle {
@@ -18,6 +19,7 @@ struct Epilogue {
   Matrix preactivation = {};
   Matrix output = {};
   Activation activation = {};
+  bool round_to_bf16 = false;  ///< Even if the output is f32.
 };
 
 /// result = output_gradient * activation'(preactivation)
@@ -39,6 +41,8 @@ struct KernelTable {
   ContractionKernel widening;
   /// bf16 instructions. Its `contract` is null if the ISA has none.
   ContractionKernel bf16;
+  /// The same on plain rows of A, which a convolution needs.
+  ContractionKernel bf16_rows;
 
   /// Dot products, for a few rows on a B whose depth is contiguous. They read both factors in
   /// place, and nothing past the depth. Their sums run in another order than the kernels' above.
@@ -51,6 +55,11 @@ struct KernelTable {
   void (*cell_forward)(const CellStep&);
   void (*cell_backward)(const CellGradient&);
   void (*dropout)(const Dropout&);
+  void (*depthwise)(const DepthwiseLine&);
+  void (*depthwise_gradient)(const DepthwiseLine&);
+  void (*spread)(const Spread&);
+  WinogradKernels winograd_squares[2];  ///< Tiles of 4 x 4, and of 2 x 2.
+  WinogradKernels winograd_line;
 
   bool has_bf16() const { return bf16.contract != nullptr; }
 };

@@ -4,9 +4,12 @@
 #include "kernels/activations.hpp"
 #include "kernels/cells.hpp"
 #include "kernels/contract.hpp"
+#include "kernels/depthwise.hpp"
 #include "kernels/dot.hpp"
+#include "kernels/epilogue.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/pack.hpp"
+#include "kernels/winograd.hpp"
 
 namespace treadle::kernels {
 
@@ -35,12 +38,14 @@ consteval ContractionKernel dot_kernel() {
 }
 
 template <class Isa>
-consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {}) {
+consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {},
+                                 ContractionKernel bf16_rows = {}) {
   return {.name = name,
           .lanes = Isa::lanes,
           .f32 = contraction_kernel<FmaMethod<Isa, DataType::f32>>("fma"),
           .widening = contraction_kernel<FmaMethod<Isa, DataType::bf16>>("fma_widening"),
           .bf16 = bf16,
+          .bf16_rows = bf16_rows,
           .dot_f32 = dot_kernel<Isa, DataType::f32, false>(),
           .dot_bf16 = dot_kernel<Isa, DataType::bf16, false>(),
           .dot_rounding = dot_kernel<Isa, DataType::f32, true>(),
@@ -48,7 +53,12 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {}) 
           .activation_gradient = activation_gradient<Isa>,
           .cell_forward = Cells<Isa>::forward,
           .cell_backward = Cells<Isa>::backward,
-          .dropout = Cells<Isa>::dropout};
+          .dropout = Cells<Isa>::dropout,
+          .depthwise = Depthwise<Isa, false>::run,
+          .depthwise_gradient = Depthwise<Isa, true>::run,
+          .spread = spread<Isa>,
+          .winograd_squares = {winograd_kernels<Isa, 4, true>(), winograd_kernels<Isa, 2, true>()},
+          .winograd_line = winograd_kernels<Isa, 4, false>()};
 }
 
 }  // namespace treadle::kernels

@@ -79,6 +79,13 @@ struct GenericIsa {
     copy_short<sizeof vector / 2>(address, &vector, count * Index{sizeof vector / Lanes});
   }
 
+  /// Lane i of the result is lane `places[i] % lanes` of `x`.
+  TREADLE_INLINE static Vec permute(Vec x, Words places) {
+    Vec result{};
+    for (int i = 0; i < Lanes; ++i) result[i] = x[places[i] % Lanes];
+    return result;
+  }
+
   TREADLE_INLINE static Vec widen(Halves halves) {
     return bits_as<Vec>(__builtin_convertvector(halves, Words) << 16);
   }

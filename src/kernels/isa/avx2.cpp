@@ -27,6 +27,10 @@ struct Avx2 : kernels::GenericIsa<Avx2, 8> {
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 
+  TREADLE_INLINE static Vec permute(Vec x, Words places) {
+    return _mm256_permutevar8x32_ps(x, bits_as<__m256i>(places));
+  }
+
   /// Stores keep the generic form, since AMD's masked stores are slower than it.
   template <class Vector>
   TREADLE_INLINE static Vector load_first(const void* address, Index count) {

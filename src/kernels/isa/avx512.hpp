@@ -38,6 +38,9 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) {
     return _mm512_maskz_max_ps(all_lanes, bound, x);
   }
+  TREADLE_INLINE static Vec permute(Vec x, VectorOf<std::uint32_t, 16>::type places) {
+    return _mm512_maskz_permutexvar_ps(all_lanes, bits_as<__m512i>(places), x);
+  }
   TREADLE_INLINE static Vec widen(Halves halves) {
     const __m512i words = _mm512_maskz_cvtepu16_epi32(all_lanes, bits_as<__m256i>(halves));
     return bits_as<Vec>(bits_as<VectorOf<std::uint32_t, 16>::type>(words) << 16);

@@ -33,6 +33,8 @@ struct PairMethod {
   template <int Rows, int Vectors>
   using Tile = kernels::BroadcastTile<PairMethod, Rows, Vectors>;
 
+  static consteval int tile_vectors(int rows) { return Isa::tile_vectors(rows); }
+
   static constexpr PanelLayout a{DataType::bf16, 1, 2};
   static constexpr PanelLayout b{DataType::bf16, Isa::panel_vectors * Isa::lanes, 2};
 
@@ -45,9 +47,11 @@ struct PairMethod {
   }
 };
 
+constexpr ContractionKernel pairs = kernels::contraction_kernel<PairMethod>("dpbf16");
+
 }  // namespace
 
-constinit const KernelTable avx512_bf16_kernels = kernels::make_table<Avx512Bf16>(
-    "avx512_bf16", kernels::contraction_kernel<PairMethod>("dpbf16"));
+constinit const KernelTable avx512_bf16_kernels =
+    kernels::make_table<Avx512Bf16>("avx512_bf16", pairs, pairs);
 
 }  // namespace treadle

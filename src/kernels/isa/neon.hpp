@@ -31,6 +31,11 @@ struct NeonIsa : GenericIsa<Isa, 4> {
     return sum;
   }
 
+  TREADLE_INLINE static Vec permute(Vec x, VectorOf<std::uint32_t, 4>::type places) {
+    const auto bytes = bits_as<uint8x16_t>(places % 4 * 0x04040404U + 0x03020100U);
+    return bits_as<Vec>(vqtbl1q_u8(bits_as<uint8x16_t>(x), bytes));
+  }
+
   TREADLE_INLINE static Vec widen(Halves halves) { return bits_as<Vec>(vshll_n_u16(halves, 16)); }
 };
 

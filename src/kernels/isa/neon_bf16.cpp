@@ -32,11 +32,12 @@ struct NeonBf16 : kernels::NeonIsa<NeonBf16> {
 
 /// BFMMLA multiplies 2 rows by 2 columns over a depth of 4, into a register that holds 2 x 2 sums.
 /// A lone row is paired with zeros, which gives it the sums that it would have in any batch.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool PackedA>
 struct MatrixTile {
+  static constexpr int pairs = (Rows + 1) / 2;
   using Vec = NeonBf16::Vec;
 
-  Vec sums[Rows / 2][Vectors * 2];
+  Vec sums[pairs][Vectors * 2];
 
   TREADLE_INLINE Vec sum(int row, int vector) const {
     const Vec left = sums[row / 2][2 * vector];
@@ -46,31 +47,43 @@ struct MatrixTile {
   }
 
   template <class A, class B>
-  TREADLE_INLINE void step(const A& a_of_pair, const B& b_of_vector) {
-    bfloat16x8_t a[Rows / 2];
+  TREADLE_INLINE void step(const A& a_of, const B& b_of_vector) {
+    bfloat16x8_t a[pairs];
     TREADLE_UNROLL
-    for (int r = 0; r < Rows / 2; ++r) a[r] = load_bytes<bfloat16x8_t>(a_of_pair(r));
+    for (int r = 0; r < pairs; ++r) {
+      if constexpr (PackedA) {
+        a[r] = load_bytes<bfloat16x8_t>(a_of(r));
+      } else {
+        a[r] = vcombine_bf16(load_bytes<bfloat16x4_t>(a_of(2 * r)),
+                             load_bytes<bfloat16x4_t>(a_of(2 * r + 1 < Rows ? 2 * r + 1 : 2 * r)));
+      }
+    }
     TREADLE_UNROLL
     for (int c = 0; c < Vectors * 2; ++c) {
       const auto b = load_bytes<bfloat16x8_t>(b_of_vector(c / 2) + c % 2 * sizeof(Vec));
       TREADLE_UNROLL
-      for (int r = 0; r < Rows / 2; ++r) sums[r][c] = NeonBf16::add_matrix(a[r], b, sums[r][c]);
+      for (int r = 0; r < pairs; ++r) sums[r][c] = NeonBf16::add_matrix(a[r], b, sums[r][c]);
     }
   }
 };
 
+/// Joining two plain rows takes a vector pipe, so products pack A in pairs of rows.
+template <bool PackedA>
 struct MatrixMethod {
   using Isa = NeonBf16;
   template <int Rows, int Vectors>
-  using Tile = MatrixTile<Rows, Vectors>;
+  using Tile = MatrixTile<Rows, Vectors, PackedA>;
 
-  static constexpr PanelLayout a{DataType::bf16, 2, 4};
+  static consteval int tile_vectors(int rows) { return rows <= 2 ? 8 : 4; }
+
+  static constexpr PanelLayout a{DataType::bf16, PackedA ? 2 : 1, 4};
   static constexpr PanelLayout b{DataType::bf16, Isa::panel_vectors * Isa::lanes, 4};
 };
 
 }  // namespace
 
-constinit const KernelTable neon_bf16_kernels =
-    kernels::make_table<NeonBf16>("neon_bf16", kernels::contraction_kernel<MatrixMethod>("bfmmla"));
+constinit const KernelTable neon_bf16_kernels = kernels::make_table<NeonBf16>(
+    "neon_bf16", kernels::contraction_kernel<MatrixMethod<true>>("bfmmla"),
+    kernels::contraction_kernel<MatrixMethod<false>>("bfmmla"));
 
 }  // namespace treadle

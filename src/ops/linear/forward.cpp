@@ -1,4 +1,5 @@
 #include "base/tensor_matrix.hpp"
+#include "ops/forward_arguments.hpp"
 #include "ops/linear/operator.hpp"
 #include "runtime/trace.hpp"
 
@@ -8,24 +9,15 @@ void Linear::Operator::forward(Product product, const ConstTensorView& input, co
                                const TensorView& output, const Context& context,
                                const Extras& extras) const {
   const Trace trace;
-  const Argument x("input", input);
-  const Argument y("output", output);
-  const Argument residual("residual", extras.residual);
-  const Argument preactivation("preactivation", extras.preactivation);
-  check_features(x, spec.in_features);
-  const Dims output_shape = with_features(x, spec.out_features);
-  check_tensor(y, output_shape);
-  check_type(y, spec.output_type);
-  check_optional(residual, output_shape);
-  check_optional(preactivation, output_shape);
-  check_no_overlap({y, preactivation}, {x, {"weight", plain.weight}, {"bias", plain.bias}});
-  if (residual.given && !same_view(residual, y)) check_no_overlap({y, preactivation}, {residual});
+  const ForwardArguments given(input, plain, output, extras);
+  check_features(given.input, spec.in_features);
+  given.check(with_features(given.input, spec.out_features), spec.output_type);
 
   product.rows = row_count(input.shape);
-  product.a = as_rows(x);
-  product.residual = as_rows(residual);
-  product.preactivation = as_rows(preactivation);
-  product.output = as_rows(y);
+  product.a = as_rows(given.input);
+  product.residual = as_rows(given.residual);
+  product.preactivation = as_rows(given.preactivation);
+  product.output = as_rows(given.output);
   product.activation = spec.activation;
   const ProductPlan plan = plan_product(kernels, product, worker_count(context));
   run_team(context, plan.needs,

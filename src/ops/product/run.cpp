@@ -118,14 +118,7 @@ class Tile {
     } else {
       return {};
     }
-    const Index turns = ceil_div(rows_.size(), kernel_.tile_rows) *
-                        ceil_div(step.size(), kernel_.b.width) *
-                        ceil_div(depth.size(), Index{kernel_.b.group} * groups_per_turn);
-    const Index turns_per_run = larger(1, turns / ahead.runs);
-    // More at once would fill the queue of misses, and stall the loads that are needed now.
-    constexpr Index most_bytes = 8 * cache_line_bytes;
-    ahead.bytes_per_turn =
-        smaller(most_bytes, round_up(ceil_div(ahead.run_bytes, turns_per_run), cache_line_bytes));
+    ahead.pace(kernel_.turns(rows_.size(), step.size(), depth.size()));
     return ahead;
   }
 
@@ -139,7 +132,6 @@ class Tile {
   void multiply(const Panels& a, Range depth, Range step, const float* bias) const {
     const Panels b = b_block(depth, step);
     Lookahead ahead = lookahead(depth, step);
-    const bool first = depth.begin == 0;
     const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
     for (Index row = rows_.begin, rows = 0; row < rows_.end; row += rows) {
       rows = rows_.end - row;
@@ -152,8 +144,8 @@ class Tile {
                         .b = b,
                         .sums = sums.floats(),
                         .sums_stride = sums.row_stride,
-                        .addend = first ? bias : sums.floats(),
-                        .addend_stride = first ? 0 : sums.row_stride,
+                        .bias = bias,
+                        .accumulate = depth.begin > 0,
                         .lookahead = &ahead});
       if (finishes) finish(*plan_.kernels, product_, sums, {row, row + rows}, step);
     }

@@ -1,0 +1,81 @@
+// The contracts of the kernels that only convolution uses.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/contraction.hpp"
+
+namespace treadle {
+
+/// One line of a convolution in which each channel meets only its own lane:
+///
+///   pixel[x, c] = bias[c] + the sum over terms t and k < taps of
+///                 input[t][first + x * stride + k * dilation, c] * weights[t][k, c]
+///
+/// Positions outside [0, positions) count as zeros. For the gradient the roles turn: `pixels` is
+/// read, and its products with the input are added to `weights`. Channels are whole vectors.
+struct DepthwiseLine {
+  Index count;
+  Index channels;
+  const std::byte* input;
+  Index position_bytes;
+  Index positions;
+  Index first;
+  Index stride;
+  Index dilation;
+  std::byte* weights;
+  Index tap_bytes;
+  Index taps;
+  const Term* terms;  ///< Offsets into `input` and `weights`.
+  Index term_count;
+  float* pixels;
+  Index pixel_stride;
+  const float* bias;
+};
+
+/// Gives each output channel of a narrow group its own copy of each of the group's inputs:
+/// target[r, j * target_step + c] = source[r, (skipped + c) / outputs * inputs + j], for j <
+/// inputs. It reads and writes whole vectors.
+struct Spread {
+  Index rows;
+  Index channels;
+  Index inputs;
+  Index outputs;
+  Index skipped;
+  Matrix source;
+  Matrix target;
+  Index target_step;
+};
+
+/// A linear map from one small grid of points to another, for each of many channels. A point's
+/// channels are contiguous, at its offset in floats.
+struct PointTransform {
+  Index channels;
+  const float* source;
+  const Index* source_points;
+  float* target;
+  const Index* target_points;
+  const float* bias = nullptr;  ///< Added to each target, by the output's transform.
+  Index repeats = 1;
+  Index source_step = 0;
+  Index target_step = 0;
+};
+
+/// Winograd's F(4, 3) on the points 0, sqrt 2, -sqrt 2, infinity, 1 / sqrt 2 and -1 / sqrt 2, which
+/// lose five times less than the usual ones. F(2, 3) takes the first four of them, and so can use a
+/// corner of the same transformed weights.
+struct WinogradKernels {
+  using Function = void (*)(const PointTransform&);
+
+  int tile_rows;
+  int tile_columns;
+  int plane_rows;
+  int plane_columns;
+  Function weights;          ///< From taps to planes.
+  Function input;            ///< From a tile and its margin to planes.
+  Function output;           ///< From planes to a tile.
+  Function output_gradient;  ///< The transposes of `output`...
+  Function weight_gradient;  ///< ...and of `weights`.
+};
+
+}  // namespace treadle

@@ -1,0 +1,166 @@
+#include "ops/conv/correlator.hpp"
+
+#include <limits>
+
+#include "ops/copy_block.hpp"
+
+namespace treadle {
+
+Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allows_winograd) {
+  // With fewer channels, the transforms cost more than the products that they save.
+  constexpr Index fewest_channels = 16;
+  const bool is_free = algorithm == ConvAlgorithm::automatic;
+  depthwise = is_free ? DepthwiseWeights::pays(c)
+                      : algorithm == ConvAlgorithm::depthwise && DepthwiseWeights::applies(c);
+  winograd = !depthwise && WinogradTiles::applies(c) &&
+             (is_free ? allows_winograd && smaller(c.inputs, c.outputs) >= fewest_channels
+                      : algorithm == ConvAlgorithm::winograd);
+  direct = !depthwise && (is_free || !winograd);
+}
+
+Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
+                       bool allows_winograd)
+    : correlation_(correlation),
+      candidates_(correlation, algorithm, allows_winograd),
+      direct_(correlation_),
+      depthwise_(correlation_),
+      winograd_offset_(bias_bytes() + (candidates_.direct ? direct_.bytes() : 0) +
+                       (candidates_.depthwise ? depthwise_.bytes() : 0)),
+      packed_bytes_(winograd_offset_) {
+  if (candidates_.winograd) {
+    packed_bytes_ += winograd_.emplace(correlation_, WinogradTiles::forms(correlation_)[0]).bytes();
+  }
+}
+
+TeamNeeds Correlator::pack_needs(int workers) const {
+  return {workers, 0, candidates_.depthwise ? 0 : FilterPieces(correlation_).scratch_bytes()};
+}
+
+void Correlator::pack_bias(Worker& worker, const Matrix& bias, std::byte* data) const {
+  worker.phase(1, [&](Index) {
+    copy_block(*correlation_.kernels, 1, bias_bytes() / 4, {}, f32_rows(data, 0));
+    if (bias) copy_block(*correlation_.kernels, 1, channels(), bias, f32_rows(data, 0));
+  });
+}
+
+void Correlator::pack(Worker& worker, const Filter& filter, const Matrix& bias,
+                      std::byte* data) const {
+  pack_bias(worker, bias, data);
+  if (candidates_.direct) direct_.pack(worker, filter, data + bias_bytes());
+  if (candidates_.depthwise) depthwise_.pack(worker, filter, data + bias_bytes());
+  if (winograd_) winograd_->pack(worker, filter, data + winograd_offset_);
+}
+
+const WinogradKernels* Correlator::choose_winograd(const Extents& extents, bool packs) const {
+  if (!candidates_.winograd) return nullptr;
+  const WinogradKernels* best = nullptr;
+  double least = candidates_.direct ? Direct::cycles(direct_, extents, packs)
+                                    : std::numeric_limits<double>::infinity();
+  for (const WinogradKernels& form : WinogradTiles::forms(correlation_)) {
+    if (const double cycles = Winograd::cycles(correlation_, form, extents, packs);
+        cycles < least) {
+      least = cycles;
+      best = &form;
+    }
+  }
+  return best;
+}
+
+TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
+  const Correlation& c = correlation_;
+  TeamNeeds needs = pack_needs(workers);
+  if (volume(extents.output) == 0 || channels() == 0) return needs;
+  if (candidates_.depthwise) {
+    for (const bool in_place : {false, true}) {
+      needs.include(
+          {1, depthwise_.bytes(), Depthwise(depthwise_, extents, in_place).worker_bytes()});
+    }
+  }
+  if (candidates_.direct)
+    needs.include({1, direct_.bytes(), Direct(direct_, extents, 1).worker_bytes()});
+  if (candidates_.direct && Direct::is_pointwise(c, extents)) {
+    needs.include(product_needs_bound(volume(extents.output), c.outputs, c.inputs, workers));
+  }
+  if (winograd_) {
+    for (const WinogradKernels& form : WinogradTiles::forms(c)) {
+      needs.include({1, winograd_->bytes(), Winograd(*winograd_, form, extents, 1).worker_bytes()});
+    }
+  }
+  needs.shared_bytes += bias_bytes();
+  return needs;
+}
+
+Correlator::Call::Call(const Correlator& correlator, const Extents& extents, const Source& input,
+                       const Sink& output, const CallWeights& weights, int workers)
+    : correlator_(correlator), weights_(weights), pass_{input, output, nullptr, nullptr} {
+  const Correlation& c = correlator.correlation_;
+  if (!output.output || volume(extents.output) == 0 || correlator.channels() == 0) return;
+  const bool packs = weights.packed == nullptr;
+  const double touched = double(volume(extents.output)) * double(correlator.channels());
+  const int wanted = workers_for(touched * (double(c.taps()) * double(c.inputs) + 8) / 16, workers);
+  Index weights_offset = correlator.bias_bytes();
+  Index weight_bytes = 0;
+
+  if (correlator.candidates_.depthwise) {
+    const bool in_place = Depthwise::can_work_in_place(c, input);
+    needs_ = {wanted, 0,
+              plan_.emplace<Depthwise>(correlator.depthwise_, extents, in_place).worker_bytes()};
+    algorithm_ = c.inputs == 1 ? "depthwise" : "narrow_groups";
+    weight_bytes = correlator.depthwise_.bytes();
+  } else if (const WinogradKernels* form = correlator.choose_winograd(extents, packs)) {
+    const WinogradWeights& planes =
+        packs ? own_planes_.emplace(c, *form) : correlator.winograd_.value();
+    needs_ = {wanted, 0, plan_.emplace<Winograd>(planes, *form, extents, wanted).worker_bytes()};
+    algorithm_ = WinogradTiles(c, *form).name();
+    weights_offset = correlator.winograd_offset_;
+    weight_bytes = planes.bytes();
+  } else if (const auto product =
+                 Direct::as_product(correlator.direct_, extents, pass_, weights.filter)) {
+    const ProductPlan plan = plan_product(*c.kernels, *product, workers);
+    plan_.emplace<Pointwise>(Pointwise{*product, plan});
+    needs_ = plan.needs;
+    algorithm_ = "pointwise";
+    kernel_ = plan.kernel->name;
+  } else {
+    needs_ = {wanted, 0, plan_.emplace<Direct>(correlator.direct_, extents, wanted).worker_bytes()};
+    algorithm_ = correlator.direct_.is_first_layer() ? "first_layer" : "direct";
+    kernel_ = correlator.direct_.kernel().name;
+    weight_bytes = correlator.direct_.bytes();
+  }
+
+  if (!packs) {
+    pass_.weights = weights.packed + weights_offset;
+    return;
+  }
+  if (weight_bytes > 0) needs_.include({1, weight_bytes, correlator.pack_needs(1).worker_bytes});
+  bias_offset_ = needs_.shared_bytes;
+  needs_.shared_bytes += correlator.bias_bytes();
+}
+
+void Correlator::Call::run(Worker& worker) const {
+  if (std::holds_alternative<std::monostate>(plan_)) return;
+  const bool packs = weights_.packed == nullptr;
+  std::byte* bias = packs ? worker.shared_scratch() + bias_offset_ : weights_.packed;
+  DataPass pass = pass_;
+  pass.bias = reinterpret_cast<const float*>(bias);
+  if (packs) {
+    pass.weights = worker.shared_scratch();
+    correlator_.pack_bias(worker, weights_.bias, bias);
+  }
+  const auto run_on = [&](const auto& plan, const auto& format) {
+    if (packs) format.pack(worker, *weights_.filter, pass.weights);
+    plan.run(worker, pass);
+  };
+  if (const auto* direct = std::get_if<Direct>(&plan_)) run_on(*direct, correlator_.direct_);
+  if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
+    run_on(*depthwise, correlator_.depthwise_);
+  if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_on(*winograd, winograd->weights());
+  if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
+    Product product = pointwise->product;
+    product.bias = f32_rows(bias, 0);
+    if (!packs) product.b.data = pass.weights;
+    run_product(worker, product, pointwise->plan, worker.shared_scratch());
+  }
+}
+
+}  // namespace treadle

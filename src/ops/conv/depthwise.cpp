@@ -1,0 +1,177 @@
+#include "ops/conv/depthwise.hpp"
+
+#include <cstring>
+
+#include "base/memory.hpp"
+
+namespace treadle {
+namespace {
+
+/// Channels come in blocks of whole vectors on every ISA.
+constexpr Index channel_unit = 16;
+
+/// In place, a box takes long runs of memory. A copy takes few channels, so that more pixels share
+/// its margin.
+Index block_channels(const Correlation& c, bool in_place) {
+  if (in_place) return c.taps() <= 9 ? 256 : 32;
+  return c.inputs > 1 ? channel_unit : 2 * channel_unit;
+}
+
+Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels) {
+  constexpr Index box_floats = 16 * kib;
+  constexpr Index patch_floats = 64 * kib;
+  // A line is cut into whole tiles of the kernel, which take seven pixels.
+  return boxes_for_patches(c, extents.output, larger(56, box_floats / channels), 112,
+                           patch_floats / (channels * c.inputs));
+}
+
+}  // namespace
+
+void DepthwiseWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
+  const Correlation& c = correlation_;
+  worker.phase(1, [&](Index) {
+    std::memset(data, 0, bytes());
+    for (Index output = 0; output < c.outputs; ++output) {
+      Image target = image(data).from({}, output);
+      target.channel_stride = c.outputs;
+      Source{filter.across_groups(output)}.copy(*c.kernels, filter_size(c, c.inputs), c.groups,
+                                                target, c.rounds());
+    }
+  });
+}
+
+Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bool in_place)
+    : weights_(weights),
+      correlation_(weights.correlation()),
+      extents_(extents),
+      in_place_(in_place),
+      channels_(weights.channels(), channel_unit, block_channels(correlation_, in_place)),
+      boxes_(cut_boxes(correlation_, extents, larger(1, channels_.largest()))) {
+  const Correlation& c = correlation_;
+  const Index copied = in_place ? 0 : volume(Patch::copy_size(c.largest_windows(boxes_.largest())));
+  Layout layout;
+  patch_offset_ = layout.add_floats(copied * source_stride());
+  spread_offset_ =
+      layout.add_floats(spreads() ? copied * c.inputs * spread_step() + channel_unit : 0);
+  pixels_offset_ = layout.add_floats(volume(boxes_.largest()) * channels_.largest());
+  terms_offset_ = layout.add(c.inputs * c.kernel[1] * c.kernel[2] * Index{sizeof(Term)});
+  worker_bytes_ = layout.bytes();
+}
+
+bool Depthwise::can_work_in_place(const Correlation& c, const Source& input) {
+  return c.inputs == 1 && c.outputs == 1 && c.groups % c.kernels->lanes == 0 &&
+         input.has_f32_pixels(c.rounds());
+}
+
+Index Depthwise::source_stride() const {
+  if (!spreads()) return channels_.largest();
+  // A block may start and end inside a group.
+  return round_up((ceil_div(channels_.largest(), correlation_.outputs) + 1) * correlation_.inputs,
+                  channel_unit);
+}
+
+Patch Depthwise::read(const Source& input, const Windows& windows, Range channels,
+                      std::byte* scratch) const {
+  const Correlation& c = correlation_;
+  if (in_place_)
+    return Patch::in_place(input.image.from({}, channels.begin), extents_.input, windows);
+  const Range groups{channels.begin / c.outputs, ceil_div(channels.end, c.outputs)};
+  const Index read_channels = groups.size() * c.inputs;
+  // Lanes past the last channel are computed too, and must not slow down on denormals.
+  const Index written = spreads() ? 0 : round_up(read_channels, c.kernels->lanes);
+  Patch patch = Patch::copy(
+      *c.kernels, input.from({}, groups.begin * c.inputs), extents_.input, read_channels, windows,
+      {DataType::f32, source_stride(), written, c.rounds()}, scratch + patch_offset_);
+  if (!spreads()) return patch;
+  const Image spread = Image::dense(scratch + spread_offset_, patch.size, c.inputs * spread_step());
+  c.kernels->spread({.rows = volume(patch.size),
+                     .channels = channels.size(),
+                     .inputs = c.inputs,
+                     .outputs = c.outputs,
+                     .skipped = channels.begin % c.outputs,
+                     .source = f32_rows(patch.image.data, patch.image.stride[3]),
+                     .target = f32_rows(spread.data, spread.stride[3]),
+                     .target_step = spread_step()});
+  patch.image = spread;
+  return patch;
+}
+
+void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch,
+                          const Windows& windows, Range channels, const Image& pixels,
+                          std::byte* weights, const float* bias, std::byte* scratch) const {
+  const Correlation& c = correlation_;
+  const Image filter = weights_.image(weights).from({}, channels.begin);
+  auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);
+  DepthwiseLine line{.count = windows[3].outputs,
+                     .channels = round_up(channels.size(), c.kernels->lanes),
+                     .input = patch.image.data,
+                     .position_bytes = patch.position_bytes(),
+                     .positions = patch.size[3],
+                     .first = patch.first[3],
+                     .stride = patch.stride[3],
+                     .dilation = patch.dilation[3],
+                     .weights = filter.data,
+                     .tap_bytes = windows[3].tap_step * filter.stride[3] * 4,
+                     .taps = windows[3].taps,
+                     .terms = terms,
+                     .term_count = 0,
+                     .pixels = nullptr,
+                     .pixel_stride = windows[3].place_step * pixels.stride[3],
+                     .bias = bias};
+  const Coordinates lines{windows[0].outputs, windows[1].outputs, windows[2].outputs, 1};
+  for_each_position(lines, [&](const Coordinates& output) {
+    const Range slices = windows[1].taps_inside(output[1], extents_.input[1]);
+    const Range rows = windows[2].taps_inside(output[2], extents_.input[2]);
+    const Index corner = patch.output_bytes(output) - patch.first[3] * patch.position_bytes();
+    line.term_count = 0;
+    for_each_position({c.inputs, slices.size(), rows.size(), 1}, [&](const Coordinates& at) {
+      const Coordinates tap{0, slices.begin + at[1], rows.begin + at[2], 0};
+      terms[line.term_count++] = {
+          corner + patch.tap_bytes(tap) + at[0] * spread_step() * 4,
+          (at[0] * filter.stride[0] + c.tap_number(windows, tap) * filter.stride[3]) * 4};
+    });
+    Coordinates place{};
+    for (int axis = 0; axis < pixel_axes; ++axis) {
+      place[axis] = windows[axis].place + output[axis] * windows[axis].place_step;
+    }
+    line.pixels = pixels.floats(place);
+    kernel(line);
+  });
+}
+
+void Depthwise::run(Worker& worker, const DataPass& pass) const {
+  const KernelTable& kernels = *correlation_.kernels;
+  worker.phase(boxes_.count() * channels_.count(), [&](Index tile) {
+    std::byte* scratch = worker.own_scratch();
+    const Box box = boxes_.at(tile / channels_.count());
+    const Range channels = channels_.at(tile % channels_.count());
+    const Sink sink = pass.output.from(box.corner, channels.begin);
+    const Image sums = sink.can_hold_sums() && channels.size() % kernels.lanes == 0
+                           ? sink.output
+                           : Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
+    correlation_.for_each_phase(box, [&](const Windows& windows) {
+      run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
+                sums, pass.weights, pass.bias + channels.begin, scratch);
+    });
+    sink.finish(kernels, box.size, channels.size(), sums);
+  });
+}
+
+void Depthwise::add_gradient(const Source& input, const Source& output, const Box& box,
+                             Range channels, std::byte* sums, std::byte* scratch) const {
+  const Correlation& c = correlation_;
+  const Source factor = output.from(box.corner, channels.begin);
+  Image pixels = factor.image;
+  if (!factor.has_f32_pixels(c.rounds()) || channels.size() % c.kernels->lanes != 0) {
+    pixels = Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
+    if (channels.size() % c.kernels->lanes != 0) {
+      std::memset(pixels.data, 0, volume(box.size) * channels_.largest() * 4);
+    }
+    factor.copy(*c.kernels, box.size, channels.size(), pixels, c.rounds());
+  }
+  const Windows windows = c.windows(box);
+  run_lines(c.kernels->depthwise_gradient, read(input, windows, channels, scratch), windows,
+            channels, pixels, sums, nullptr, scratch);
+}
+
+}  // namespace treadle

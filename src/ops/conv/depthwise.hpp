@@ -1,0 +1,80 @@
+// Depthwise convolution: each lane of a vector is one output channel, with its own input. A channel
+// multiplier, or groups too narrow to fill a vector, are made so by spreading: each output gets a
+// copy of every input of its group, and those count as further taps.
+#pragma once
+
+#include "ops/conv/algorithm.hpp"
+#include "ops/conv/patch.hpp"
+
+namespace treadle {
+
+/// [input of a group][tap][output of any group], as f32.
+class DepthwiseWeights {
+ public:
+  explicit DepthwiseWeights(const Correlation& correlation) : correlation_(correlation) {}
+
+  static bool applies(const Correlation& c) {
+    return c.inputs == 1 || c.outputs == 1 ? smaller(c.inputs, c.outputs) > 0 && c.inputs <= 1024
+                                           : c.inputs > 0 && c.inputs <= 16 && c.outputs <= 16;
+  }
+  /// Whether direct convolution would leave most of its lanes or of its depth unused.
+  static bool pays(const Correlation& c) {
+    return applies(c) && c.groups > 1 && c.outputs < c.kernels->lanes;
+  }
+
+  const Correlation& correlation() const { return correlation_; }
+  Index channels() const { return correlation_.groups * correlation_.outputs; }
+  Image image(std::byte* data) const {
+    return Image::dense(data, filter_size(correlation_, correlation_.inputs),
+                        spread_stride(channels()));
+  }
+  Index bytes() const {
+    return correlation_.inputs * correlation_.taps() * spread_stride(channels()) * 4;
+  }
+  void pack(Worker& worker, const Filter& filter, std::byte* data) const;
+
+ private:
+  const Correlation& correlation_;
+};
+
+/// The plan of a pass over data, or of the weight gradient, which walks the same lines.
+class Depthwise {
+ public:
+  /// `in_place` promises that the call's tensors pass `can_work_in_place`.
+  Depthwise(const DepthwiseWeights& weights, const Extents& extents, bool in_place);
+
+  static bool can_work_in_place(const Correlation& correlation, const Source& input);
+
+  Index worker_bytes() const { return worker_bytes_; }
+  const Boxes& boxes() const { return boxes_; }
+  const ChannelBlocks& channels() const { return channels_; }
+
+  void run(Worker& worker, const DataPass& pass) const;
+
+  /// Adds one box's part of the weight gradient to `sums`, which is laid out as the weights are.
+  void add_gradient(const Source& input, const Source& output, const Box& box, Range channels,
+                    std::byte* sums, std::byte* scratch) const;
+
+ private:
+  Patch read(const Source& input, const Windows& windows, Range channels, std::byte* scratch) const;
+  void run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch, const Windows& windows,
+                 Range channels, const Image& pixels, std::byte* weights, const float* bias,
+                 std::byte* scratch) const;
+  bool spreads() const { return correlation_.inputs > 1 || correlation_.outputs > 1; }
+  Index source_stride() const;
+  Index spread_step() const { return channels_.largest(); }
+
+  const DepthwiseWeights& weights_;
+  const Correlation& correlation_;
+  Extents extents_;
+  bool in_place_;
+  ChannelBlocks channels_;
+  Boxes boxes_;
+  Index patch_offset_;
+  Index spread_offset_;
+  Index pixels_offset_;
+  Index terms_offset_;
+  Index worker_bytes_;
+};
+
+}  // namespace treadle

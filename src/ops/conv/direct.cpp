@@ -1,0 +1,297 @@
+#include "ops/conv/direct.hpp"
+
+#include "base/memory.hpp"
+#include "ops/conv/regions.hpp"
+#include "ops/product/packed_layer.hpp"
+
+namespace treadle {
+namespace {
+
+constexpr Index most_first_layer_inputs = 4;
+
+/// The depth of one chain of additions, and so of the block of weights that is in use.
+constexpr Index block_depth = 640;
+constexpr Index most_block_terms = 128;
+constexpr Index block_bytes = 160 * kib;
+
+constexpr Index box_pixels = 256;
+constexpr Index patch_bytes = 320 * kib;
+constexpr Index sums_floats = 64 * kib;
+
+bool suits_first_layer(const Correlation& c) {
+  return !c.scatters && c.groups == 1 && c.inputs <= most_first_layer_inputs && c.kernel[3] > 1 &&
+         c.dilation[3] == 1 && c.stride[3] <= c.kernel[3] && c.kernel[3] * c.inputs <= block_depth;
+}
+
+/// Inputs that make one block with all their taps, or with several if that would be too few.
+Index chunk_inputs(const Correlation& c) {
+  const Index most = larger(64, round_down(block_depth / c.taps(), 64));
+  return c.inputs <= most ? larger(c.inputs, 1)
+                          : round_up(ceil_div(c.inputs, ceil_div(c.inputs, most)), 64);
+}
+
+Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Format& format) {
+  // Each phase gets enough rows.
+  const Index phases =
+      c.scatters ? smaller(4, smaller(c.stride[2], 4) * smaller(c.stride[3], 4)) : 1;
+  return boxes_for_patches(c, extents.output, box_pixels * phases, 128,
+                           patch_bytes / (format.pixel_stride * element_bytes(format.type)));
+}
+
+Patch::Format patch_format(const Correlation& c, const DirectWeights& weights, Index chunk) {
+  const DataType type = weights.kernel().a.type;
+  return {type, weights.is_first_layer() ? c.inputs : spread_stride(chunk, type), 0, c.rounds()};
+}
+
+}  // namespace
+
+DirectWeights::DirectWeights(const Correlation& correlation)
+    : correlation_(correlation),
+      first_layer_(correlation.inputs > 0 && suits_first_layer(correlation)),
+      // Weights stay f32 without bf16 instructions: many pixels share them, and widening would
+      // cost.
+      row_kernel_(uses_bf16_instructions(*correlation.kernels, correlation.math) && !first_layer_
+                      ? &correlation.kernels->bf16_rows
+                      : &correlation.kernels->f32),
+      chunk_(chunk_inputs(correlation)),
+      panels_(row_kernel_->b.group > 1 ? correlation.kernels->bf16 : *row_kernel_,
+              correlation.kernels->lanes,
+              round_up(correlation.inputs, row_kernel_->b.group) * correlation.taps(),
+              correlation.outputs),
+      group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
+
+void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
+  const Index taps = correlation_.taps();
+  FilterPieces(correlation_)
+      .for_each(worker, filter, [&](Index group, Range inputs, Range outputs, const Image& piece) {
+        for (Index input = inputs.begin; input < inputs.end;) {
+          const Range chunk = chunk_at(input);
+          const Index depth = smaller(chunk.end, inputs.end) - input;
+          for (Index tap = 0; tap < taps; ++tap) {
+            Panels target = at(data, group, chunk, outputs.begin);
+            target.data += (tap * tap_depth(chunk) + input - chunk.begin) / kernel().b.group *
+                           target.group_bytes;
+            const Matrix source =
+                f32_rows(piece.floats({input - inputs.begin, 0, 0, tap}), piece.stride[0]);
+            kernel().pack_b({source, depth, outputs.size(), target, kernel().b.width, false});
+          }
+          input += depth;
+        }
+      });
+}
+
+/// One box, for a block of the outputs of one group.
+class Direct::Tile {
+ public:
+  Tile(const Direct& plan, const DataPass& pass, const Box& box, Index group, Range outputs,
+       std::byte* scratch)
+      : plan_(plan),
+        weights_(plan.weights_),
+        c_(plan.correlation_),
+        kernel_(plan.weights_.kernel()),
+        pass_(pass),
+        box_(box),
+        group_(group),
+        outputs_(outputs),
+        scratch_(scratch),
+        sink_(pass.output.from(box.corner, group * c_.outputs + outputs.begin)),
+        sums_(sums_for(sink_, box, outputs.size(), scratch + plan.sums_offset_)) {}
+
+  void run() const {
+    Index input = 0;
+    do {
+      const Range chunk = weights_.chunk_at(input);
+      c_.for_each_phase(box_, [&](const Windows& windows) { run_phase(windows, chunk); });
+      input = chunk.end;
+    } while (input < c_.inputs);
+    sink_.finish(*c_.kernels, box_.size, outputs_.size(), sums_);
+  }
+
+ private:
+  /// Taps that are multiplied in one go: their weights stay in L2 while all the rows pass.
+  struct Block {
+    Coordinates taps[most_block_terms];
+    Term terms[most_block_terms];
+    Index count = 0;
+  };
+
+  Patch read(const Windows& windows, Range chunk) const {
+    const Source source = pass_.input.from({}, group_ * c_.inputs + chunk.begin);
+    const Coordinates& size = plan_.extents_.input;
+    const bool has_lines = !weights_.first_layer_ || source.image.stride[3] == c_.inputs;
+    if (source.is_plain() && has_lines && source.image.channel_stride == 1 &&
+        reads_a_in_place(kernel_, source.image.rows(size), chunk.size(), c_.rounds()) &&
+        Patch::is_inside(windows, size)) {
+      return Patch::in_place(source.image, size, windows);
+    }
+    Patch::Format format = plan_.format_;
+    format.written_channels = weights_.tap_depth(chunk);
+    return Patch::copy(*c_.kernels, source, size, chunk.size(), windows, format,
+                       scratch_ + plan_.patch_offset_);
+  }
+
+  void run_phase(const Windows& windows, Range chunk) const {
+    Coordinates taps = each(windows, &Window::taps);
+    bool accumulates = chunk.begin > 0;
+    if (volume(taps) == 0 && accumulates) return;
+    const Patch patch = read(windows, chunk);
+    auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
+    const std::span<const Region> regions = find_regions(
+        windows, plan_.extents_.input, patch, sums_, kernel_.tile_rows, weights_.first_layer_,
+        places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
+
+    const Index depth = chunk.size() * (weights_.first_layer_ ? std::exchange(taps[3], 1) : 1);
+    const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
+    const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
+                            weights_.at(pass_.weights, group_, chunk, 0).group_bytes;
+    Block block;
+    const auto flush = [&] {
+      const Contraction work{
+          .depth = depth,
+          .a = {patch.image.data, kernel_.a.group * element_bytes(kernel_.a.type), 0},
+          .accumulate = accumulates,
+          .places = places};
+      multiply(work, block, regions, chunk, tap_bytes);
+      accumulates = true;
+      block.count = 0;
+    };
+    for_each_position(taps, [&](const Coordinates& tap) {
+      if (block.count == most_terms) flush();
+      block.taps[block.count] = tap;
+      block.terms[block.count++] = {patch.tap_bytes(tap), c_.tap_number(windows, tap) * tap_bytes};
+    });
+    flush();
+  }
+
+  void multiply(const Contraction& common, const Block& block, std::span<const Region> regions,
+                Range chunk, Index tap_bytes) const {
+    const Index column_bytes =
+        larger(1, block.count * common.depth) * element_bytes(kernel_.b.type);
+    const Index step = larger(64, round_down(block_bytes / column_bytes, 64));
+    for (Index output = outputs_.begin; output < outputs_.end; output += step) {
+      const Index columns = smaller(step, outputs_.end - output);
+      Lookahead ahead = lookahead(block, chunk, tap_bytes, {output, output + columns});
+      if (ahead.runs > 0) {
+        ahead.pace(kernel_.turns(regions.back().rows.end, columns, block.count * common.depth) / 2);
+      }
+      for (const Region& region : regions) {
+        Term terms[most_block_terms];
+        Contraction work = common;
+        work.term_count = 0;
+        for (Index i = 0; i < block.count; ++i) {
+          if (region.needs(block.taps[i])) terms[work.term_count++] = block.terms[i];
+        }
+        if (work.term_count == 0 && work.accumulate) continue;
+        work.rows = region.rows.size();
+        work.columns = columns;
+        work.b = weights_.at(pass_.weights, group_, chunk, output);
+        work.sums = sums_.floats() + (output - outputs_.begin);
+        work.bias = pass_.bias + group_ * c_.outputs + output;
+        work.places += region.rows.begin;
+        work.terms = terms;
+        work.lookahead = &ahead;
+        kernel_.contract(work);
+      }
+    }
+  }
+
+  /// The same taps of the next outputs or, after the last, what follows them for the first.
+  Lookahead lookahead(const Block& block, Range chunk, Index tap_bytes, Range outputs) const {
+    if (block.count == 0) return {};
+    const Index first = smaller(block.terms[0].b, block.terms[block.count - 1].b);
+    const Index bytes = block.terms[0].b + block.terms[block.count - 1].b - 2 * first + tap_bytes;
+    const bool is_last = outputs.end == outputs_.end;
+    const Panels next =
+        weights_.at(pass_.weights, group_, chunk, is_last ? outputs_.begin : outputs.end);
+    return {next.data + first + (is_last ? bytes : 0), ceil_div(outputs.size(), kernel_.b.width),
+            bytes, next.panel_bytes};
+  }
+
+  const Direct& plan_;
+  const DirectWeights& weights_;
+  const Correlation& c_;
+  const ContractionKernel& kernel_;
+  const DataPass& pass_;
+  Box box_;
+  Index group_;
+  Range outputs_;
+  std::byte* scratch_;
+  Sink sink_;
+  Image sums_;
+};
+
+Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers)
+    : weights_(weights),
+      correlation_(weights.correlation_),
+      extents_(extents),
+      format_(patch_format(correlation_, weights, weights.chunk_)),
+      boxes_(cut_boxes(correlation_, extents, format_)),
+      channels_(correlation_.outputs, weights.kernel().b.width,
+                larger(64, sums_floats / volume(boxes_.largest()))) {
+  channels_.share(boxes_.count() * correlation_.groups, workers);
+  const Windows windows = correlation_.largest_windows(boxes_.largest());
+  const Index rows = volume(each(windows, &Window::outputs));
+  Layout layout;
+  patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_stride *
+                             element_bytes(format_.type));
+  sums_offset_ = layout.add_floats(volume(boxes_.largest()) * spread_stride(channels_.largest()));
+  places_offset_ = layout.add(rows * Index{sizeof(RowPlace)});
+  regions_offset_ = layout.add(rows * Index{sizeof(Region)});
+  worker_bytes_ = layout.bytes();
+}
+
+double Direct::cycles(const DirectWeights& weights, const Extents& extents, bool packs) {
+  const Correlation& c = weights.correlation_;
+  double work = direct_work(c, extents) / weights.kernel().b.group;
+  for (int axis = 1; axis < pixel_axes; ++axis) {
+    // The share of taps that do not fall on padding, exact for a kernel of 3 with a padding of 1.
+    const auto size = double(larger(1, extents.output[axis]));
+    if (c.kernel[axis] > 1) work *= 1 - 2 / (3 * size);
+  }
+  const auto bytes = double(weights.bytes());
+  const double reading =
+      reading_cycles(bytes) * double(ceil_div(volume(extents.output), box_pixels));
+  return (work > reading ? work : reading) + (packs ? bytes / 4 : 0);
+}
+
+bool Direct::is_pointwise(const Correlation& c, const Extents& extents) {
+  return c.taps() == 1 && c.groups == 1 && extents.input == extents.output &&
+         c.stride == Coordinates{1, 1, 1, 1} && c.padding == Coordinates{};
+}
+
+std::optional<Product> Direct::as_product(const DirectWeights& weights, const Extents& extents,
+                                          const DataPass& pass, const Filter* plain) {
+  const Correlation& c = weights.correlation_;
+  const Sink& sink = pass.output;
+  const Coordinates& size = extents.output;
+  if (!is_pointwise(c, extents) || !pass.input.is_plain()) return std::nullopt;
+  for (const Image* image :
+       {&pass.input.image, &sink.output, &sink.residual, &sink.preactivation}) {
+    if (image->even_axes(size) < pixel_axes) return std::nullopt;
+  }
+  static constexpr float some_bias = 0;  // To plan with.
+  return Product{.rows = volume(size),
+                 .columns = c.outputs,
+                 .depth = c.inputs,
+                 .math = c.math,
+                 .a = pass.input.image.rows(size),
+                 .b = plain != nullptr ? plain->at(0).rows(filter_size(c, c.inputs)) : Matrix{},
+                 .packed = plain != nullptr ? nullptr : &weights.panels_,
+                 .bias = f32_rows(&some_bias, 0),
+                 .residual = sink.residual.rows(size),
+                 .preactivation = sink.preactivation.rows(size),
+                 .output = sink.output.rows(size),
+                 .activation = sink.activation};
+}
+
+void Direct::run(Worker& worker, const DataPass& pass) const {
+  const Index blocks = channels_.count();
+  const Index groups = correlation_.groups;
+  worker.phase(boxes_.count() * groups * blocks, [&](Index tile) {
+    Tile(*this, pass, boxes_.at(tile / blocks / groups), tile / blocks % groups,
+         channels_.at(tile % blocks), worker.own_scratch())
+        .run();
+  });
+}
+
+}  // namespace treadle

@@ -1,0 +1,126 @@
+#include "ops/conv/image.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "base/tensor_matrix.hpp"
+
+namespace treadle {
+namespace {
+
+/// Where axis `axis` of a tensor of this rank is among the pixel axes. Channels are left out.
+int pixel_axis(int axis, int rank) { return axis == 0 ? 0 : axis + pixel_axes - rank; }
+
+/// Calls `body(rows, matrices)` on the longest runs of pixels that are evenly spaced in all images.
+template <std::size_t Count, class Body>
+void for_each_run(Coordinates size, std::array<Image, Count> images, const Body& body) {
+  if (volume(size) == 0) return;
+  // Weights can be contiguous along their first axis alone: then runs have to follow that.
+  const auto lies_along_first = [&](const Image& image) {
+    return image && image.channel_stride != 1 && image.stride[0] == 1 && size[0] > 1;
+  };
+  if (std::ranges::any_of(images, lies_along_first)) {
+    std::ranges::rotate(size, size.begin() + 1);
+    for (Image& image : images) std::ranges::rotate(image.stride, image.stride.begin() + 1);
+  }
+  int even = pixel_axes;
+  for (const Image& image : images) even = std::min(even, image.even_axes(size));
+  const auto [runs, run] = split_axes(size, even);
+  const Index rows = volume(run);
+  std::array<Matrix, Count> corners;
+  for (std::size_t i = 0; i < Count; ++i) corners[i] = images[i].rows(run);
+  for_each_position(runs, [&](const Coordinates& at) {
+    std::array<Matrix, Count> matrices = corners;
+    for (std::size_t i = 0; i < Count; ++i) matrices[i].data = images[i].from(at).data;
+    body(rows, matrices);
+  });
+}
+
+/// Pixels that follow each other with no gap are one long row, which fills its vectors.
+void finish_run(const KernelTable& kernels, Epilogue run) {
+  const auto is_gapless = [&](const Matrix& matrix) {
+    return !matrix || (matrix.column_stride == 1 && matrix.row_stride == run.columns);
+  };
+  if (is_gapless(run.values) && is_gapless(run.residual) && is_gapless(run.preactivation) &&
+      is_gapless(run.output)) {
+    run.columns *= run.rows;
+    run.rows = 1;
+  }
+  kernels.finish(run);
+}
+
+}  // namespace
+
+Coordinates pixel_sizes(const Dims& shape) {
+  Coordinates size{1, 1, 1, 1};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axis != 1) size[pixel_axis(axis, shape.rank())] = shape[axis];
+  }
+  return size;
+}
+
+Image Image::of(const Argument& tensor) {
+  if (tensor.data == nullptr) return {};
+  Image image{tensor.data, tensor.type, {}, stride_or(tensor, 1, 1)};
+  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
+    if (axis != 1) image.stride[pixel_axis(axis, tensor.shape.rank())] = stride_or(tensor, axis, 0);
+  }
+  return image;
+}
+
+Image Image::dense(std::byte* data, const Coordinates& size, Index pixel_stride, DataType type) {
+  const Index line = size[3] * pixel_stride;
+  return {data, type, {size[1] * size[2] * line, size[2] * line, line, pixel_stride}, 1};
+}
+
+int Image::even_axes(const Coordinates& size) const {
+  if (data == nullptr) return pixel_axes;
+  Index pixels = 1;
+  Index step = 0;
+  for (int axis = pixel_axes - 1; axis >= 0; --axis) {
+    if (size[axis] == 1) continue;
+    if (pixels == 1) step = stride[axis];
+    if (stride[axis] != pixels * step) return pixel_axes - 1 - axis;
+    pixels *= size[axis];
+  }
+  return pixel_axes;
+}
+
+Matrix Image::rows(const Coordinates& size) const {
+  int axis = pixel_axes - 1;
+  while (axis > 0 && size[axis] == 1) --axis;
+  return {data, type, size[axis] == 1 ? 0 : stride[axis], channel_stride};
+}
+
+void Source::copy(const KernelTable& kernels, const Coordinates& size, Index channels,
+                  const Image& target, bool round_to_bf16) const {
+  const bool rounds =
+      round_to_bf16 && target.type == DataType::f32 && (image.type == DataType::f32 || !is_plain());
+  for_each_run<3>(
+      size, {image, is_plain() ? Image{} : preactivation, target},
+      [&](Index rows, std::array<Matrix, 3> run) {
+        if (!is_plain()) {
+          kernels.activation_gradient({rows, channels, run[0], run[1], run[2], activation});
+          if (!rounds) return;
+          run[0] = run[2];
+        }
+        finish_run(kernels, {.rows = rows,
+                             .columns = channels,
+                             .values = run[0],
+                             .output = run[2],
+                             .round_to_bf16 = rounds});
+      });
+}
+
+void Sink::finish(const KernelTable& kernels, const Coordinates& size, Index channels,
+                  const Image& sums) const {
+  if (sums.data == output.data && !preactivation && activation.kind == Activation::Kind::none)
+    return;
+  for_each_run<4>(size, {sums, residual, preactivation, output},
+                  [&](Index rows, const std::array<Matrix, 4>& run) {
+                    finish_run(kernels,
+                               {rows, channels, run[0], run[1], run[2], run[3], activation});
+                  });
+}
+
+}  // namespace treadle

@@ -1,0 +1,280 @@
+#include "ops/conv/weight_gradient.hpp"
+
+#include <cstring>
+
+#include "ops/conv/slices.hpp"
+
+namespace treadle {
+namespace {
+
+/// The outputs that a copy of the output's box holds: whole panels on every ISA.
+constexpr Index step_outputs = 64;
+
+enum DirectBuffer : std::uint8_t { patch_buffer, factor_buffer, places_buffer, terms_buffer };
+enum WinogradBuffer : std::uint8_t { input_planes, output_planes, sum_planes, reading_buffer };
+
+const WinogradKernels* choose_winograd(const Correlation& c, const Candidates& candidates,
+                                       const Extents& extents) {
+  if (!candidates.winograd) return nullptr;
+  const WinogradKernels* best = nullptr;
+  double least = direct_work(c, extents);
+  const double vectors =
+      double(c.groups * c.kernel[1] * c.inputs) * double(ceil_div(c.outputs, c.kernels->lanes));
+  for (const WinogradKernels& form : WinogradTiles::forms(c)) {
+    const WinogradTiles tiles(c, form);
+    // Each block transforms both of its factors, and at its end the sums, which costs some tiles.
+    const double transforms =
+        7 / double(smaller(c.inputs, 128)) + 7 / double(smaller(c.outputs, 128));
+    const double cycles = vectors * double(tiles.planes()) *
+                          (double(tiles.count(extents.output)) * (1.1 + transforms) + 12);
+    if (cycles < least || (best == nullptr && !candidates.direct)) {
+      least = cycles;
+      best = &form;
+    }
+  }
+  return best;
+}
+
+Index block_inputs(const Correlation& c, const WinogradKernels* form) {
+  if (form != nullptr) return WinogradTiles::most_channels;
+  // Some hundreds of rows share each copy of the output.
+  return smaller(256, larger(16, 640 / c.taps()));
+}
+
+Boxes cut_boxes(const Correlation& c, const WinogradKernels* form, const Extents& extents,
+                Index inputs) {
+  if (form != nullptr) return {extents.output, 64, 32, WinogradTiles(c, *form).unit()};
+  return boxes_for_patches(c, extents.output, 256, 128, 80 * kib / spread_stride(inputs));
+}
+
+}  // namespace
+
+WeightGradient::WeightGradient(const Correlation& correlation, const Candidates& candidates,
+                               const Extents& extents, bool in_place, int workers)
+    : correlation_(correlation),
+      extents_(extents),
+      depthwise_weights_(correlation),
+      depthwise_(candidates.depthwise
+                     ? std::make_optional<Depthwise>(depthwise_weights_, extents, in_place)
+                     : std::nullopt),
+      form_(choose_winograd(correlation, candidates, extents)),
+      groups_(depthwise_ ? 1 : correlation.groups),
+      outputs_(correlation.outputs * (correlation.groups / groups_)),
+      input_blocks_(correlation.inputs, depthwise_ ? correlation.inputs : 16,
+                    block_inputs(correlation, form_)),
+      output_blocks_(depthwise_
+                         ? depthwise_->channels()
+                         : ChannelBlocks(outputs_, step_outputs,
+                                         form_ != nullptr ? WinogradTiles::most_channels : 256)),
+      boxes_(depthwise_ ? depthwise_->boxes()
+                        : cut_boxes(correlation, form_, extents, input_blocks_.largest())),
+      group_bytes_(correlation.inputs * correlation.taps() * spread_stride(outputs_) * 4),
+      slices_(count_slices(boxes_, groups_ * input_blocks_.count() * output_blocks_.count(),
+                           groups_ * group_bytes_)) {
+  Layout layout;
+  if (depthwise_) {
+    layout.add(depthwise_->worker_bytes());
+  } else if (form_ != nullptr) {
+    plan_winograd(layout);
+  } else {
+    plan_direct(layout);
+  }
+  const double weights =
+      double(groups_ * outputs_) * double(correlation.inputs * correlation.taps());
+  needs_ = {workers_for(weights * double(volume(extents.output) + 8) / 16, workers),
+            slices_ * groups_ * group_bytes_, layout.bytes()};
+}
+
+const char* WeightGradient::algorithm() const {
+  if (depthwise_) return correlation_.inputs == 1 ? "depthwise" : "narrow_groups";
+  return form_ != nullptr ? WinogradTiles(correlation_, *form_).name() : "direct";
+}
+
+void WeightGradient::clear(const Image& sums, Index inputs, Index outputs) const {
+  for (Index row = 0; row < inputs * correlation_.taps(); ++row) {
+    std::memset(sums.floats({0, 0, 0, row}), 0, round_up(outputs, correlation_.kernels->lanes) * 4);
+  }
+}
+
+void WeightGradient::run(Worker& worker, const Source& input, const Source& output,
+                         const Filter& gradient, bool accumulate) const {
+  const Correlation& c = correlation_;
+  const Index blocks = groups_ * input_blocks_.count() * output_blocks_.count();
+  struct Block {
+    Index group;
+    Range inputs;
+    Range outputs;
+    Image sums;
+  };
+  const auto block_at = [&](Index slice, Index index) {
+    const Index group = index / output_blocks_.count() / input_blocks_.count();
+    const Range inputs = input_blocks_.at(index / output_blocks_.count() % input_blocks_.count());
+    const Range outputs = output_blocks_.at(index % output_blocks_.count());
+    const Image sums =
+        Image::dense(worker.shared_scratch() + (slice * groups_ + group) * group_bytes_,
+                     filter_size(c, c.inputs), spread_stride(outputs_));
+    return Block{group, inputs, outputs, sums.from({inputs.begin, 0, 0, 0}, outputs.begin)};
+  };
+
+  worker.phase(slices_ * blocks, [&](Index index) {
+    const Block block = block_at(index / blocks, index % blocks);
+    const Range boxes = even_part(boxes_.count(), slices_, index / blocks);
+    if (depthwise_ || boxes.size() == 0) {
+      clear(block.sums, block.inputs.size(), block.outputs.size());
+      for (Index box = boxes.begin; depthwise_ && box < boxes.end; ++box) {
+        depthwise_->add_gradient(input, output, boxes_.at(box), block.outputs,
+                                 block.sums.from({}, -block.outputs.begin).data,
+                                 worker.own_scratch());
+      }
+      return;
+    }
+    const Tile tile{.input = input.from({}, block.group * c.inputs + block.inputs.begin),
+                    .output = output.from({}, block.group * c.outputs + block.outputs.begin),
+                    .inputs = block.inputs.size(),
+                    .outputs = block.outputs.size(),
+                    .boxes = boxes,
+                    .sums = block.sums,
+                    .scratch = worker.own_scratch()};
+    form_ != nullptr ? add_winograd(tile) : add_direct(tile);
+  });
+  worker.phase(blocks, [&](Index index) {
+    const Block block = block_at(0, index);
+    add_slices(*c.kernels, filter_size(c, block.inputs.size()), block.outputs.size(), block.sums,
+               slices_, groups_ * group_bytes_,
+               depthwise_ ? gradient.all_outputs(c).from({}, block.outputs.begin)
+                          : gradient.at(block.group, block.inputs.begin, block.outputs.begin),
+               accumulate);
+  });
+}
+
+void WeightGradient::plan_direct(Layout& layout) {
+  const Coordinates& box = boxes_.largest();
+  const Index copied = volume(Patch::copy_size(correlation_.largest_windows(box)));
+  offsets_[patch_buffer] = layout.add_floats(copied * spread_stride(input_blocks_.largest()));
+  offsets_[factor_buffer] = layout.add_floats(volume(box) * step_outputs);
+  offsets_[places_buffer] =
+      layout.add(input_blocks_.largest() * correlation_.taps() * Index{sizeof(RowPlace)});
+  offsets_[terms_buffer] = layout.add(volume(box) / box[3] * Index{sizeof(Term)});
+}
+
+/// The contraction kernel, with a row for each tap of each input, and pixels as the depth.
+void WeightGradient::add_direct(const Tile& tile) const {
+  const Correlation& c = correlation_;
+  const ContractionKernel& kernel = c.kernels->f32;
+  auto* places = reinterpret_cast<RowPlace*>(tile.scratch + offsets_[places_buffer]);
+  auto* terms = reinterpret_cast<Term*>(tile.scratch + offsets_[terms_buffer]);
+  // Pixels that are further apart crowd into a few sets of the cache, and outrun its prefetcher.
+  const auto is_compact = [&](const Source& source) {
+    return source.has_f32_pixels(c.rounds()) && source.image.stride[3] < 256;
+  };
+  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
+    const Box box = boxes_.at(index);
+    const Windows windows = c.windows(box);
+    const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
+    const Patch patch = is_compact(tile.input) && Patch::is_inside(windows, extents_.input)
+                            ? Patch::in_place(tile.input.image, extents_.input, windows)
+                            : Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs,
+                                          windows, {DataType::f32, stride, 0, c.rounds()},
+                                          tile.scratch + offsets_[patch_buffer]);
+    Index rows = 0;
+    for_each_position(c.kernel, [&](const Coordinates& tap) {
+      const RowPlace first{patch.tap_bytes(tap), tile.sums.offset(tap)};
+      for (Index i = 0; i < tile.inputs; ++i)
+        places[rows++] = {first.a + i * 4, first.sums + i * tile.sums.stride[0]};
+    });
+    Image steps = patch.image;
+    for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
+
+    for (Index first = 0; first < tile.outputs; first += step_outputs) {
+      const Index columns = smaller(step_outputs, tile.outputs - first);
+      const Source source = tile.output.from(box.corner, first);
+      Image factor = source.image;
+      if (!is_compact(source) || columns % c.kernels->lanes != 0) {
+        const Index padded = round_up(columns, c.kernels->lanes);
+        factor = Image::dense(tile.scratch + offsets_[factor_buffer], box.size, padded);
+        if (padded > columns) std::memset(factor.data, 0, volume(box.size) * padded * 4);
+        source.copy(*c.kernels, box.size, columns, factor, c.rounds());
+      }
+      // A term is a run of pixels that is evenly spaced in both factors.
+      const auto [runs, run] =
+          split_axes(box.size, std::min(steps.even_axes(box.size), factor.even_axes(box.size)));
+      Index term_count = 0;
+      for_each_position(runs, [&](const Coordinates& at) {
+        terms[term_count++] = {patch.output_bytes(at), factor.offset(at) * 4};
+      });
+      kernel.contract({.rows = rows,
+                       .columns = columns,
+                       .depth = volume(run),
+                       .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
+                       .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
+                       .sums = tile.sums.floats() + first,
+                       .accumulate = index > tile.boxes.begin,
+                       .places = places,
+                       .terms = terms,
+                       .term_count = term_count});
+    }
+  }
+}
+
+void WeightGradient::plan_winograd(Layout& layout) {
+  const WinogradTiles tiles(correlation_, *form_);
+  const Index count = tiles.count(boxes_.largest());
+  const Index depth = correlation_.kernel[1] * input_blocks_.largest();
+  offsets_[input_planes] = layout.add_floats(Planes::floats(tiles.planes(), count, depth));
+  offsets_[output_planes] =
+      layout.add_floats(Planes::floats(tiles.planes(), count, output_blocks_.largest()));
+  offsets_[sum_planes] =
+      layout.add_floats(Planes::floats(tiles.planes(), depth, output_blocks_.largest()));
+  offsets_[reading_buffer] = layout.add(tiles.reading_bytes(boxes_.largest()));
+}
+
+/// Each plane is a product over the tiles, and the planes are transformed into taps at the end.
+void WeightGradient::add_winograd(const Tile& tile) const {
+  const Correlation& c = correlation_;
+  const ContractionKernel& kernel = c.kernels->f32;
+  const WinogradTiles tiles(c, *form_);
+  const Index rows = c.kernel[1] * tile.inputs;
+  const Planes sums(tile.scratch + offsets_[sum_planes], rows, tile.outputs);
+  std::byte* reading = tile.scratch + offsets_[reading_buffer];
+  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
+    const Box box = boxes_.at(index);
+    const Index count = tiles.count(box.size);
+    const Planes inputs(tile.scratch + offsets_[input_planes], count, rows);
+    const Planes outputs(tile.scratch + offsets_[output_planes], count, tile.outputs);
+    tiles.read_input(tile.input, extents_.input, box, tile.inputs, inputs, reading);
+    tiles.read_output(tile.output.from(box.corner), box.size, tile.outputs, outputs, reading);
+    for (Index plane = 0; plane < tiles.planes(); ++plane) {
+      Lookahead ahead{as_bytes(inputs.at(plane + 1)), 2, inputs.plane_stride * 4,
+                      (outputs.at(plane + 1) - inputs.at(plane + 1)) * 4};
+      ahead.pace(kernel.turns(rows, tile.outputs, count));
+      kernel.contract(
+          {.rows = rows,
+           .columns = tile.outputs,
+           .depth = count,
+           .a = a_in_place(kernel, f32_rows(inputs.at(plane), inputs.tile_stride).transposed()),
+           .b = {as_bytes(outputs.at(plane)), outputs.tile_stride * 4, Index{kernel.b.width} * 4},
+           .sums = sums.at(plane),
+           .sums_stride = sums.tile_stride,
+           .accumulate = index > tile.boxes.begin,
+           .lookahead = &ahead});
+    }
+  }
+  Index plane_points[WinogradTiles::most_points];
+  Index tap_points[WinogradTiles::most_points];
+  for (Index i = 0; i < tiles.planes(); ++i) {
+    plane_points[i] = i * sums.plane_stride;
+    tap_points[i] = i * tile.sums.stride[3];
+  }
+  for (Index slice = 0; slice < c.kernel[1]; ++slice) {
+    form_->weight_gradient({.channels = tile.outputs,
+                            .source = sums.data + slice * tile.inputs * sums.tile_stride,
+                            .source_points = plane_points,
+                            .target = tile.sums.floats({0, slice, 0, 0}),
+                            .target_points = tap_points,
+                            .repeats = tile.inputs,
+                            .source_step = sums.tile_stride,
+                            .target_step = tile.sums.stride[0]});
+  }
+}
+
+}  // namespace treadle
