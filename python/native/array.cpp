@@ -1,5 +1,7 @@
 #include "array.hpp"
 
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -7,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "bindings.hpp"
 #include "treadle/error.hpp"
@@ -138,20 +141,38 @@ nb::object dense_copy(nb::handle object) {
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
 }
 
-nb::object allocate(nb::handle function, const Dims& shape) {
-  const auto sizes = nb::steal<nb::tuple>(PyTuple_New(shape.rank()));
-  if (!sizes.is_valid()) throw nb::python_error();
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    PyTuple_SetItem(sizes.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+nb::tuple as_tuple(const Dims& values) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.rank()));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < values.rank(); ++axis) {
+    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(values[axis]).release().ptr());
   }
-  nb::object array = nb::steal(PyObject_CallObject(function.ptr(), sizes.ptr()));
-  if (!array.is_valid()) throw nb::python_error();
-  return array;
+  return tuple;
 }
+
+/// A target that makes dense arrays with `function(sizes, strides, dtype)`.
+struct Allocator {
+  nb::object operator()(const Dims& shape) const {
+    // As in PyTorch, an empty axis counts as one element in the strides.
+    Dims filled = shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) filled[axis] = std::max<Index>(shape[axis], 1);
+    return function(as_tuple(shape), as_tuple(dense_strides(filled)), dtype);
+  }
+
+  nb::object function;
+  nb::object dtype;
+};
 
 }  // namespace
 
 nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
+
+nb::object allocate(nb::handle target, const Dims& shape) {
+  if (nb::isinstance<Allocator>(target)) return (*nb::inst_ptr<Allocator>(target))(shape);
+  nb::object array = nb::steal(PyObject_CallObject(target.ptr(), as_tuple(shape).ptr()));
+  if (!array.is_valid()) throw nb::python_error();
+  return array;
+}
 
 Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
   if (object_.is_none()) return;
@@ -235,6 +256,11 @@ Dims with_features(Dims shape, Index count) {
 
 void bind_array(nb::module_& module) {
   nb::enum_<DataType>(module, "DataType").value("f32", DataType::f32).value("bf16", DataType::bf16);
+  nb::class_<Allocator>(module, "Allocator")
+      .def(nb::init<nb::object, nb::object>())
+      .def("__call__", [](const Allocator& self, const nb::args& sizes) {
+        return self(Dims(nb::cast<std::vector<Index>>(sizes)));
+      });
   module.def(
       "data_type",
       [](nb::handle array, const char* name) {

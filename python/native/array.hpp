@@ -61,6 +61,9 @@ class Bytes {
   std::span<std::byte> span_;
 };
 
+/// Calls a target that is a function.
+nb::object allocate(nb::handle target, const Dims& shape);
+
 /// The shape with another size for its last axis.
 Dims with_features(Dims shape, Index count);
 

@@ -119,10 +119,10 @@ class ForwardArrays {
   template <class AnyWeights>
   nb::list forward(std::string_view name, const Rnn& rnn, const AnyWeights& weights,
                    nb::handle threads) const {
-    const Bytes workspace(workspace_target_.is_none()
-                              ? nb::none()
-                              : workspace_target_(rnn.workspace_bytes(shapes_.rows())),
-                          "workspace");
+    const auto size = [&] { return static_cast<Index>(rnn.workspace_bytes(shapes_.rows())); };
+    const Bytes workspace(
+        workspace_target_.is_none() ? nb::none() : allocate(workspace_target_, {size()}),
+        "workspace");
     run(name, threads, [&](const Context& context) {
       rnn.forward(shapes_.view(input_), weights, shapes_.view(output_), context,
                   {.initial_hidden = shapes_.view(hidden_),

@@ -21,6 +21,10 @@ class Math(enum.Enum):
     bf16 = 1
     fast = 2
 
+class Allocator:
+    def __init__(self, function: object, dtype: object, /) -> None: ...
+    def __call__(self, *sizes: int) -> Any: ...
+
 class PackedLinear:
     @property
     def nbytes(self) -> int: ...

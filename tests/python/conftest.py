@@ -20,10 +20,18 @@ def _same_on_every_machine(monkeypatch):
     monkeypatch.delenv("DNNL_DEFAULT_FPMATH_MODE", raising=False)
 
 
-@pytest.fixture
-def matmul_switch():
-    """PyTorch's switch for fast-math, which is put back after the test."""
-    switch = torch.backends.mkldnn.matmul
+def _restored(switch):
     before = switch.fp32_precision
     yield switch
     switch.fp32_precision = before
+
+
+@pytest.fixture
+def matmul_switch():
+    """PyTorch's switch for fast-math, which is put back after the test."""
+    yield from _restored(torch.backends.mkldnn.matmul)
+
+
+@pytest.fixture
+def rnn_switch():
+    yield from _restored(torch.backends.mkldnn.rnn)

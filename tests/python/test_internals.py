@@ -11,6 +11,18 @@ from treadle._torch import internals
 def test_no_private_name_has_moved():
     assert internals.missing == []
     assert "weight" in torch.nn.Linear(1, 1)._parameters
+    layer = torch.nn.LSTM(1, 2, 2, bidirectional=True, proj_size=1)
+    assert layer._flat_weights_names == list(layer._parameters)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_results_are_ordinary_tensors(mode):
+    stock, x = torch.nn.Linear(8, 5), torch.randn(3, 8)
+    with mode():
+        expected = stock(x)
+        actual = treadle.optimize(stock, freeze=True)(x)
+        assert actual.is_inference() == expected.is_inference()
+        assert_close(actual.resize_(100, 5)[:3], expected)
 
 
 def test_a_missing_name_gets_its_stand_in(monkeypatch):

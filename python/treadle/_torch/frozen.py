@@ -7,16 +7,14 @@ could be copied, pickled or go stale. It lives until one of those tensors' stora
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
-from torch import Tensor, is_autocast_enabled
 from torch.nn import Parameter
 
-from treadle._native import Error, Frozen, find_packed
-from treadle._torch.internals import VERSION, has_version, in_transform, tracing_types
-from treadle._torch.precision import DATA_TYPES, choose_math
-from treadle._torch.routing import Tensors, is_watched
+from treadle._native import Frozen, find_packed
+from treadle._torch.internals import VERSION, has_version, tracing_types
+from treadle._torch.routing import Tensors
 
 _Packed = TypeVar("_Packed")
 
@@ -35,28 +33,6 @@ _watches: dict[int, _Watch] = {}
 
 # `find(tensors, mode)` gives the packed weights if they are current, and otherwise None.
 find = functools.partial(find_packed, _entries)
-
-
-def find_for_call(
-    inputs: Tensors, weights: Tensors, fast_math: bool | None, family: str, layout: object
-) -> Any:
-    if is_watched() or is_autocast_enabled("cpu") or in_transform():
-        return None
-    dtype = weights[0].dtype
-    for input in inputs:
-        if input is not None and (
-            type(input) is not Tensor
-            or input.requires_grad
-            or not input.is_cpu
-            or input.dtype is not dtype
-        ):
-            return None
-    if dtype not in DATA_TYPES:
-        return None
-    try:
-        return find(weights, (choose_math(dtype, fast_math, family), dtype, layout))
-    except Error:
-        return None
 
 
 def can_freeze(tensors: Tensors) -> bool:

@@ -1,7 +1,7 @@
 """Every use of a private PyTorch name, each with a slower but correct stand-in."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -36,6 +36,12 @@ fp32_precision: Callable[[str, str], str] = _find(
     lambda backend, family: getattr(getattr(torch.backends, backend), family).fp32_precision,
 )
 
+# A new tensor on the CPU, in a third of the time that the dispatcher takes to make one.
+empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor] = _find(
+    "_C._dynamo.guards._empty_strided_cpu",
+    lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu"),
+)
+
 # The subclasses that stand for plain tensors while PyTorch traces.
 tracing_types: tuple[type, ...] = (
     _find("_subclasses.fake_tensor.FakeTensor", Tensor),
@@ -55,19 +61,28 @@ def in_transform() -> bool:
     return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
 
 
-def named_tensors(module: Any, names: Sequence[str]) -> tuple[Any, ...]:
-    """Those attributes, without the failed look-ups that precede `Module.__getattr__`."""
+def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
+    """The two attributes, without the failed look-ups that precede `Module.__getattr__`."""
     try:
         parameters = module._parameters
-        return tuple([parameters[name] for name in names])
+        return parameters["weight"], parameters["bias"]
     except (AttributeError, KeyError):
-        return tuple([getattr(module, name) for name in names])
+        return module.weight, module.bias
+
+
+def cell_weights(module: Any) -> tuple[Any, ...]:
+    """The same for an `nn.RNNCellBase`."""
+    try:
+        own = module._parameters
+        return own["weight_ih"], own["weight_hh"], own["bias_ih"], own["bias_hh"]
+    except (AttributeError, KeyError):
+        return module.weight_ih, module.weight_hh, module.bias_ih, module.bias_hh
 
 
 def recurrent_weights(module: Any) -> tuple[Any, ...]:
-    """The weights of an `nn.RNNBase`, in order."""
+    """The same for an `nn.RNNBase`, in its order."""
     try:
-        names = module._flat_weights_names
-    except AttributeError:
-        return tuple(weight for group in module.all_weights for weight in group)
-    return named_tensors(module, names)
+        parameters = module._parameters
+        return tuple([parameters[name] for name in module._flat_weights_names])
+    except (AttributeError, KeyError):
+        return tuple([weight for group in module.all_weights for weight in group])

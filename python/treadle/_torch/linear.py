@@ -9,7 +9,7 @@ from torch import Tensor, get_num_threads
 from treadle import _native
 from treadle._torch import frozen
 from treadle._torch.precision import DATA_TYPES, cast, choose_math
-from treadle._torch.routing import Operator, Tensors, allocator, any_requires_grad
+from treadle._torch.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
 
 
 def packed_weights(
@@ -17,19 +17,6 @@ def packed_weights(
 ) -> _native.PackedLinear:
     math = choose_math(dtype, fast_math, "matmul")
     return frozen.packed(_pack, weights, (math, dtype, transposed))
-
-
-def run_if_packed(
-    input: Tensor, weights: tuple[Tensor, Tensor | None], fast_math: bool | None, transposed: bool
-) -> Any:
-    """The short way through a frozen layer. None if the call needs `linear.run`."""
-    packed = frozen.find_for_call((input,), weights, fast_math, "matmul", transposed)
-    if packed is None:
-        return None
-    try:
-        return _native.packed_linear(input, packed, None, None, input.new_empty, get_num_threads())
-    except _native.Error:
-        return None
 
 
 def _pack(
@@ -49,7 +36,7 @@ def _forward(
     freeze: bool,
     transposed: bool,
 ) -> Any:
-    target, threads = allocator(input, dtype), get_num_threads()
+    target, threads = ALLOCATORS[dtype], get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
         packed = packed_weights((weight, bias), dtype, fast_math, transposed)
         return _native.packed_linear(input, packed, None, None, target, threads)
@@ -83,8 +70,8 @@ def _backward(
     weight_type: torch.dtype | None,
     bias_type: torch.dtype | None,
 ) -> list[Tensor]:
-    targets = [
-        None if wanted is None else allocator(output_gradient, wanted)
+    targets: list[Any] = [
+        None if wanted is None else ALLOCATORS[wanted]
         for wanted in (input_type, weight_type, bias_type, None)
     ]
     if transposed:

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from treadle import _native
 from treadle._torch.precision import cast, choose_math
-from treadle._torch.routing import Operator, allocator
+from treadle._torch.routing import ALLOCATORS, Operator
 
 
 def _forward(left: Tensor, right: Tensor, dtype: torch.dtype, fast_math: bool | None) -> Any:
     math = choose_math(dtype, fast_math, "matmul")
-    return _native.matmul(left, right, math, allocator(left, dtype), torch.get_num_threads())
+    return _native.matmul(left, right, math, ALLOCATORS[dtype], torch.get_num_threads())
 
 
 def _reference(

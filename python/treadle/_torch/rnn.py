@@ -16,7 +16,7 @@ from treadle import _native
 from treadle._torch import frozen, rnn_reference
 from treadle._torch.precision import DATA_TYPES, choose_math
 from treadle._torch.rnn_form import SCHEMA, Form, Layout, check_states, state_shapes
-from treadle._torch.routing import Operator, allocator, any_requires_grad
+from treadle._torch.routing import ALLOCATORS, Operator, any_requires_grad
 
 
 def packed_weights(
@@ -43,12 +43,12 @@ def _forward(
 ) -> list[Tensor]:
     form = Form(*options)
     math = choose_math(dtype, form.fast_math, "rnn")
-    allocate = allocator(input, form.output_type)
+    allocate = ALLOCATORS[form.output_type]
     targets = (
         allocate,
         None if form.one_step else allocate,
-        allocator(input, form.cell_type) if form.kind == "lstm" else None,
-        allocator(input, torch.uint8) if keep else None,
+        ALLOCATORS[form.cell_type] if form.kind == "lstm" else None,
+        ALLOCATORS[torch.uint8] if keep else None,
     )
     inputs, extras, threads = (input, hidden, cell), form.extras(), get_num_threads()
     if freeze and not any_requires_grad(weights):
@@ -132,7 +132,7 @@ def _backward(
     if workspace is None:
         workspace = _forward(input, hidden, cell, weights, dtype, False, True, *options)[-1]
     targets = [
-        tensor.new_empty if tensor is not None and is_wanted else None
+        ALLOCATORS[tensor.dtype] if tensor is not None and is_wanted else None
         for tensor, is_wanted in zip((input, hidden, cell, *weights), wanted, strict=True)
     ]
     return _native.rnn_backward(

@@ -103,7 +103,7 @@ def _step(
         reset, update, _ = total.sigmoid().chunk(3, 1)
         candidate = (of_input.chunk(3, 1)[2] + reset * of_hidden.chunk(3, 1)[2]).tanh()
         return candidate + update * (hidden - candidate), cell
-    return total.tanh() if kind == "tanh" else total.relu(), cell
+    return {"tanh": torch.tanh, "relu": torch.relu}[kind](total), cell
 
 
 def _dropout_factors(input: Tensor, features: int, layer: int, form: Form) -> Tensor:

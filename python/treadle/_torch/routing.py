@@ -5,20 +5,28 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 """
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.compiler import is_compiling
+from torch import Tensor, is_autocast_enabled
+from torch.compiler import is_compiling, is_dynamo_compiling
 
-from treadle._native import Error
-from treadle._torch.internals import in_dispatch_mode, in_function_mode, in_jit_trace, in_transform
-from treadle._torch.precision import result_type
+from treadle._native import Allocator, Error
+from treadle._torch.internals import (
+    empty_strided,
+    in_dispatch_mode,
+    in_function_mode,
+    in_jit_trace,
+    in_transform,
+)
+from treadle._torch.precision import DATA_TYPES, result_type
 
 Tensors = tuple[Tensor | None, ...]
+
+# For each type of result, a function that makes one from its sizes.
+ALLOCATORS = {dtype: Allocator(empty_strided, dtype) for dtype in (*DATA_TYPES, torch.uint8)}
 
 _library = torch.library.Library("treadle", "DEF")
 
@@ -147,16 +155,36 @@ def is_watched() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
+def plain_inference_type(inputs: Tensors, weight: Tensor) -> torch.dtype | None:
+    """The type of a call that `Operator.run` would hand straight to the extension, with no cast
+    and no gradient for the inputs. Otherwise None.
+
+    A frozen layer that asks this saves a third of the time of a tiny call.
+    """
+    # This is `is_watched` without its frames. Every compiler but Dynamo traces in a mode.
+    if is_dynamo_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
+        return None
+    dtype = weight.dtype
+    for input in inputs:
+        if input is not None and (
+            type(input) is not Tensor
+            or input.requires_grad
+            or input.dtype is not dtype
+            or not input.is_cpu
+        ):
+            return None
+    return (
+        dtype
+        if dtype in DATA_TYPES and not (is_autocast_enabled("cpu") or in_transform())
+        else None
+    )
+
+
 def any_requires_grad(tensors: Iterable[Tensor | None]) -> bool:
     for tensor in tensors:  # noqa: SIM110 - A generator would take three times as long.
         if tensor is not None and tensor.requires_grad:
             return True
     return False
-
-
-def allocator(like: Tensor, dtype: torch.dtype) -> Callable[..., Tensor]:
-    """A function that makes a result from its sizes."""
-    return like.new_empty if like.dtype is dtype else functools.partial(like.new_empty, dtype=dtype)
 
 
 def _is_dense_on_cpu(tensor: Tensor | None) -> bool:

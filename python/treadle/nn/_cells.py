@@ -2,11 +2,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from treadle._torch.internals import named_tensors
+from treadle._torch.internals import cell_weights
 from treadle._torch.rnn_form import Layout
 from treadle.nn._recurrent import Recurrent, split_state
-
-_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 
 class _Cell(Recurrent):
@@ -23,7 +21,7 @@ class _Cell(Recurrent):
         return self._treadle_stock_forward(input, hx)
 
     def _treadle_weights(self) -> tuple[tuple[Tensor, ...], Layout]:
-        weights = named_tensors(self, _NAMES)
+        weights = cell_weights(self)
         if weights[2] is None and weights[3] is None:
             weights = weights[:2]
         kind: Any = self._treadle_kind or self.nonlinearity

@@ -1,27 +1,41 @@
+import functools
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, get_num_threads, nn
 from torch.jit import is_scripting
 from torch.nn.utils import parametrize
 
-from treadle._torch.frozen import can_freeze
-from treadle._torch.internals import named_tensors
-from treadle._torch.linear import linear, packed_weights, run_if_packed
-from treadle._torch.precision import result_type
+from treadle._native import Error, packed_linear
+from treadle._torch.frozen import can_freeze, find
+from treadle._torch.internals import weight_and_bias
+from treadle._torch.linear import linear, packed_weights
+from treadle._torch.precision import choose_math, result_type
+from treadle._torch.routing import ALLOCATORS, plain_inference_type
 from treadle.nn._layer import Layer
 
-_NAMES = ("weight", "bias")
+
+def _scripted_forward(self: Any, input: Tensor) -> Tensor:
+    return nn.functional.linear(input, self.weight, self.bias)
 
 
 class _LinearLayer(Layer):
     _treadle_transposed = False
 
+    # TorchScript reads the source of the wrapped function. To ask `is_scripting` first would add a
+    # twentieth to the time of a tiny call.
+    @functools.wraps(_scripted_forward, assigned=())
     def _treadle_forward(self, input: Tensor) -> Any:
-        weights = named_tensors(self, _NAMES)
+        weights = weight_and_bias(self)
         fast_math, transposed = self._treadle_fast_math, self._treadle_transposed
         freeze = self._treadle_freeze
-        if freeze and (output := run_if_packed(input, weights, fast_math, transposed)) is not None:
-            return output
+        if freeze and (dtype := plain_inference_type((input,), weights[0])) is not None:
+            try:
+                packed = find(weights, (choose_math(dtype, fast_math, "matmul"), dtype, transposed))
+                if packed is not None:
+                    target = ALLOCATORS[dtype]
+                    return packed_linear(input, packed, None, None, target, get_num_threads())
+            except Error:
+                pass
         freeze = freeze and can_freeze(weights)
         return linear.run((input, *weights), None, fast_math, freeze, transposed)
 
@@ -29,7 +43,7 @@ class _LinearLayer(Layer):
         # Merely reading a parametrized weight can change state, as spectral norm's does.
         if parametrize.is_parametrized(self):
             return
-        weights = named_tensors(self, _NAMES)
+        weights = weight_and_bias(self)
         if can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
             packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
 
@@ -37,12 +51,7 @@ class _LinearLayer(Layer):
 class Linear(_LinearLayer, nn.Linear):
     """`torch.nn.Linear`, run by Treadle on the CPU in float32 and bfloat16."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        if is_scripting():
-            output = nn.functional.linear(input, self.weight, self.bias)
-        else:
-            output = self._treadle_forward(input)
-        return output
+    forward = _LinearLayer._treadle_forward
 
 
 class TransposedLinear(_LinearLayer):

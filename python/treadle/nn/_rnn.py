@@ -30,7 +30,7 @@ class _Layers(Recurrent, nn.RNNBase):
                 inputs = input.transpose(0, 1), inputs[1], inputs[2]
             results = self._treadle_run(inputs, weights, layout, None, dropout)
             if transposed and results is not None:
-                results[0] = results[0].transpose(0, 1)
+                results = [results[0].transpose(0, 1), *results[1:]]
         if results is None:
             return self._treadle_stock_forward(input, hx)
         return results[0], (results[1], results[2]) if layout[0] == "lstm" else results[1]

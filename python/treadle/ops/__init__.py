@@ -3,8 +3,19 @@
 Results are new NumPy arrays, unless `out` is given. Every call releases the GIL.
 """
 
-from treadle._native import PackedLinear
+from treadle._native import PackedLinear, PackedRnn
 from treadle.ops._linear import linear, linear_backward, pack_linear
 from treadle.ops._matmul import matmul
+from treadle.ops._rnn import pack_rnn, rnn, rnn_backward
 
-__all__ = ["PackedLinear", "linear", "linear_backward", "matmul", "pack_linear"]
+__all__ = [
+    "PackedLinear",
+    "PackedRnn",
+    "linear",
+    "linear_backward",
+    "matmul",
+    "pack_linear",
+    "pack_rnn",
+    "rnn",
+    "rnn_backward",
+]
