@@ -143,11 +143,11 @@ class Operator:
             return None, *self._flatten(gradients[: self._dtype_at])
 
         def apply(*arguments: Any) -> Any:
-            output = function.apply(arguments, *self._flatten(arguments[: self._dtype_at]))
+            output = node.apply(arguments, *self._flatten(arguments[: self._dtype_at]))
             return list(output) if gives_list else output
 
         methods = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
-        function: Any = type(f"Treadle{name.title()}", (torch.autograd.Function,), methods)
+        node: Any = type(f"Treadle{name.title()}", (torch.autograd.Function,), methods)
         return apply
 
 
@@ -173,11 +173,9 @@ def plain_inference_type(inputs: Tensors, weight: Tensor) -> torch.dtype | None:
             or not input.is_cpu
         ):
             return None
-    return (
-        dtype
-        if dtype in DATA_TYPES and not (is_autocast_enabled("cpu") or in_transform())
-        else None
-    )
+    if dtype not in DATA_TYPES or is_autocast_enabled("cpu") or in_transform():
+        return None
+    return dtype
 
 
 def any_requires_grad(tensors: Iterable[Tensor | None]) -> bool:
