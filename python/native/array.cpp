@@ -150,17 +150,31 @@ nb::tuple as_tuple(const Dims& values) {
   return tuple;
 }
 
+Dims channels_last_strides(const Dims& shape) {
+  if (shape.rank() < 2) return dense_strides(shape);
+  Dims strides = shape;
+  Index span = shape[1];
+  for (int axis = shape.rank() - 1; axis > 1; --axis) {
+    strides[axis] = std::exchange(span, span * shape[axis]);
+  }
+  strides[0] = span;
+  strides[1] = 1;
+  return strides;
+}
+
 /// A target that makes dense arrays with `function(sizes, strides, dtype)`.
 struct Allocator {
   nb::object operator()(const Dims& shape) const {
     // As in PyTorch, an empty axis counts as one element in the strides.
     Dims filled = shape;
     for (int axis = 0; axis < shape.rank(); ++axis) filled[axis] = std::max<Index>(shape[axis], 1);
-    return function(as_tuple(shape), as_tuple(dense_strides(filled)), dtype);
+    const Dims strides = channels_last ? channels_last_strides(filled) : dense_strides(filled);
+    return function(as_tuple(shape), as_tuple(strides), dtype);
   }
 
   nb::object function;
   nb::object dtype;
+  bool channels_last = false;
 };
 
 }  // namespace
@@ -258,6 +272,7 @@ void bind_array(nb::module_& module) {
   nb::enum_<DataType>(module, "DataType").value("f32", DataType::f32).value("bf16", DataType::bf16);
   nb::class_<Allocator>(module, "Allocator")
       .def(nb::init<nb::object, nb::object>())
+      .def(nb::init<nb::object, nb::object, bool>())
       .def("__call__", [](const Allocator& self, const nb::args& sizes) {
         return self(Dims(nb::cast<std::vector<Index>>(sizes)));
       });

@@ -9,6 +9,8 @@ _Activation: TypeAlias = str | tuple[str, float, float] | None
 _RnnLayout: TypeAlias = tuple[str, int, bool]
 # Lengths, batch sizes, dropout and its seed.
 _RnnExtras: TypeAlias = tuple[Sequence[int], Sequence[int], float, int] | None
+# Stride, dilation, padding, padding_end, output_padding, groups, transposed and winograd.
+_ConvForm: TypeAlias = tuple[object, ...]
 
 class Error(ValueError): ...
 
@@ -22,8 +24,14 @@ class Math(enum.Enum):
     fast = 2
 
 class Allocator:
-    def __init__(self, function: object, dtype: object, /) -> None: ...
+    def __init__(self, function: object, dtype: object, channels_last: bool = False, /) -> None: ...
     def __call__(self, *sizes: int) -> Any: ...
+
+class PackedConv:
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def _output_type(self) -> DataType: ...
 
 class PackedLinear:
     @property
@@ -93,6 +101,51 @@ def linear_backward(
     output_gradient: object,
     input: object,
     weight: object,
+    activation: _Activation,
+    math: Math,
+    preactivation: object,
+    targets: tuple[object, ...],
+    accumulate: bool,
+    threads: int | None,
+    /,
+) -> tuple[Any, ...]: ...
+def conv(
+    input: object,
+    weight: object,
+    bias: object,
+    form: _ConvForm,
+    activation: _Activation,
+    math: Math,
+    residual: object,
+    preactivation: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def pack_conv(
+    weight: object,
+    bias: object,
+    form: _ConvForm,
+    activation: _Activation,
+    math: Math,
+    output_type: DataType,
+    threads: int | None,
+    /,
+) -> PackedConv: ...
+def packed_conv(
+    input: object,
+    packed: PackedConv,
+    residual: object,
+    preactivation: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def conv_backward(
+    output_gradient: object,
+    input: object,
+    weight: object,
+    form: _ConvForm,
     activation: _Activation,
     math: Math,
     preactivation: object,

@@ -4,7 +4,7 @@ import torch
 
 from treadle._torch import internals
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("convolution", "support")
 
 hypothesis.settings.register_profile(
     "treadle", derandomize=True, deadline=None, database=None, max_examples=60
@@ -35,3 +35,8 @@ def matmul_switch():
 @pytest.fixture
 def rnn_switch():
     yield from _restored(torch.backends.mkldnn.rnn)
+
+
+@pytest.fixture
+def conv_switch():
+    yield from _restored(torch.backends.mkldnn.conv)

@@ -70,6 +70,12 @@ def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
         return module.weight, module.bias
 
 
+def edge_padding(module: Any) -> list[int]:
+    """What a convolution whose `padding_mode` is not "zeros" passes to `pad`."""
+    sizes: list[int] = module._reversed_padding_repeated_twice
+    return sizes
+
+
 def cell_weights(module: Any) -> tuple[Any, ...]:
     """The same for an `nn.RNNCellBase`."""
     try:

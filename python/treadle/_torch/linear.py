@@ -8,6 +8,7 @@ from torch import Tensor, get_num_threads
 
 from treadle import _native
 from treadle._torch import frozen
+from treadle._torch.layer_gradients import in_places, wanted_types
 from treadle._torch.precision import DATA_TYPES, cast, choose_math
 from treadle._torch.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
 
@@ -117,23 +118,18 @@ def _as_rows(tensor: Tensor) -> Tensor:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     input, weight, bias, _, fast_math, _, transposed = inputs
-    types = [
-        tensor.dtype if tensor is not None and tensor.requires_grad else None
-        for tensor in (input, weight, bias)
-    ]
     # Each factor is needed only for the other's gradient.
     ctx.save_for_backward(
         input if weight.requires_grad else None, weight if input.requires_grad else None
     )
     ctx.options = (output.dtype, fast_math, transposed)
-    ctx.types = types
+    ctx.types = wanted_types((input, weight, bias))
 
 
 def _gradients(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
     tensors = (output_gradient, *ctx.saved_tensors)
-    computed = iter(linear_backward.run(tensors, *ctx.options, *ctx.types))
-    gradients = [None if wanted is None else next(computed) for wanted in ctx.types]
-    return (*gradients, None, None, None, None)
+    gradients = linear_backward.run(tensors, *ctx.options, *ctx.types)
+    return *in_places(gradients, ctx.types), None, None, None, None
 
 
 linear = Operator(

@@ -43,6 +43,7 @@ class Operator:
         reference: The same in PyTorch's own operators, for any tensors. It is the fallback, the
             source of errors for bad arguments, and the fake kernel. It has the schema's defaults.
         fake: The fake kernel, if `reference` cannot keep sizes symbolic.
+        contiguous: Whether the kernel's results are. If not, `reference` gives their strides.
         save: Keeps what `backward` needs, as `setup_context` does.
         backward: The gradient formula. Without one, `reference` is differentiated.
     """
@@ -54,6 +55,7 @@ class Operator:
         reference: Callable[..., Any],
         *,
         fake: Callable[..., Any] | None = None,
+        contiguous: bool = True,
         save: Callable[..., None] | None = None,
         backward: Callable[..., Any] | None = None,
     ) -> None:
@@ -61,6 +63,7 @@ class Operator:
         self._op = getattr(torch.ops.treadle, name).default
         self._kernel = kernel
         self._reference = reference
+        self._contiguous = contiguous
         parameters = inspect.signature(reference).parameters
         self._defaults = [parameter.default for parameter in parameters.values()]
         self._dtype_at = list(parameters).index("dtype")
@@ -115,6 +118,8 @@ class Operator:
     def _run_reference(self, *arguments: Any) -> Any:
         # A graph relies on the strides of an op's results, whoever computes them.
         result = self._reference(*arguments)
+        if not self._contiguous:
+            return result
         if isinstance(result, Tensor):
             return result.contiguous()
         return [tensor.contiguous() for tensor in result]

@@ -1,4 +1,10 @@
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from treadle._torch.frozen import can_freeze
+from treadle._torch.internals import weight_and_bias
+from treadle._torch.precision import result_type
 
 
 class Layer(nn.Module):
@@ -26,4 +32,17 @@ class Layer(nn.Module):
 
     def _treadle_pack(self) -> None:
         """Packs the weights as the next call would. Raises Error if Treadle refuses them."""
+        raise NotImplementedError
+
+
+class WeightAndBiasLayer(Layer):
+    def _treadle_pack(self) -> None:
+        # Merely reading a parametrized weight can change state, as spectral norm's does.
+        if parametrize.is_parametrized(self):
+            return
+        weights = weight_and_bias(self)
+        if can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
+            self._treadle_pack_as(weights, dtype)
+
+    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> None:
         raise NotImplementedError

@@ -1,24 +1,24 @@
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor, get_num_threads, nn
 from torch.jit import is_scripting
-from torch.nn.utils import parametrize
 
 from treadle._native import Error, packed_linear
 from treadle._torch.frozen import can_freeze, find
 from treadle._torch.internals import weight_and_bias
 from treadle._torch.linear import linear, packed_weights
-from treadle._torch.precision import choose_math, result_type
+from treadle._torch.precision import choose_math
 from treadle._torch.routing import ALLOCATORS, plain_inference_type
-from treadle.nn._layer import Layer
+from treadle.nn._layer import WeightAndBiasLayer
 
 
 def _scripted_forward(self: Any, input: Tensor) -> Tensor:
     return nn.functional.linear(input, self.weight, self.bias)
 
 
-class _LinearLayer(Layer):
+class _LinearLayer(WeightAndBiasLayer):
     _treadle_transposed = False
 
     # TorchScript reads the source of the wrapped function. To ask `is_scripting` first would add a
@@ -39,13 +39,8 @@ class _LinearLayer(Layer):
         freeze = freeze and can_freeze(weights)
         return linear.run((input, *weights), None, fast_math, freeze, transposed)
 
-    def _treadle_pack(self) -> None:
-        # Merely reading a parametrized weight can change state, as spectral norm's does.
-        if parametrize.is_parametrized(self):
-            return
-        weights = weight_and_bias(self)
-        if can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
-            packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
+    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> None:
+        packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
 
 
 class Linear(_LinearLayer, nn.Linear):

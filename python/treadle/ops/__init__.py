@@ -3,17 +3,22 @@
 Results are new NumPy arrays, unless `out` is given. Every call releases the GIL.
 """
 
-from treadle._native import PackedLinear, PackedRnn
+from treadle._native import PackedConv, PackedLinear, PackedRnn
+from treadle.ops._conv import conv, conv_backward, pack_conv
 from treadle.ops._linear import linear, linear_backward, pack_linear
 from treadle.ops._matmul import matmul
 from treadle.ops._rnn import pack_rnn, rnn, rnn_backward
 
 __all__ = [
+    "PackedConv",
     "PackedLinear",
     "PackedRnn",
+    "conv",
+    "conv_backward",
     "linear",
     "linear_backward",
     "matmul",
+    "pack_conv",
     "pack_linear",
     "pack_rnn",
     "rnn",

@@ -5,6 +5,7 @@ from numpy.typing import DTypeLike
 from treadle import _native
 from treadle._native import PackedLinear
 from treadle.ops._arrays import Activation, Array, allocator, choose_math, common_type, parse_type
+from treadle.ops._gradients import by_name, gradient_targets
 
 
 def linear(
@@ -90,23 +91,7 @@ def linear_backward(
 
     The other arguments are those of the forward call.
     """
-    input_type, weight_type = common_type(input=input), common_type(weight=weight)
-    output_type = common_type(output_gradient=output_gradient)
-    types = {
-        "input": input_type,
-        "weight": weight_type,
-        "bias": weight_type,
-        "residual": output_type,
-    }
-    if out is None:
-        out = dict.fromkeys(("input", "weight", "bias"))
-    targets = dict.fromkeys(types)
-    for name, array in out.items():
-        if name not in types:
-            raise ValueError(f"out has the key {name!r}, expected any of {', '.join(types)}")
-        if accumulate and array is None and name in ("weight", "bias"):
-            raise ValueError(f"accumulate is set, but out has no array for {name!r} to add to")
-        targets[name] = allocator(types[name]) if array is None else array
+    targets = gradient_targets(output_gradient, input, weight, out, accumulate)
     gradients = _native.linear_backward(
         output_gradient,
         input,
@@ -114,8 +99,8 @@ def linear_backward(
         activation,
         choose_math(common_type(input=input, weight=weight), fast_math),
         preactivation,
-        tuple(targets.values()),
+        targets,
         accumulate,
         threads,
     )
-    return {name: array for name, array in zip(types, gradients, strict=True) if name in out}
+    return by_name(gradients)
