@@ -66,7 +66,9 @@ def test_the_op_in_f64_agrees_with_the_kernel(shapes, form):
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
-@pytest.mark.parametrize("shape", [(2, 4, 5), (1, 4, 1, 1), (2, 1, 3, 3), (1, 4, 2, 1, 3)])
+@pytest.mark.parametrize(
+    "shape", [(2, 4, 5), (2, 1, 5), (1, 4, 1, 1), (2, 1, 3, 3), (1, 4, 2, 1, 3)]
+)
 def test_fake_and_real_strides_agree(shape, arrange):
     def strides():
         layer = getattr(treadle.nn, f"Conv{len(shape) - 2}d")(shape[1], 3, 1)

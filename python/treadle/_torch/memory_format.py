@@ -16,6 +16,9 @@ IMAGE_ALLOCATORS = {
 
 
 def gives_channels_last(input: Tensor, weight: Tensor) -> bool:
+    # PyTorch makes a sequence contiguous first, which leaves one of a single channel as it is.
+    if input.dim() == 3 and not input.is_contiguous():
+        return _looks_channels_last(weight)
     return _looks_channels_last(input) or _looks_channels_last(weight)
 
 
@@ -23,6 +26,8 @@ def in_format(tensor: Tensor, channels_last: bool) -> Tensor:
     """Always a copy: `contiguous` would keep the strides of axes of size 1."""
     if not channels_last:
         return tensor.clone(memory_format=torch.contiguous_format)
+    if tensor.dim() == 3:
+        return in_format(tensor.unsqueeze(2), True).squeeze(2).clone()
     return tensor.clone(
         memory_format=torch.channels_last if tensor.dim() == 4 else torch.channels_last_3d
     )
@@ -34,7 +39,7 @@ def _looks_channels_last(tensor: Tensor) -> bool:
     They may leave gaps. If they fit both formats, the tensor counts as contiguous.
     """
     strides = tensor.stride()
-    if not 4 <= len(strides) <= 5 or not 0 < strides[1] <= strides[-1]:
+    if not 3 <= len(strides) <= 5 or not 0 < strides[1] <= strides[-1]:
         return False
     shape = tensor.shape
     span = strides[1] * shape[1]
