@@ -46,6 +46,7 @@ add_library(treadle_objects OBJECT
   ops/conv/forward.cpp
   ops/conv/geometry.cpp
   ops/conv/image.cpp
+  ops/conv/last_layer.cpp
   ops/conv/patch.cpp
   ops/conv/regions.cpp
   ops/conv/weight_gradient.cpp
@@ -56,6 +57,8 @@ add_library(treadle_objects OBJECT
   ops/linear/linear.cpp
   ops/matmul/matmul.cpp
   ops/packed_memory.cpp
+  ops/pool/plan.cpp
+  ops/pool/pool.cpp
   ops/preactivation_gradient.cpp
   ops/product/factors.cpp
   ops/product/packed_layer.cpp

@@ -9,6 +9,7 @@
 #include "kernels/epilogue.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/pack.hpp"
+#include "kernels/pool.hpp"
 #include "kernels/winograd.hpp"
 
 namespace treadle::kernels {
@@ -58,7 +59,8 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {},
           .depthwise_gradient = Depthwise<Isa, true>::run,
           .spread = spread<Isa>,
           .winograd_squares = {winograd_kernels<Isa, 4, true>(), winograd_kernels<Isa, 2, true>()},
-          .winograd_line = winograd_kernels<Isa, 4, false>()};
+          .winograd_line = winograd_kernels<Isa, 4, false>(),
+          .pool = Pooling<Isa>::run};
 }
 
 }  // namespace treadle::kernels

@@ -6,18 +6,15 @@
 #include "treadle/runtime.hpp"
 
 namespace treadle {
-namespace {
 
-bool is_verbose() {
-  static const bool verbose = [] {
+std::atomic<bool>& is_verbose() {
+  static std::atomic<bool> verbose = [] {
     const char* variable = std::getenv("TREADLE_VERBOSE");
     const std::string_view value = variable == nullptr ? "" : variable;
     return !value.empty() && value != "0";
   }();
   return verbose;
 }
-
-}  // namespace
 
 Trace::Trace() : enabled_(is_verbose()) {
   if (enabled_) start_ = std::chrono::steady_clock::now();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <string>
 
@@ -7,7 +8,10 @@
 
 namespace treadle {
 
-/// Times a call, and prints a line about it on stderr if TREADLE_VERBOSE is set and not 0.
+/// It starts as true if TREADLE_VERBOSE is set and not 0.
+std::atomic<bool>& is_verbose();
+
+/// Times a call, and prints a line about it on stderr if `is_verbose`.
 class Trace {
  public:
   Trace();

@@ -12,6 +12,7 @@ target_link_libraries(googletest PUBLIC Threads::Threads)
 add_library(test_support OBJECT
   support/allocations.cpp
   support/compare.cpp
+  support/conv_reference.cpp
   support/executors.cpp
   support/guarded_buffer.cpp
   support/main.cpp
@@ -26,6 +27,10 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC googletest treadle_static)
 
 add_executable(treadle_tests
+  conv_case.cpp
+  conv_errors_test.cpp
+  conv_promises_test.cpp
+  conv_test.cpp
   errors_test.cpp
   kernels_test.cpp
   linear_case.cpp
@@ -33,6 +38,7 @@ add_executable(treadle_tests
   matmul_case.cpp
   matmul_test.cpp
   memory_test.cpp
+  pool_test.cpp
   rnn_case.cpp
   rnn_errors_test.cpp
   rnn_promises_test.cpp

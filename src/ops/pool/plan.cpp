@@ -1,0 +1,128 @@
+#include "base/memory.hpp"
+#include "ops/conv/axis_lists.hpp"
+#include "ops/pool/pool.hpp"
+#include "runtime/cpu.hpp"
+
+namespace treadle {
+namespace {
+
+constexpr Index piece_taps = 512;
+constexpr Index box_floats = 8 * kib;
+constexpr Index patch_floats = 64 * kib;
+
+/// Pooling has the windows of a convolution that gathers.
+Correlation pool_geometry(const PoolSpec& spec, Coordinates input) {
+  input[0] = 1;
+  return {.kernels = &active_kernels(),
+          .math = Math::f32,
+          .scatters = false,
+          .groups = 1,
+          .inputs = 1,
+          .outputs = 1,
+          .kernel = spec.kind == PoolKind::global_average ? input : on_pixel_axes(spec.kernel, 1),
+          .stride = on_pixel_axes(spec.stride, 1),
+          .dilation = on_pixel_axes(spec.dilation, 1),
+          .padding = on_pixel_axes(spec.padding, 0)};
+}
+
+Correlation with_kernel(Correlation geometry, const Coordinates& kernel) {
+  geometry.kernel = kernel;
+  return geometry;
+}
+
+}  // namespace
+
+Pool::Plan::Plan(const Pool& pool, const Dims& input, bool in_place, int workers)
+    : takes_maximum_(pool.spec_.kind == PoolKind::max),
+      counts_padding_(pool.spec_.counts_padding),
+      in_place_(in_place),
+      extents_{pixel_sizes(input), pixel_sizes(pool.output_shape(input))},
+      geometry_(pool_geometry(pool.spec_, extents_.input)),
+      pieces_(geometry_.kernel, piece_taps, piece_taps),
+      // In place, a box takes long runs of memory. In a copy, more pixels share its margin.
+      channels_(input[1], 16, in_place ? 256 : 32),
+      boxes_(boxes_for_patches(with_kernel(geometry_, pieces_.largest()), extents_.output,
+                               box_floats / larger(1, channels_.largest()), 128,
+                               patch_floats / larger(1, channels_.largest()))) {
+  const Coordinates& box = boxes_.largest();
+  const Windows windows = with_kernel(geometry_, pieces_.largest()).largest_windows(box);
+  Layout layout;
+  patch_offset_ =
+      layout.add_floats(in_place ? 0 : volume(Patch::copy_size(windows)) * channels_.largest());
+  pixels_offset_ = layout.add_floats(volume(box) * channels_.largest());
+  spans_offset_ = layout.add(box[3] * Index{sizeof(PoolSpan)});
+  const double reads =
+      double(volume(extents_.output)) * double(geometry_.taps()) * double(input[1]);
+  needs_ = {workers_for(reads / 4, workers), 0, layout.bytes()};
+  channels_.share(boxes_.count(), needs_.workers);
+}
+
+void Pool::Plan::run(Worker& worker, const Image& input, const Sink& output) const {
+  worker.phase(boxes_.count() * channels_.count(), [&](Index tile) {
+    std::byte* scratch = worker.own_scratch();
+    const Box box = boxes_.at(tile / channels_.count());
+    const Range channels = channels_.at(tile % channels_.count());
+    const Sink sink = output.from(box.corner, channels.begin);
+    const Image pixels = sink.can_hold_sums() ? sink.output
+                                              : Image::dense(scratch + pixels_offset_, box.size,
+                                                             channels_.largest());
+    for (Index piece = 0; piece < pieces_.count(); ++piece) {
+      add_piece(input.from({}, channels.begin), box, piece, channels.size(), pixels, scratch);
+    }
+    sink.finish(*geometry_.kernels, box.size, channels.size(), pixels);
+  });
+}
+
+/// What a window hangs past the padding, in ceil mode, never counts.
+float Pool::Plan::divisor(int axis, const Window& whole, Index output) const {
+  const Index margin = counts_padding_ ? geometry_.padding[axis] : 0;
+  Window padded = whole;
+  padded.first += margin;
+  return float(padded.taps_inside(output, extents_.input[axis] + 2 * margin).size());
+}
+
+void Pool::Plan::add_piece(const Image& input, const Box& box, Index piece, Index channels,
+                           const Image& pixels, std::byte* scratch) const {
+  const KernelTable& kernels = *geometry_.kernels;
+  const Windows whole = geometry_.windows(box);
+  const Box taps = pieces_.at(piece);
+  Windows windows = whole;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    windows[axis].first += taps.corner[axis] * windows[axis].dilation;
+    windows[axis].taps = taps.size[axis];
+  }
+  const Patch patch = in_place_ ? Patch::in_place(input, extents_.input, windows)
+                                : Patch::copy(kernels, {input}, extents_.input, channels, windows,
+                                              {DataType::f32, channels_.largest(), 0, false},
+                                              scratch + patch_offset_);
+
+  const bool divides = !takes_maximum_ && piece + 1 == pieces_.count();
+  const Index element = element_bytes(patch.image.type);
+  const auto span = [&](int axis, Index output) {
+    const Range inside = windows[axis].taps_inside(output, extents_.input[axis]);
+    const Index position =
+        patch.first[axis] + output * patch.stride[axis] + inside.begin * patch.dilation[axis];
+    return PoolSpan{inside.size() > 0 ? position * patch.image.stride[axis] * element : 0,
+                    inside.size(), divides ? divisor(axis, whole[axis], output) : 1};
+  };
+  auto* columns = reinterpret_cast<PoolSpan*>(scratch + spans_offset_);
+  for (Index x = 0; x < box.size[3]; ++x) columns[x] = span(3, x);
+  for_each_position({box.size[0], box.size[1], box.size[2], 1}, [&](const Coordinates& line) {
+    kernels.pool({.takes_maximum = takes_maximum_,
+                  .continues = piece > 0,
+                  .count = box.size[3],
+                  .channels = channels,
+                  .input = patch.image.data + span(0, line[0]).offset,
+                  .type = patch.image.type,
+                  .slices = span(1, line[1]),
+                  .rows = span(2, line[2]),
+                  .columns = columns,
+                  .slice_bytes = patch.tap_bytes({0, 1, 0, 0}),
+                  .row_bytes = patch.tap_bytes({0, 0, 1, 0}),
+                  .column_bytes = patch.tap_bytes({0, 0, 0, 1}),
+                  .pixels = pixels.floats(line),
+                  .pixel_stride = pixels.stride[3]});
+  });
+}
+
+}  // namespace treadle

@@ -1,0 +1,296 @@
+// Conv gives the right values, by each algorithm (promises 5, 6 and 8 of the design).
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "conv_case.hpp"
+#include "runtime/trace.hpp"
+#include "support/compare.hpp"
+#include "support/executors.hpp"
+#include "support/reference.hpp"
+#include "support/suite.hpp"
+
+namespace treadle::test {
+namespace {
+
+/// Workers in turn, on scratch that is just enough, full of NaN, and between guard pages.
+struct TightContext {
+  TightContext(Random& random, const ConvCase& layer, Pass pass)
+      : executor(random.pick({1, 2, 3, 8}), Schedule::in_turn) {
+    const std::size_t bytes =
+        Conv(layer.spec).scratch_bytes(layer.input.shape(), executor.concurrency(), pass);
+    const Index spare = random.between(0, 3);
+    scratch = nan_buffer(bytes + spare, random.edge());
+  }
+  Context get() { return {.executor = &executor, .scratch = scratch.bytes()}; }
+
+  TestExecutor executor;
+  GuardedBuffer scratch;
+};
+
+void check_conv_forward(Random& random, ConvCase layer) {
+  SCOPED_TRACE(layer.description());
+  EXPECT_EQ(Conv(layer.spec).output_shape(layer.input.shape()), layer.output_shape());
+  Tensor output = layer.new_output(random);
+  Tensor preactivation;
+  if (random.one_in(3)) {
+    preactivation = output_image(random, output.shape(), layer.draw_type(random), layer.layout);
+  }
+  const bool in_place = random.one_in(6);
+  Tensor first_residual = layer.residual;
+  if (in_place) {
+    layer.residual = output.assign(random.values(element_count(output.shape())));
+    first_residual = Tensor(output.shape()).assign(output.values());
+  }
+  const Form form = random.pick({Form::plain, Form::packed});
+  layer.forward(form, output, TightContext(random, layer, Pass::forward).get(), preactivation);
+
+  layer.residual = first_residual;
+  SCOPED_TRACE(join(form == Form::plain ? "plain" : "packed", in_place ? ", in place" : ""));
+  layer.expect_forward(output, preactivation);
+}
+
+void check_conv_backward(Random& random, const ConvCase& layer, Index wanted) {
+  ConvBackwardCase pass(random, layer, wanted, random.one_in(3));
+  SCOPED_TRACE(pass.description());
+  pass.run(TightContext(random, layer, Pass::backward).get());
+  pass.expect_gradients();
+}
+
+class ConvKinds : public testing::TestWithParam<ConvKind> {
+ protected:
+  static ConvCase draw(Random& random) {
+    return {random, ConvGeometry::draw(random, GetParam(), work_limit())};
+  }
+};
+
+TEST_P(ConvKinds, ForwardMatchesTheReference) {
+  for_each_seed(60, [](Random& random) { check_conv_forward(random, draw(random)); });
+}
+
+TEST_P(ConvKinds, GradientsMatchTheReference) {
+  for_each_seed(48, [](Random& random) {
+    const ConvCase layer = draw(random);
+    const Index one = Index{1} << random.between(0, 3);
+    check_conv_backward(random, layer, random.one_in(3) ? one : Index{BackwardCase::all});
+  });
+}
+
+std::string kind_name(const testing::TestParamInfo<ConvKind>& kind) {
+  return std::array{"General",   "Pointwise",    "FirstLayer", "ManyTaps",
+                    "Depthwise", "NarrowGroups", "Winograd"}[kind.index];
+}
+
+INSTANTIATE_TEST_SUITE_P(Conv, ConvKinds,
+                         testing::Values(ConvKind::general, ConvKind::pointwise,
+                                         ConvKind::first_layer, ConvKind::many_taps,
+                                         ConvKind::depthwise, ConvKind::narrow_groups,
+                                         ConvKind::winograd),
+                         kind_name);
+
+// Past what the random cases afford: several blocks of both channels, or several slices of pixels.
+TEST(Conv, LargeLayersMatchTheReference) {
+  using enum ConvAlgorithm;
+  const ConvGeometry geometries[] = {
+      {{.in_channels = 130, .out_channels = 270, .kernel = {3, 3}, .algorithm = direct},
+       {1, 130, 7, 8}},
+      {{.in_channels = 135, .out_channels = 150, .kernel = {3, 3}, .algorithm = winograd},
+       {1, 135, 11, 12}},
+      {{.in_channels = 1100, .out_channels = 9, .kernel = {3}, .algorithm = winograd},
+       {2, 1100, 19}},
+      {{.in_channels = 5, .out_channels = 17, .kernel = {3, 3}, .algorithm = winograd},
+       {2, 5, 50, 70}},
+      {{.in_channels = 272, .out_channels = 272, .kernel = {3, 3}, .groups = 272}, {1, 272, 9, 20}},
+      {{.in_channels = 8, .out_channels = 8, .kernel = {3, 3}, .padding = {1, 1}, .groups = 8},
+       {3, 8, 30, 120}}};
+  for_each_seed(is_small() ? 0 : 1, [&](Random& random) {
+    for (const ConvGeometry& geometry : geometries) {
+      const ConvCase layer(random, geometry, ImageLayout::mixed);
+      check_conv_forward(random, layer);
+      check_conv_backward(random, layer, BackwardCase::all);
+    }
+  });
+}
+
+TEST(Conv, EveryActivationTakesAResidualAndGivesItsPreactivation) {
+  Random random(1);
+  for (const Activation& activation : activations) {
+    for (const ConvKind kind :
+         {ConvKind::general, ConvKind::pointwise, ConvKind::depthwise, ConvKind::winograd}) {
+      ConvGeometry geometry = ConvGeometry::draw(random, kind, 300'000);
+      geometry.spec.activation = activation;
+      ConvCase layer(random, geometry, ImageLayout::mixed);
+      layer.residual = input_image(random, layer.output_shape(), DataType::f32, layer.layout);
+      SCOPED_TRACE(layer.description());
+      const Tensor output = layer.new_output(random);
+      const Tensor preactivation = layer.new_output(random);
+      layer.forward(Form::packed, output, {}, preactivation);
+      layer.expect_forward(output, preactivation);
+      check_conv_backward(random, layer, BackwardCase::all);
+    }
+  }
+}
+
+/// Checks all passes, and returns their verbose output.
+std::string traced_passes(const ConvSpec& spec, const Dims& input) {
+  Random random(1);
+  const ConvCase layer(random, {spec, input}, ImageLayout::channels_last);
+  testing::internal::CaptureStderr();
+  const bool was_verbose = is_verbose().exchange(true);
+  EXPECT_NO_THROW(layer.check_all_passes(random));
+  is_verbose() = was_verbose;
+  return testing::internal::GetCapturedStderr();
+}
+
+/// Of the forward pass on plain and on packed weights, and of the input and weight gradients.
+std::string algorithms_of(const ConvSpec& spec, const Dims& input) {
+  const std::string trace = traced_passes(spec, input);
+  const std::string key = "algorithm=";
+  std::string names;
+  for (std::size_t at = trace.find(key); at != std::string::npos; at = trace.find(key, at)) {
+    at += key.size();
+    names += (names.empty() ? "" : " ") + trace.substr(at, trace.find(' ', at) - at);
+  }
+  return names;
+}
+
+std::string in_all_passes(const char* name) { return join(name, " ", name, " ", name, " ", name); }
+
+TEST(Conv, EachAlgorithmRunsAndIsNamed) {
+  EXPECT_EQ(algorithms_of({24, 40, {1, 1}}, {2, 24, 5, 6}), "pointwise pointwise pointwise direct");
+  EXPECT_EQ(algorithms_of({3, 16, {5, 5}}, {1, 3, 9, 9}), "first_layer first_layer direct direct");
+  EXPECT_EQ(algorithms_of({20, 24, {3, 3}, {2, 2}}, {1, 20, 9, 9}), in_all_passes("direct"));
+  ConvSpec grouped{.in_channels = 32, .out_channels = 32, .kernel = {3, 3}, .groups = 32};
+  EXPECT_EQ(algorithms_of(grouped, {1, 32, 9, 9}), in_all_passes("depthwise"));
+  grouped.groups = 16;
+  EXPECT_EQ(algorithms_of(grouped, {1, 32, 9, 9}), in_all_passes("narrow_groups"));
+  grouped.algorithm = ConvAlgorithm::direct;
+  EXPECT_EQ(algorithms_of(grouped, {1, 32, 9, 9}), in_all_passes("direct"));
+
+  ConvSpec spec{.in_channels = 9, .out_channels = 7, .kernel = {3, 3}, .padding = {1, 1}};
+  spec.algorithm = ConvAlgorithm::winograd;
+  EXPECT_EQ(algorithms_of(spec, {2, 9, 24, 24}), in_all_passes("winograd_4x4"));
+  EXPECT_EQ(algorithms_of(spec, {9, 9, 2, 2}), in_all_passes("winograd_2x2"));
+  spec.kernel = {3};
+  spec.padding = {1};
+  EXPECT_EQ(algorithms_of(spec, {2, 9, 50}), in_all_passes("winograd_4"));
+}
+
+TEST(Conv, WinogradIsChosenUnlessTurnedOff) {
+  if (is_small()) GTEST_SKIP() << "Winograd pays only on a large layer.";
+  ConvSpec spec{.in_channels = 48, .out_channels = 48, .kernel = {3, 3}, .padding = {1, 1}};
+  EXPECT_EQ(algorithms_of(spec, {1, 48, 24, 24}), in_all_passes("winograd_4x4"));
+  spec.winograd = false;
+  EXPECT_EQ(algorithms_of(spec, {1, 48, 24, 24}), in_all_passes("direct"));
+}
+
+/// In f32 and with no Winograd, on whole numbers that bf16 holds, so in any arithmetic.
+ConvBackwardCase draw_integer_case(Random& random) {
+  ConvGeometry geometry = ConvGeometry::draw(random, work_limit() / 6);
+  ConvSpec& spec = geometry.spec;
+  if (spec.algorithm == ConvAlgorithm::winograd) spec.algorithm = ConvAlgorithm::automatic;
+  spec.winograd = false;
+  spec.math = random.math();
+  const ImageLayout layout = random.pick({ImageLayout::channels_last, ImageLayout::mixed});
+  ConvBackwardCase pass(random, {random, geometry, layout});
+  ConvCase& layer = pass.layer;
+  for (Tensor* tensor : {&layer.input, &layer.weight, &layer.bias, &pass.output_gradient}) {
+    tensor->assign(random.integers(element_count(tensor->shape()), 7));
+  }
+  return pass;
+}
+
+/// Returns the reference's weight gradient, and leaves that to the caller.
+Values expect_exact_data_passes(Random& random, ConvBackwardCase& pass) {
+  const ConvCase& layer = pass.layer;
+  const Tensor output = layer.new_output(random);
+  layer.forward(random.pick({Form::plain, Form::packed}), output);
+  EXPECT_TRUE(same_values(output.values(), layer.expected_preactivation()));
+  pass.run();
+  const ConvReference reference(layer.spec, layer.input.shape());
+  const Values gradient = pass.output_gradient.values();
+  EXPECT_TRUE(same_values(pass.input_gradient.values(),
+                          reference.input_gradient(gradient, layer.weight.values())));
+  EXPECT_TRUE(same_values(pass.bias_gradient.values(), reference.bias_gradient(gradient)));
+  return reference.weight_gradient(gradient, layer.input.values());
+}
+
+TEST(Conv, SmallIntegersAreExactOffWinograd) {
+  for_each_seed(45, [](Random& random) {
+    ConvBackwardCase pass = draw_integer_case(random);
+    SCOPED_TRACE(pass.description());
+    const Values expected = expect_exact_data_passes(random, pass);
+    EXPECT_TRUE(same_values(pass.weight_gradient.values(), expected));
+  });
+}
+
+void spoil_one_element(Random& random, Tensor& tensor) {
+  Values values = tensor.values();
+  if (values.empty()) return;
+  const Index place = random.between(0, std::ssize(values) - 1);
+  values[place] = random.pick({NAN, infinity, -infinity});
+  tensor.assign(values);
+}
+
+TEST(Conv, NanAndInfinityReachOnlyTheirOwnSumsOffWinograd) {
+  for_each_seed(45, [](Random& random) {
+    ConvBackwardCase pass = draw_integer_case(random);
+    SCOPED_TRACE(pass.description());
+    const bool spoils_input = random.one_in(2);
+    spoil_one_element(random, spoils_input ? pass.layer.input : pass.output_gradient);
+    const Values expected = expect_exact_data_passes(random, pass);
+    // The output's gradient may meet the zeros of the padding, which the reference leaves out.
+    if (spoils_input) {
+      EXPECT_TRUE(same_values(pass.weight_gradient.values(), expected));
+    }
+  });
+}
+
+TEST(Conv, WinogradSpreadsANanOverItsTilesAndNoFurther) {
+  Random random(1);
+  ConvSpec spec{.in_channels = 3, .out_channels = 1, .kernel = {3, 3}, .padding = {1, 1}};
+  spec.algorithm = ConvAlgorithm::winograd;
+  constexpr Index side = 20;
+  ConvCase layer(random, {spec, {2, 3, side, side}}, ImageLayout::channels_last);
+  Values values = layer.input.values();
+  values[8 * side + 10] = NAN;
+  layer.input.assign(values);
+  const Tensor output = layer.new_output(random);
+  layer.forward(Form::packed, output);
+  values = output.values();
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    const Index distance = std::max(std::abs(i / side - 8), std::abs(i % side - 10));
+    if (distance <= 1 || distance > 4) {
+      EXPECT_EQ(std::isnan(values[i]), distance <= 1) << i;
+    }
+  }
+}
+
+// Positive terms, so that one long chain would lose digits at every step.
+TEST(Conv, AWeightGradientOfAMillionTermsKeepsItsAccuracy) {
+  using enum ConvAlgorithm;
+  Random random(1);
+  const Dims shape{is_small() ? 1 : 16, 1, 256, 256};
+  ConvBackwardCase pass(random, {random, {{1, 1, {1, 3}}, shape}, ImageLayout::channels_last},
+                        BackwardCase::of_weight | BackwardCase::of_bias);
+  for (const Tensor* tensor : {&pass.layer.input, &pass.output_gradient}) {
+    auto* value = static_cast<float*>(tensor->view().data);
+    for (const float* end = value + element_count(tensor->shape()); value != end; ++value) {
+      *value += 2;
+    }
+  }
+  const ConvReference reference(pass.layer.spec, shape);
+  const Values gradient = pass.output_gradient.values();
+  const Values expected = reference.weight_gradient(gradient, pass.layer.input.values());
+  for (const ConvAlgorithm algorithm : {direct, depthwise, winograd}) {
+    pass.layer.spec.algorithm = algorithm;
+    SCOPED_TRACE(pass.description());
+    pass.run();
+    pass.layer.expect_close("weight gradient", pass.weight_gradient, expected, false, 0);
+  }
+  expect_result("bias gradient", pass.bias_gradient, reference.bias_gradient(gradient), false, 0);
+}
+
+}  // namespace
+}  // namespace treadle::test
