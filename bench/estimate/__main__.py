@@ -8,6 +8,7 @@ from bench.estimate.loops import widest_loops
 from bench.estimate.models import MODELLED_ZEN4, TABLES, Model, Table, peak
 
 LEAST_SHARE = 0.9
+CHECKED = ("f32", "bf16")
 ROW = "{:<12} {:<9} {:<15} {:>6} {:>9} {:>6} {:>6} {:>7}"
 LEGEND = """\
 Estimates by llvm-mca, in multiply-adds a cycle, with all data in L1. Each round of a loop includes
@@ -21,7 +22,13 @@ def report(table: Table, build: Path) -> list[str]:
     name = table.name
     loops = widest_loops(build / f"src/CMakeFiles/treadle_isa_{name}.dir/kernels/isa/{name}.cpp.o")
     failures = []
-    for kernel, multiply in ("f32", table.f32), ("widening", table.f32), ("bf16", table.bf16):
+    kernels = {
+        "f32": table.f32,
+        "widening": table.f32,
+        "bf16": table.bf16,
+        "bf16-rows": table.bf16_rows,
+    }
+    for kernel, multiply in kernels.items():
         if multiply is None:
             continue
         tiles = [loop for loop in loops if loop.kernel == kernel]
@@ -35,7 +42,7 @@ def report(table: Table, build: Path) -> list[str]:
                 tile = f"{loop.rows}x{loop.vectors * table.lanes}"
                 figures = f"{rate:.1f}", f"{peak(model):.1f}", f"{share:.0%}", loop.spills
                 print(ROW.format(name, kernel, cpu, tile, *figures))
-                must_be_fast = loop is tiles[0] and kernel != "widening" and cpu != MODELLED_ZEN4
+                must_be_fast = loop is tiles[0] and kernel in CHECKED and cpu != MODELLED_ZEN4
                 if must_be_fast and (loop.spills > 0 or share < LEAST_SHARE):
                     failures.append(
                         f"{name} {kernel} {tile} on {cpu}: {share:.1%} of peak with {loop.spills} "

@@ -83,6 +83,8 @@ class Function:
 
 
 def kernel_of(method: str) -> str:
+    if "MatrixMethod<false>" in method:
+        return "bf16-rows"
     if "FmaMethod" not in method:
         return "bf16"
     return "f32" if "DataType)0" in method else "widening"

@@ -27,6 +27,8 @@ class Table:
     lanes: int
     f32: Multiply
     bf16: Multiply | None = None
+    bf16_rows: Multiply | None = None
+    """If `bf16` packs its rows, convolution has a second kernel that reads them in place."""
 
 
 YMM_FMA = Multiply("vfmadd231ps %ymm14, %ymm15, %ymm{}", 8, free_registers=14)
@@ -47,7 +49,7 @@ TABLES = (
     Table("avx512", "x86_64", (*AVX512_CPUS, "skylake-avx512"), 16, ZMM_FMA),
     Table("avx512_bf16", "x86_64", AVX512_CPUS, 16, ZMM_FMA, DPBF16),
     Table("neon", "aarch64", ("neoverse-v1", "neoverse-n1"), 4, FMLA),
-    Table("neon_bf16", "aarch64", ("neoverse-v1",), 4, FMLA, BFMMLA),
+    Table("neon_bf16", "aarch64", ("neoverse-v1",), 4, FMLA, BFMMLA, BFMMLA),
 )
 
 
