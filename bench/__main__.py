@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("problems", nargs="*", help="your own, such as mb8ic512oc512 or l2t50mb4sic256")
+    add("problems", nargs="*", help="your own, such as ic512oc512, t50sic256 or ic64ih56oc64kh3")
     add("--workload", type=Path, metavar="FILE", help="a file of your own problems")
     add(
         "--suites",

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 _ALIGNMENT = 64
+_PERIOD = 100_003
 
 
 def blank(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
@@ -24,6 +25,16 @@ def random(shape: tuple[int, ...], seed: int) -> Array:
     values = blank(shape)
     np.random.default_rng(seed).random(dtype=np.float32, out=values)
     values -= 0.5
+    return values
+
+
+def repeating(shape: tuple[int, ...], seed: int) -> Array:
+    """Quicker than `random`. The period is odd and differs by seed, so tensors do not line up."""
+    period = random((_PERIOD + 2 * seed,), seed)
+    values = blank(shape)
+    for start in range(0, values.size, len(period)):
+        part = values.reshape(-1)[start : start + len(period)]
+        part[...] = period[: len(part)]
     return values
 
 

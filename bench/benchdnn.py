@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 _PAIR = re.compile(r"([a-mo-z][a-z]*)(-?[0-9]{1,18})_?")
+_FACTORS = re.compile(r"([0-9]{1,18}(?:x[0-9]{1,18})*):([0-9]{1,18}(?:x[0-9]{1,18})*)_?")
 _OPTION = re.compile(r"--([^=\s]+)=?(\S*)\s*")
 _NAME = re.compile(r'n("?)([^"]*?)(?:\*([0-9]{1,18}))?\1')
 _MOST_ELEMENTS = 2**30
@@ -27,9 +28,13 @@ class Problem:
     options: Mapping[str, str]
     """What the `--key=value` lines above it have set."""
     place: str
+    factors: tuple[tuple[int, ...], ...] = ()
+    """The two shapes of a matmul, which has no keys."""
 
     @property
     def shape(self) -> str:
+        if self.factors:
+            return ":".join("x".join(map(str, factor)) for factor in self.factors)
         return "".join(f"{key}{size}" for key, size in self.sizes.items())
 
     def check_keys(self, required: Collection[str], optional: Collection[str]) -> None:
@@ -41,10 +46,10 @@ class Problem:
             if key not in self.sizes:
                 raise WorkloadError(f"{self.place}: {self.shape} lacks the key {key!r}")
 
-    def check_positive(self) -> None:
+    def check_positive(self, or_zero: Collection[str] = ()) -> None:
         for key, size in self.sizes.items():
-            if size < 1:
-                raise WorkloadError(f"{self.place}: {key} is {size}; expected 1 or more")
+            if size < (least := 0 if key in or_zero else 1):
+                raise WorkloadError(f"{self.place}: {key} is {size}; expected {least} or more")
 
     def check_elements(self, count: int) -> None:
         if count > _MOST_ELEMENTS:
@@ -84,16 +89,20 @@ def parse(lines: Iterable[str], source: str) -> list[Problem]:
 
 def _parse_problem(text: str, options: Mapping[str, str], place: str) -> Problem:
     sizes: dict[str, int] = {}
+    factors: tuple[tuple[int, ...], ...] = ()
     rest = text
-    while pair := _PAIR.match(rest):
+    if product := _FACTORS.match(text):
+        factors = tuple(tuple(map(int, side.split("x"))) for side in product.groups())
+        rest = text[product.end() :]
+    while not factors and (pair := _PAIR.match(rest)):
         if pair[1] in sizes:
             raise WorkloadError(f"{place}: the key {pair[1]!r} is given twice")
         sizes[pair[1]] = int(pair[2])
         rest = rest[pair.end() :]
     name = _NAME.fullmatch(rest or "n")
-    if not sizes or not name:
+    if not (sizes or factors) or not name:
         raise WorkloadError(
             f"{place}: cannot read {rest[:60]!r}; "
             'expected keys with integers and then a name, as in mb8ic64oc32n"layer"'
         )
-    return Problem(sizes, name[2], int(name[3] or 1), options, place)
+    return Problem(sizes, name[2], int(name[3] or 1), options, place, factors)

@@ -17,6 +17,7 @@ from bench.report import Outcome, Result, Table
 from bench.session import Session
 
 F32_TOLERANCE = 1e-5
+WINOGRAD_TOLERANCE = 2e-5
 BF16_TOLERANCE = 1e-2
 
 
@@ -45,6 +46,13 @@ class Case:
     """For the rivals that are given another input."""
     against_fastest: bool = False
     """Whether to add the ratio to whichever rival is the fastest on this problem."""
+    f32_tolerance: float = F32_TOLERANCE
+    rival_tolerance: float = 0
+    """If it is the larger, rivals are held to it, so that rounding alone does not bar them."""
+
+    @property
+    def tolerance(self) -> float:
+        return BF16_TOLERANCE if self.in_bf16 else self.f32_tolerance
 
 
 def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
@@ -61,9 +69,14 @@ def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
 
 
 def hold(
-    session: Session, title: str, problems: Sequence[Problem], prepare: Callable[[Problem], Case]
+    session: Session,
+    title: str,
+    problems: Sequence[Problem],
+    prepare: Callable[[Problem], Case],
+    *,
+    by_model: bool = False,
 ) -> Iterator[Table]:
-    """A table for each thread count."""
+    """A table for each thread count. `by_model` adds a summary of each model's layers."""
     results: dict[int, list[Result]] = {threads: [] for threads in session.thread_counts}
     peaks: dict[int, dict[str, float]] = {threads: {} for threads in session.thread_counts}
     console = Console(stderr=True)
@@ -82,7 +95,7 @@ def hold(
             _raise_peaks(peaks[threads], threads, in_bf16=case.in_bf16)
     for threads, rows in results.items():
         if rows:
-            yield report.tabulate(title, threads, rows, peaks[threads])
+            yield report.tabulate(title, threads, rows, peaks[threads], by_model=by_model)
 
 
 def check(contender: Contender, expected: Sequence[Array], tolerance: float, who: str) -> None:
@@ -122,11 +135,13 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
     return Result(
         name=problem.name,
         shape=problem.shape,
+        count=problem.count,
         flops=case.flops,
         seconds=statistics.median(our_times),
         best_seconds=min(our_times),
         weight_bytes=case.weight_bytes,
         read_seconds=limits.read_seconds(case.weight_bytes),
+        detail=ours.detail,
         rivals=outcomes,
     )
 
@@ -134,8 +149,9 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
 def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
     """Chosen in rounds of their own, so that a lucky round does not also count in the ratio."""
     expected = case.expected_of.get(who, case.expected)
+    tolerance = max(case.tolerance, case.rival_tolerance) if who in case.rivals else case.tolerance
     for way in ways:
-        check(way, expected, BF16_TOLERANCE if case.in_bf16 else F32_TOLERANCE, who)
+        check(way, expected, tolerance, who)
     if len(ways) == 1:
         return ways[0]
     times = timing.alternate([way.loop for way in ways], seconds=0, fewest_rounds=3)

@@ -59,6 +59,10 @@ class Job:
         if not treadle().bench_job_run(self._handle, ctypes.c_int64(calls)):
             self._raise_error()
 
+    def deliver(self) -> None:
+        """Copies the results that it keeps in layouts of its own into the tensors it was given."""
+        treadle().bench_job_deliver(self._handle)
+
     @property
     def loop(self) -> Loop:
         return Loop(self.run)

@@ -29,12 +29,29 @@ class Outcome:
 class Result:
     name: str
     shape: str
+    count: int
     flops: float
     seconds: float
     best_seconds: float
     weight_bytes: int
     read_seconds: float
+    detail: str
     rivals: Mapping[str, Outcome]
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """One model against one rival, over the layers that the rival ran."""
+
+    model: str
+    rival: str
+    measure: str
+    layers: int
+    seconds: float
+    """Treadle's, with each layer counted as often as it occurs."""
+    ratio: float
+    lowest_shape: str
+    lowest_ratio: float
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,12 @@ class Table:
 
 
 def tabulate(
-    title: str, threads: int, results: Sequence[Result], peaks: Mapping[str, float]
+    title: str,
+    threads: int,
+    results: Sequence[Result],
+    peaks: Mapping[str, float],
+    *,
+    by_model: bool = False,
 ) -> Table:
     rivals = list(results[0].rivals)
     peak = max(peaks.values())
@@ -63,18 +85,55 @@ def tabulate(
         summary[rival] = {"geometric_mean": mean, "minimum": minimum}
         means += ["", _ratio(mean)]
         minima += ["", _ratio(minimum)]
+    models = _summarize_models(results) if by_model else []
+    model_rows = [row for model in models for row in _model_rows(model, headings)]
     peak_text = ", ".join(f"{name} peak {flops / 1e9:.0f} GFLOP/s" for name, flops in peaks.items())
     return Table(
         f"{title}, {describe_threads(threads)} ({peak_text})",
         headings,
-        [*(_row(result, peak) for result in results), means, minima],
+        [*(_row(result, peak) for result in results), means, minima, *model_rows],
         {
             "threads": threads,
             "peak_flops": peaks,
             "results": [dataclasses.asdict(result) for result in results],
             "summary": summary,
+            "models": [dataclasses.asdict(model) for model in models],
         },
     )
+
+
+def _summarize_models(results: Sequence[Result]) -> list[ModelSummary]:
+    """Layers of one name add up to a model. Those named `group:layer` get a geometric mean."""
+    layers: dict[tuple[str, str], list[tuple[float, Result]]] = {}
+    for result in results:
+        for rival, outcome in result.rivals.items():
+            if result.name and outcome.ratio:
+                model = "".join(result.name.partition(":")[:2])
+                layers.setdefault((model, rival), []).append((outcome.ratio, result))
+    summaries = []
+    for (model, rival), timed in layers.items():
+        ratios = [ratio for ratio, _ in timed]
+        times = [result.count * result.seconds for _, result in timed]
+        if model.endswith(":"):
+            measure, mean = "geometric mean", statistics.geometric_mean(ratios)
+        else:
+            measure, mean = "total time", statistics.fmean(ratios, weights=times)
+        lowest, layer = min(timed, key=lambda pair: pair[0])
+        figures = len(timed), sum(times), mean, layer.shape, lowest
+        summaries.append(ModelSummary(model.removesuffix(":"), rival, measure, *figures))
+    return summaries
+
+
+def _model_rows(summary: ModelSummary, headings: Sequence[str]) -> list[list[str]]:
+    layers = "1 layer" if summary.layers == 1 else f"{summary.layers} layers"
+    rows = [
+        [f"{summary.model}, {summary.measure}", layers, microseconds(summary.seconds)],
+        [f"{summary.model}, lowest", summary.lowest_shape],
+    ]
+    for row, ratio in zip(rows, (summary.ratio, summary.lowest_ratio), strict=True):
+        row += [""] * (len(headings) - len(row))
+        row[headings.index(f"{summary.rival} µs") + 1] = _ratio(ratio)
+    return rows
 
 
 def describe_threads(threads: int) -> str:

@@ -12,9 +12,14 @@ from bench.rivals import Field
 WORKLOADS = Path(__file__).parent / "workloads"
 
 _RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
+_CONV_KEYS = {"g", "kd", "kh", "kw", "od", "oh", "ow"}
 
 
 def _operator_of(problem: Problem) -> str:
+    if problem.factors:
+        return "matmul"
+    if _CONV_KEYS & problem.sizes.keys():
+        return "conv"
     return "rnn" if _RNN_KEYS & problem.sizes.keys() else "linear"
 
 

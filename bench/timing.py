@@ -12,6 +12,8 @@ from pathlib import Path
 _BLOCK_SECONDS = 0.006
 _LONG_CALL_SECONDS = 0.03
 _FEWEST_ROUNDS = 5
+_SLOW_CALL_SECONDS = 0.1
+_SLOW_CALL_ROUNDS = 3
 _LONGEST_WAIT_SECONDS = 1.0
 
 
@@ -49,6 +51,8 @@ def alternate(
             times[index].append(_time_block(loop, times[index][-1] if times[index] else None))
             spent += time.perf_counter() - start
         order.reverse()
+        if max(each[-1] for each in times) > _SLOW_CALL_SECONDS:
+            fewest_rounds = min(fewest_rounds, _SLOW_CALL_ROUNDS)
     return times
 
 

@@ -27,7 +27,7 @@ class Call:
     """Tensors, and tuples of them."""
 
 
-def inference(make: Callable[[], Call], *, optimized: bool) -> Entry:
+def inference(make: Callable[[], Call], *, optimized: bool, freeze: bool = True) -> Entry:
     def enter(threads: int) -> list[Contender]:
         import torch
 
@@ -35,7 +35,7 @@ def inference(make: Callable[[], Call], *, optimized: bool) -> Entry:
         call = make()
         module, arguments = call.module.eval(), call.arguments
         if optimized:
-            _optimize(module, freeze=True)
+            optimize(module, freeze=freeze)
 
         @torch.inference_mode()
         def run(calls: int) -> None:
@@ -60,7 +60,7 @@ def training(make: Callable[[], Call], output_gradient: Array, *, optimized: boo
         torch.set_num_threads(threads)
         call = make()
         if optimized:
-            _optimize(call.module, freeze=False)
+            optimize(call.module, freeze=False)
         step = _training_step(call, output_gradient)
         return [Contender(python_loop(step), lambda: _to_arrays(step()))]
 
@@ -95,6 +95,16 @@ def with_and_without_onednn(entry: Entry) -> Entry:
     return enter
 
 
+def optimize(model: torch.nn.Module, *, freeze: bool) -> None:
+    import treadle
+
+    treadle.optimize(model, freeze=freeze)
+    for module in model.modules():
+        has_weights = any(each.ndim > 1 for each in module.parameters(recurse=False))
+        if has_weights and not type(module).__module__.startswith("treadle.nn"):
+            raise BenchError(f"treadle.optimize left {type(module).__name__} to PyTorch")
+
+
 def _training_step(call: Call, output_gradient: Array) -> Callable[[], list[torch.Tensor]]:
     import torch
 
@@ -124,13 +134,3 @@ def _flatten(value: Any) -> list[torch.Tensor]:
 
 def _to_arrays(tensors: Sequence[torch.Tensor]) -> list[Array]:
     return [tensor.detach().numpy() for tensor in tensors]
-
-
-def _optimize(model: torch.nn.Module, *, freeze: bool) -> None:
-    import treadle
-
-    treadle.optimize(model, freeze=freeze)
-    for module in model.modules():
-        has_weights = bool(list(module.parameters(recurse=False)))
-        if has_weights and not type(module).__module__.startswith("treadle.nn"):
-            raise BenchError(f"treadle.optimize left {type(module).__name__} to PyTorch")

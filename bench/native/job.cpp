@@ -28,4 +28,6 @@ BENCH_API bool bench_job_run(bench::Job* job, std::int64_t calls) {
   return job->error.empty();
 }
 
+BENCH_API void bench_job_deliver(bench::Job* job) { job->deliver(); }
+
 BENCH_API void bench_job_free(const bench::Job* job) { delete job; }

@@ -15,6 +15,8 @@ class Job {
  public:
   virtual ~Job() = default;
   virtual void run(std::int64_t /*calls*/) {}
+  /// Copies the results that it keeps in layouts of its own into the harness's tensors.
+  virtual void deliver() {}
 
   /// Why the job cannot run, or else empty.
   std::string error;

@@ -40,6 +40,13 @@ void OnednnJob::run(std::int64_t calls) {
   stream_.wait();
 }
 
+void OnednnJob::deliver() {
+  for (auto& [plain, reordered, is_result] : copies_) {
+    if (is_result) dnnl::reorder(reordered, plain).execute(stream_, reordered, plain);
+  }
+  stream_.wait();
+}
+
 dnnl::primitive_attr OnednnJob::default_attributes() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -59,15 +66,30 @@ void OnednnJob::bind(int role, const Descriptor& descriptor, void* data) {
 void OnednnJob::bind_weights(int role, const Descriptor& plain, void* data,
                              const Descriptor& chosen) {
   bind(role, chosen, DNNL_MEMORY_NONE);
-  weights_.push_back({{plain, engine_, data}, memories_.back()});
+  copies_.push_back({{plain, engine_, data}, memories_.back()});
+}
+
+void OnednnJob::bind_input(int role, const Descriptor& plain, void* data,
+                           const Descriptor& chosen) {
+  if (chosen == plain) {
+    bind(role, chosen, data);
+  } else {
+    bind_weights(role, plain, data, chosen);
+  }
+}
+
+void OnednnJob::bind_result(int role, const Descriptor& plain, void* data,
+                            const Descriptor& chosen) {
+  bind_input(role, plain, data, chosen);
+  if (chosen != plain) copies_.back().is_result = true;
 }
 
 void OnednnJob::reorder_weights() {
   std::size_t bytes = 0;
-  for (const Weights& each : weights_) bytes += bytes_in_pages(each.reordered);
+  for (const Copy& each : copies_) bytes += bytes_in_pages(each.reordered);
   block_ = allocate_weights(bytes);
   auto* next = static_cast<std::byte*>(block_.get());
-  for (auto& [plain, reordered] : weights_) {
+  for (auto& [plain, reordered, is_result] : copies_) {
     reordered.set_data_handle(next);
     next += bytes_in_pages(reordered);
     dnnl::reorder(plain, reordered).execute(stream_, plain, reordered);

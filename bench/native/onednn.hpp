@@ -19,6 +19,7 @@ using Type = dnnl::memory::data_type;
 class OnednnJob : public Job {
  public:
   void run(std::int64_t calls) override;
+  void deliver() override;
 
  protected:
   const dnnl::engine& engine() const { return engine_; }
@@ -28,9 +29,12 @@ class OnednnJob : public Job {
 
   void append(const dnnl::primitive_desc& chosen);
 
-  /// Both give an argument to the primitive that was appended last.
+  /// These give an argument to the primitive that was appended last.
   void bind(int role, const Descriptor& descriptor, void* data);
   void bind_weights(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
+  /// These two use `data` itself if oneDNN chose its layout, and else a copy beside the weights.
+  void bind_input(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
+  void bind_result(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
 
   /// The last step of the set-up. All weights go into one block, as Treadle's do.
   void reorder_weights();
@@ -41,14 +45,15 @@ class OnednnJob : public Job {
     std::vector<dnnl_exec_arg_t> arguments;
   };
 
-  struct Weights {
+  struct Copy {
     dnnl::memory plain;
     dnnl::memory reordered;
+    bool is_result = false;
   };
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::vector<Weights> weights_;
+  std::vector<Copy> copies_;
   std::shared_ptr<void> block_;
   std::vector<dnnl::memory> memories_;
   std::vector<Stage> stages_;

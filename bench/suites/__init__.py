@@ -11,6 +11,7 @@ NAMES = (
     "linear-fast-math",
     "linear-new-rows",
     "linear-tiny-module",
+    "matmul",
     "rnn-packed",
     "rnn-module",
     "rnn-training",
@@ -18,6 +19,11 @@ NAMES = (
     "rnn-bf16",
     "rnn-unequal",
     "rnn-long",
+    "conv-packed",
+    "conv-gradients",
+    "conv-module",
+    "conv-bf16",
+    "conv-model",
 )
 
 

@@ -44,7 +44,7 @@ def machine(monkeypatch):
     return machine
 
 
-def hold(cases, absent=(), names=("first", "second"), **options):
+def hold(cases, absent=(), names=("first", "second"), by_model=False, **options):
     """Each case is Treadle's entry, its rivals' entries and the bytes of its weights."""
     problems = benchdnn.parse([f"mb1n{name}" for name in names[: len(cases)]], "given")
     remaining = iter(cases)
@@ -54,7 +54,7 @@ def hold(cases, absent=(), names=("first", "second"), **options):
         return contest.Case(ours, theirs, [ANSWER], flops=1e6, weight_bytes=weight_bytes, **options)
 
     session = Session(rivals.Field({}, dict(absent)), thread_counts=[1], seconds=0)
-    [table] = contest.hold(session, "Title", problems, prepare)
+    [table] = contest.hold(session, "Title", problems, prepare, by_model=by_model)
     return table
 
 
@@ -107,6 +107,26 @@ def test_a_long_call_runs_once_a_round(machine):
     assert machine.now == 3
 
 
+def test_a_slow_call_gets_three_rounds(machine):
+    for seconds, rounds in (0.2, 3), (0.05, 5):
+        assert len(timing.alternate([machine.loop(seconds)], seconds=0)[0]) == rounds
+
+
+def test_a_model_is_judged_by_its_total_time_and_a_group_by_its_mean(machine):
+    costs = {"net*3": (1, 2), "net": (5, 1.04), "other:a": (1, 8), "other:b": (4, 2)}
+    cases = [
+        (machine.entry(ours / 1e3), {"Rival": machine.entry(theirs / 1e3)}, 1)
+        for ours, theirs in costs.values()
+    ]
+    table = hold(cases, names=list(costs), by_model=True)
+    assert [[*row[:3], row[-1]] for row in table.rows[6:]] == [
+        ["net, total time", "2 layers", "8000", "0.88"],
+        ["net, lowest", "mb1", "", "0.21"],
+        ["other, geometric mean", "2 layers", "5000", "2.00"],
+        ["other, lowest", "mb1", "", "0.50"],
+    ]
+
+
 def test_a_rival_without_a_time_says_why(machine):
     def refuse(threads):
         raise CannotRunError("no such kernel")
@@ -125,6 +145,13 @@ def test_a_rival_without_a_time_says_why(machine):
 def test_a_wrong_answer_from_treadle_ends_the_run(machine, error):
     with pytest.raises(WrongAnswerError, match="Treadle on mb1 is off by"):
         hold([(machine.entry(1e-3, answer=ANSWER + error), {}, 1)])
+
+
+def test_the_rivals_tolerance_is_not_treadles(machine):
+    exact, rough = machine.entry(1e-3), machine.entry(1e-3, answer=ANSWER + 1e-4)
+    assert hold([(exact, {"Rival": rough}, 1)], rival_tolerance=1e-4).rows[0][-1] == "1.00"
+    with pytest.raises(WrongAnswerError):
+        hold([(rough, {}, 1)], rival_tolerance=1e-4)
 
 
 def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):

@@ -39,7 +39,7 @@ def check(entry, expected):
 
 def test_a_suite_is_chosen_by_its_name_or_its_start():
     assert suites.select(["rnn-b", "linear-packed"]) == ["linear-packed", "rnn-bf16"]
-    assert suites.select(["rnn", "linear"]) == list(suites.NAMES)
+    assert suites.select(["rnn", "linear", "matmul", "conv"]) == list(suites.NAMES)
     assert suites.select(["packed"]) == []
 
 

@@ -5,6 +5,7 @@ from bench.benchdnn import WorkloadError
 from bench.linear.layer import sizes
 from bench.rivals import Field
 from bench.session import WORKLOADS, Session
+from bench.suites import matmul
 
 TEXT = '# Layers\nmb4ic8oc2n"first*3"\n\n--direction=concat\nic3_oc5_nsecond  # unquoted\n'
 
@@ -72,6 +73,27 @@ def test_a_bad_problem_is_refused_with_its_cause(text, cause):
         sizes(parse_one(text))
 
 
+def test_a_matmul_is_two_shapes_whose_leading_sizes_broadcast():
+    problem = parse_one('4x1x5x6:1x3x6x7_n"scores*2"')
+    assert (problem.shape, problem.name, problem.count) == ("4x1x5x6:1x3x6x7", "scores", 2)
+    assert matmul.output_shape(problem) == (4, 3, 5, 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("2x3:4x5", "do not match"),
+        ("2x2x3:3x3x5", "do not match"),
+        ("2x2x3:3x5", "as many sizes on each side"),
+        ("0x3:3x5", "a size is 0"),
+        ("2x3:3x5ic2", "cannot read 'ic2'"),
+    ],
+)
+def test_a_bad_matmul_is_refused_with_its_cause(text, cause):
+    with pytest.raises(WorkloadError, match=cause):
+        matmul.output_shape(parse_one(text))
+
+
 def test_another_encoding_is_refused(tmp_path):
     path = tmp_path / "layers.txt"
     path.write_text(TEXT, encoding="utf-16")
@@ -81,7 +103,7 @@ def test_another_encoding_is_refused(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(WORKLOADS.glob("*.txt")), ids=lambda path: path.name)
 def test_every_line_of_the_workloads_is_read(path):
-    lines = [line for line in path.read_text().splitlines() if line[:1].isalpha()]
+    lines = [line for line in path.read_text().splitlines() if line[:1].isalnum()]
     assert [each.shape for each in benchdnn.read_file(path)] == [
         line.partition('n"')[0] for line in lines
     ]

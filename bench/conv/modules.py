@@ -1,0 +1,101 @@
+"""A convolution problem as PyTorch runs it: in a module, or on NNPACK.
+
+PyTorch is imported on use, so that a run without it needs none.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from bench import torch_calls
+from bench.arrays import Array
+from bench.contest import Contender, Entry
+from bench.conv import reference
+from bench.conv.layer import Layer
+from bench.errors import CannotRunError
+from bench.timing import python_loop
+
+_FORMATS = {"channels first": False, "channels last": True}
+
+_nnpack_threads: int | None = None
+"""PyTorch sizes NNPACK's pool on first use, for the life of the process."""
+
+
+def frozen(layer: Layer, *, optimized: bool) -> Entry:
+    """In both memory formats."""
+
+    def way(threads: int, memory_format: str) -> Contender:
+        make = functools.partial(_call, layer, channels_last=_FORMATS[memory_format])
+        [whole] = torch_calls.inference(make, optimized=optimized)(threads)
+        return dataclasses.replace(
+            whole, answers=lambda: [_sample(*whole.answers())], detail=memory_format
+        )
+
+    return lambda threads: [way(threads, memory_format) for memory_format in _FORMATS]
+
+
+def nnpack(layer: Layer) -> Entry:
+    """As PyTorch calls it, so it transforms the weights in each call."""
+
+    def enter(threads: int) -> list[Contender]:
+        import torch
+
+        global _nnpack_threads
+        sizes = layer.sizes
+        if (sizes.each("kernel"), sizes.each("dilation"), sizes.groups) != ((3, 3), (1, 1), 1):
+            raise CannotRunError("not a 3x3 layer without groups and dilation")
+        if not torch._nnpack_available():
+            raise CannotRunError("NNPACK is not in this PyTorch, or refuses this CPU")
+        _nnpack_threads = _nnpack_threads or threads
+        if threads != _nnpack_threads:
+            raise CannotRunError(f"its pool cannot be resized; run with --threads {threads} alone")
+        torch.set_num_threads(threads)
+        call = _call(layer, channels_last=False)
+        parameters = [each.detach() for each in call.module.parameters()]
+        arguments: list[Any] = [
+            *call.arguments,
+            *parameters,
+            call.module.padding,
+            call.module.stride,
+        ]
+        run = functools.partial(torch._nnpack_spatial_convolution, *arguments)
+        try:
+            output = run()
+        except RuntimeError as refusal:
+            raise CannotRunError(str(refusal)) from refusal
+        return [Contender(python_loop(run, pool="nnpack"), lambda: [_sample(output.numpy())])]
+
+    return enter
+
+
+def _sample(output: Array) -> Array:
+    return reference.sample_image(np.moveaxis(output, 1, -1))
+
+
+def _call(layer: Layer, *, channels_last: bool) -> torch_calls.Call:
+    import torch
+
+    def tensor(values: Array) -> torch.Tensor:
+        view = torch.tensor(values).movedim(-1, 1)
+        return view if channels_last else view.clone(memory_format=torch.contiguous_format)
+
+    sizes, image, padding = layer.sizes, layer.input, layer.sizes.each("padding")
+    if padding != sizes.each("padding_end"):
+        # A module pads both ends alike, so this input comes padded.
+        ends = zip(padding, sizes.each("padding_end"), strict=True)
+        image, padding = np.pad(image, [(0, 0), *ends, (0, 0)]), (0,) * len(padding)
+    module = getattr(torch.nn, f"Conv{len(sizes.axes)}d")(
+        sizes.in_channels,
+        sizes.out_channels,
+        sizes.each("kernel"),
+        sizes.each("stride"),
+        padding,
+        sizes.each("dilation"),
+        sizes.groups,
+        device="meta",
+    )
+    module.weight = torch.nn.Parameter(tensor(layer.weight))
+    module.bias = torch.nn.Parameter(torch.tensor(layer.bias))
+    return torch_calls.Call(module, (tensor(image),))

@@ -1,0 +1,89 @@
+"""Treadle and oneDNN on channels-last tensors, each called in a C++ loop."""
+
+import ctypes
+from collections.abc import Callable
+
+from bench import arrays, native
+from bench.arrays import Array
+from bench.contest import Contender, Entry
+from bench.conv import reference
+from bench.conv.layer import Layer
+from bench.conv.problems import Axis
+
+_TENSORS = "input", "weight", "bias", "output"
+_GRADIENTS = "output_gradient", "input_gradient", "weight_gradient"
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("batch", "groups", "in_channels", "out_channels")),
+        ("rank", ctypes.c_int64),
+        ("axes", ctypes.c_int64 * len(Axis._fields) * 3),
+        *((name, ctypes.c_void_p) for name in (*_TENSORS, *_GRADIENTS)),
+        ("bf16", ctypes.c_bool),
+    )
+
+
+class _Argument:
+    """The argument of a native job. It keeps its tensors alive."""
+
+    def __init__(self, layer: Layer, *, bf16: bool = False, **tensors: Array) -> None:
+        sizes = layer.sizes
+        self._tensors = tensors
+        counts = sizes.batch, sizes.groups, sizes.in_channels, sizes.out_channels, len(sizes.axes)
+        addresses = {name: tensor.ctypes.data for name, tensor in tensors.items()}
+        self._as_parameter_ = ctypes.pointer(_Call(*counts, sizes.axes, bf16=bf16, **addresses))
+
+
+def forward(layer: Layer, *, onednn: bool = False, bf16: bool = False) -> Entry:
+    """oneDNN's is in f32 only."""
+
+    def enter(_threads: int) -> list[Contender]:
+        image, weight = (arrays.to_bf16(x) if bf16 else x for x in (layer.input, layer.weight))
+        output = arrays.blank(layer.sizes.output_shape, image.dtype)
+        call = _Argument(
+            layer, bf16=bf16, input=image, weight=weight, bias=layer.bias, output=output
+        )
+
+        def samples() -> list[Array]:
+            return [arrays.to_f32(reference.sample_image(output))]
+
+        return [_contender("conv", call, samples, onednn=onednn)]
+
+    return enter
+
+
+def gradients(layer: Layer, *, onednn: bool = False) -> Entry:
+    """Of the input and of the weight, in one call."""
+
+    def enter(_threads: int) -> list[Contender]:
+        to_input, to_weight = arrays.blank(layer.input.shape), arrays.blank(layer.weight.shape)
+        call = _Argument(
+            layer,
+            input=layer.input,
+            weight=layer.weight,
+            output_gradient=layer.output_gradient,
+            input_gradient=to_input,
+            weight_gradient=to_weight,
+        )
+
+        def samples() -> list[Array]:
+            return [reference.sample_image(to_input), reference.sample_weight(to_weight)]
+
+        return [_contender("conv_gradients", call, samples, onednn=onednn)]
+
+    return enter
+
+
+def _contender(
+    name: str, call: _Argument, samples: Callable[[], list[Array]], *, onednn: bool
+) -> Contender:
+    library = native.onednn() if onednn else native.treadle()
+    assert library is not None
+    job = native.Job(library, f"bench_onednn_{name}" if onednn else f"bench_{name}", call)
+
+    def answers() -> list[Array]:
+        job.deliver()
+        return samples()
+
+    return Contender(job.loop, answers, job.detail)

@@ -1,0 +1,26 @@
+"""Convolution in bf16 on packed weights, against Treadle's own f32."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.conv import native_loops, problems
+from bench.conv.layer import make_layer
+from bench.report import Table
+from bench.session import Session, Suite
+
+_RIVAL = "Treadle f32"
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem, exact_in_bf16=True)
+    ours, theirs = native_loops.forward(layer, bf16=True), native_loops.forward(layer)
+    return layer.forward_case(ours, {_RIVAL: theirs}, in_bf16=True)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "Convolution, bf16, packed, from C++"
+    return contest.hold(session, title, problems.chosen(session, batch=1), _prepare, by_model=True)
+
+
+SUITE = Suite(_run, rivals=[_RIVAL])

@@ -1,0 +1,25 @@
+"""A frozen `treadle.nn` convolution, against PyTorch, and against NNPACK on 3x3 layers."""
+
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.conv import modules, problems
+from bench.conv.layer import make_layer
+from bench.report import Table
+from bench.rivals import PYTORCH
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem)
+    rivals = {PYTORCH: modules.frozen(layer, optimized=False), "NNPACK": modules.nnpack(layer)}
+    return layer.forward_case(modules.frozen(layer, optimized=True), rivals)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "nn.Conv1d, 2d and 3d, f32, frozen, each in its faster memory format"
+    return contest.hold(session, title, problems.chosen(session, batch=1), _prepare, by_model=True)
+
+
+SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])
