@@ -1,6 +1,7 @@
 // Depthwise convolution: each lane of a vector is one output channel, with its own input. A channel
-// multiplier, or groups too narrow to fill a vector, are made so by spreading: each output gets a
-// copy of every input of its group, and those count as further taps.
+// group that is too narrow to fill a vector counts its inputs as further taps. The kernel shuffles
+// them into place if they lie in the same vector; if not, as with a channel multiplier, a copy
+// first spreads every input of a group to each of its outputs.
 #pragma once
 
 #include "ops/conv/algorithm.hpp"
@@ -14,8 +15,8 @@ class DepthwiseWeights {
   explicit DepthwiseWeights(const Correlation& correlation) : correlation_(correlation) {}
 
   static bool applies(const Correlation& c) {
-    return c.inputs == 1 || c.outputs == 1 ? smaller(c.inputs, c.outputs) > 0 && c.inputs <= 1024
-                                           : c.inputs > 0 && c.inputs <= 16 && c.outputs <= 16;
+    if (c.inputs == 0 || c.outputs == 0) return false;
+    return c.inputs == 1 || c.outputs == 1 ? c.inputs <= 1024 : c.inputs <= 16 && c.outputs <= 16;
   }
   /// Whether direct convolution would leave most of its lanes or of its depth unused.
   static bool pays(const Correlation& c) {
@@ -60,7 +61,7 @@ class Depthwise {
   void run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch, const Windows& windows,
                  Range channels, const Image& pixels, std::byte* weights, const float* bias,
                  std::byte* scratch) const;
-  bool spreads() const { return correlation_.inputs > 1 || correlation_.outputs > 1; }
+  bool spreads() const;
   Index source_stride() const;
   Index spread_step() const { return channels_.largest(); }
 
