@@ -30,6 +30,7 @@ struct Range {
   Index end;
 
   TREADLE_INLINE constexpr Index size() const { return end - begin; }
+  bool operator==(const Range&) const = default;
 };
 
 /// One of `parts` nearly equal parts of [0, size), which are cut at multiples of `unit`.

@@ -67,17 +67,20 @@ struct FmaMethod {
 };
 
 TREADLE_INLINE void take_turn(Lookahead& ahead) {
-  if (ahead.runs <= 0) return;
-  const Index end = smaller(ahead.offset + ahead.bytes_per_turn, ahead.run_bytes);
+  Stretch& current = ahead.current;
+  if (current.runs <= 0) return;
+  const Index end = smaller(ahead.offset + ahead.bytes_per_turn, current.run_bytes);
   constexpr int into_l2 = 2;
   for (Index offset = ahead.offset; offset < end; offset += cache_line_bytes) {
-    __builtin_prefetch(ahead.run + offset, 0, into_l2);
+    __builtin_prefetch(current.run + offset, 0, into_l2);
   }
   ahead.offset = end;
-  if (end == ahead.run_bytes) {
+  if (end == current.run_bytes) {
     ahead.offset = 0;
-    ahead.run += ahead.run_stride;
-    --ahead.runs;
+    current.run += current.run_stride;
+    if (--current.runs == 0 && ahead.later_count > 0) [[unlikely]] {
+      __builtin_memcpy(&current, &ahead.later[--ahead.later_count], sizeof current);
+    }
   }
 }
 
@@ -94,7 +97,7 @@ class Contractor {
 
  public:
   static void contract(const Contraction& work) {
-    Lookahead none;
+    Lookahead none{};
     Lookahead& ahead = work.lookahead != nullptr ? *work.lookahead : none;
     // The last tiles share their rows evenly, since a tile of one or two rows waits for loads.
     constexpr Index full = Isa::tile_rows / row_unit;

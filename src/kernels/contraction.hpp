@@ -37,23 +37,22 @@ struct RowPlace {
   Index sums;
 };
 
-/// Memory that the caller reads next, as equal runs. The kernel fetches it a few lines at a time
-/// between its multiply-adds, and leaves the cursor where it stopped.
-struct Lookahead {
+/// Memory, as equal runs.
+struct Stretch {
   const std::byte* run = nullptr;
   Index runs = 0;
   Index run_bytes = 0;
   Index run_stride = 0;
-  Index bytes_per_turn = 0;
-  Index offset = 0;
+};
 
-  /// Spreads it over that many turns.
-  TREADLE_INLINE void pace(Index turns) {
-    // More at once would fill the queue of misses, and stall the loads that are needed now.
-    constexpr Index most_bytes = 8 * cache_line_bytes;
-    const Index bytes = ceil_div(run_bytes, larger(1, turns / runs));
-    bytes_per_turn = smaller(most_bytes, round_up(bytes, cache_line_bytes));
-  }
+/// Memory that the caller needs next. The kernel fetches it a few lines at a time between its
+/// multiply-adds, and leaves the cursor where it stopped.
+struct Lookahead {
+  Stretch current;
+  Index offset = 0;
+  Index bytes_per_turn = 0;
+  Index later_count = 0;
+  Stretch later[2];  ///< The last comes first.
 };
 
 /// The groups of depth that a register tile covers between two turns of the lookahead.

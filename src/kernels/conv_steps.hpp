@@ -31,6 +31,13 @@ struct DepthwiseLine {
   float* pixels;
   Index pixel_stride;
   const float* bias;
+  /// If not 1, a power of two within a vector: each channel takes every input of its group of that
+  /// many, with weights that are `input_bytes` apart.
+  Index group;
+  Index input_bytes;
+  /// If not 0, the way to the next line's input and pixels, which are fetched meanwhile.
+  Index next_input_bytes;
+  Index next_pixels;
 };
 
 /// Gives each output channel of a narrow group its own copy of each of the group's inputs:

@@ -57,7 +57,7 @@ class DotProducts {
       for (int c = 0; c < tile_columns; ++c) {
         // A column is too short for the hardware's prefetcher to catch up with.
         __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
-        Vec b_values = load<Isa, BType>(b[c] + k * element_bytes(BType), count);
+        Vec b_values = Isa::in_register(load<Isa, BType>(b[c] + k * element_bytes(BType), count));
         if constexpr (RoundB) b_values = Isa::round_to_bf16(b_values);
         TREADLE_UNROLL
         for (int r = 0; r < Rows; ++r) sums[r][c] = Isa::fma(a_values[r], b_values, sums[r][c]);

@@ -79,6 +79,9 @@ struct GenericIsa {
     copy_short<sizeof vector / 2>(address, &vector, count * Index{sizeof vector / Lanes});
   }
 
+  /// Keeps the compiler from loading `x` again for each instruction that uses it.
+  TREADLE_INLINE static Vec in_register(Vec x) { return x; }
+
   /// Lane i of the result is lane `places[i] % lanes` of `x`.
   TREADLE_INLINE static Vec permute(Vec x, Words places) {
     Vec result{};

@@ -23,6 +23,10 @@ struct Avx2 : kernels::GenericIsa<Avx2, 8> {
     asm("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(b), "x"(a));
     return sum;
   }
+  TREADLE_INLINE static Vec in_register(Vec x) {
+    asm("" : "+x"(x));
+    return x;
+  }
 
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }

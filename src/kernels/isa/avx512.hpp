@@ -29,6 +29,10 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
     asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
     return sum;
   }
+  TREADLE_INLINE static Vec in_register(Vec x) {
+    asm("" : "+v"(x));
+    return x;
+  }
 #endif
 
   // The zero-masked forms compile to the plain instructions, and spare g++ 12 a false warning.

@@ -15,7 +15,8 @@ Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allow
   winograd = !depthwise && WinogradTiles::applies(c) &&
              (is_free ? allows_winograd && smaller(c.inputs, c.outputs) >= fewest_channels
                       : algorithm == ConvAlgorithm::winograd);
-  direct = !depthwise && (is_free || !winograd);
+  last_layer = !depthwise && !winograd && LastLayerWeights::applies(c);
+  direct = !depthwise && !last_layer && (is_free || !winograd);
 }
 
 Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
@@ -23,8 +24,10 @@ Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
     : correlation_(correlation),
       candidates_(correlation, algorithm, allows_winograd),
       direct_(correlation_),
+      last_layer_(correlation_),
       depthwise_(correlation_),
       winograd_offset_(bias_bytes() + (candidates_.direct ? direct_.bytes() : 0) +
+                       (candidates_.last_layer ? last_layer_.bytes() : 0) +
                        (candidates_.depthwise ? depthwise_.bytes() : 0)),
       packed_bytes_(winograd_offset_) {
   if (candidates_.winograd) {
@@ -47,6 +50,7 @@ void Correlator::pack(Worker& worker, const Filter& filter, const Matrix& bias,
                       std::byte* data) const {
   pack_bias(worker, bias, data);
   if (candidates_.direct) direct_.pack(worker, filter, data + bias_bytes());
+  if (candidates_.last_layer) last_layer_.pack(worker, filter, data + bias_bytes());
   if (candidates_.depthwise) depthwise_.pack(worker, filter, data + bias_bytes());
   if (winograd_) winograd_->pack(worker, filter, data + winograd_offset_);
 }
@@ -76,6 +80,8 @@ TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
           {1, depthwise_.bytes(), Depthwise(depthwise_, extents, in_place).worker_bytes()});
     }
   }
+  if (candidates_.last_layer)
+    needs.include({1, last_layer_.bytes(), LastLayer(last_layer_, extents).worker_bytes()});
   if (candidates_.direct)
     needs.include({1, direct_.bytes(), Direct(direct_, extents, 1).worker_bytes()});
   if (candidates_.direct && Direct::is_pointwise(c, extents)) {
@@ -100,6 +106,8 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
   const int wanted = workers_for(touched * (double(c.taps()) * double(c.inputs) + 8) / 16, workers);
   Index weights_offset = correlator.bias_bytes();
   Index weight_bytes = 0;
+  // A product packs plain weights again for every few hundred rows.
+  const bool repays_packing = volume(extents.output) >= 640;
 
   if (correlator.candidates_.depthwise) {
     const bool in_place = Depthwise::can_work_in_place(c, input);
@@ -107,6 +115,10 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
               plan_.emplace<Depthwise>(correlator.depthwise_, extents, in_place).worker_bytes()};
     algorithm_ = c.inputs == 1 ? "depthwise" : "narrow_groups";
     weight_bytes = correlator.depthwise_.bytes();
+  } else if (correlator.candidates_.last_layer) {
+    needs_ = {wanted, 0, plan_.emplace<LastLayer>(correlator.last_layer_, extents).worker_bytes()};
+    algorithm_ = "last_layer";
+    weight_bytes = correlator.last_layer_.bytes();
   } else if (const WinogradKernels* form = correlator.choose_winograd(extents, packs)) {
     const WinogradWeights& planes =
         packs ? own_planes_.emplace(c, *form) : correlator.winograd_.value();
@@ -114,13 +126,14 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     algorithm_ = WinogradTiles(c, *form).name();
     weights_offset = correlator.winograd_offset_;
     weight_bytes = planes.bytes();
-  } else if (const auto product =
-                 Direct::as_product(correlator.direct_, extents, pass_, weights.filter)) {
+  } else if (const auto product = Direct::as_product(correlator.direct_, extents, pass_,
+                                                     repays_packing ? nullptr : weights.filter)) {
     const ProductPlan plan = plan_product(*c.kernels, *product, workers);
     plan_.emplace<Pointwise>(Pointwise{*product, plan});
     needs_ = plan.needs;
     algorithm_ = "pointwise";
     kernel_ = plan.kernel->name;
+    if (product->packed != nullptr) weight_bytes = correlator.direct_.bytes();
   } else {
     needs_ = {wanted, 0, plan_.emplace<Direct>(correlator.direct_, extents, wanted).worker_bytes()};
     algorithm_ = correlator.direct_.is_first_layer() ? "first_layer" : "direct";
@@ -132,6 +145,7 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     pass_.weights = weights.packed + weights_offset;
     return;
   }
+  // Only a product on plain weights has shared scratch of its own, and that packs nothing here.
   if (weight_bytes > 0) needs_.include({1, weight_bytes, correlator.pack_needs(1).worker_bytes});
   bias_offset_ = needs_.shared_bytes;
   needs_.shared_bytes += correlator.bias_bytes();
@@ -152,13 +166,17 @@ void Correlator::Call::run(Worker& worker) const {
     plan.run(worker, pass);
   };
   if (const auto* direct = std::get_if<Direct>(&plan_)) run_on(*direct, correlator_.direct_);
+  if (const auto* last = std::get_if<LastLayer>(&plan_)) run_on(*last, correlator_.last_layer_);
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     run_on(*depthwise, correlator_.depthwise_);
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_on(*winograd, winograd->weights());
   if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
     Product product = pointwise->product;
     product.bias = f32_rows(bias, 0);
-    if (!packs) product.b.data = pass.weights;
+    if (product.packed != nullptr) {
+      if (packs) correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
+      product.b.data = pass.weights;
+    }
     run_product(worker, product, pointwise->plan, worker.shared_scratch());
   }
 }

@@ -6,16 +6,18 @@
 
 #include "ops/conv/depthwise.hpp"
 #include "ops/conv/direct.hpp"
+#include "ops/conv/last_layer.hpp"
 #include "ops/conv/winograd.hpp"
 #include "treadle/conv.hpp"
 
 namespace treadle {
 
-/// The algorithms that a spec leaves open for a correlation. Depthwise excludes the others.
+/// The algorithms that a spec leaves open for a correlation. Only direct and Winograd go together.
 struct Candidates {
   Candidates(const Correlation& correlation, ConvAlgorithm algorithm, bool allows_winograd);
 
   bool depthwise;
+  bool last_layer;
   bool direct;
   bool winograd;
 };
@@ -67,7 +69,7 @@ class Correlator {
     CallWeights weights_;
     DataPass pass_;
     std::optional<WinogradWeights> own_planes_;  ///< Only those of the chosen form.
-    std::variant<std::monostate, Pointwise, Direct, Depthwise, Winograd> plan_;
+    std::variant<std::monostate, Pointwise, Direct, LastLayer, Depthwise, Winograd> plan_;
     const char* algorithm_ = "none";
     const char* kernel_ = "fma";
     TeamNeeds needs_;
@@ -85,6 +87,7 @@ class Correlator {
   Correlation correlation_;
   Candidates candidates_;
   DirectWeights direct_;
+  LastLayerWeights last_layer_;
   DepthwiseWeights depthwise_;
   std::optional<WinogradWeights> winograd_;
   Index winograd_offset_;

@@ -10,19 +10,25 @@ namespace {
 /// Channels come in blocks of whole vectors on every ISA.
 constexpr Index channel_unit = 16;
 
+/// Whether each vector of outputs finds its inputs in the same vector of the input.
+bool stays_in_vector(const Correlation& c) {
+  return c.inputs > 0 && c.inputs == c.outputs && c.kernels->lanes % c.inputs == 0;
+}
+
 /// In place, a box takes long runs of memory. A copy takes few channels, so that more pixels share
 /// its margin.
 Index block_channels(const Correlation& c, bool in_place) {
-  if (in_place) return c.taps() <= 9 ? 256 : 32;
+  if (in_place) return c.taps() * c.inputs <= 9 ? 1024 : 64;
   return c.inputs > 1 ? channel_unit : 2 * channel_unit;
 }
 
-Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels) {
-  constexpr Index box_floats = 16 * kib;
+Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bool in_place) {
+  constexpr Index box_floats = 64 * kib;
   constexpr Index patch_floats = 64 * kib;
   // A line is cut into whole tiles of the kernel, which take seven pixels.
-  return boxes_for_patches(c, extents.output, larger(56, box_floats / channels), 112,
-                           patch_floats / (channels * c.inputs));
+  return boxes_for_patches(
+      c, extents.output, larger(56, box_floats / channels), 112,
+      (in_place ? 8 : 1) * patch_floats / (channels * (stays_in_vector(c) ? 1 : c.inputs)));
 }
 
 }  // namespace
@@ -46,7 +52,7 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
       extents_(extents),
       in_place_(in_place),
       channels_(weights.channels(), channel_unit, block_channels(correlation_, in_place)),
-      boxes_(cut_boxes(correlation_, extents, larger(1, channels_.largest()))) {
+      boxes_(cut_boxes(correlation_, extents, larger(1, channels_.largest()), in_place)) {
   const Correlation& c = correlation_;
   const Index copied = in_place ? 0 : volume(Patch::copy_size(c.largest_windows(boxes_.largest())));
   Layout layout;
@@ -59,9 +65,11 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
 }
 
 bool Depthwise::can_work_in_place(const Correlation& c, const Source& input) {
-  return c.inputs == 1 && c.outputs == 1 && c.groups % c.kernels->lanes == 0 &&
+  return stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
          input.has_f32_pixels(c.rounds());
 }
+
+bool Depthwise::spreads() const { return !stays_in_vector(correlation_); }
 
 Index Depthwise::source_stride() const {
   if (!spreads()) return channels_.largest();
@@ -102,37 +110,40 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
   const Correlation& c = correlation_;
   const Image filter = weights_.image(weights).from({}, channels.begin);
   auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);
-  DepthwiseLine line{.count = windows[3].outputs,
-                     .channels = round_up(channels.size(), c.kernels->lanes),
-                     .input = patch.image.data,
-                     .position_bytes = patch.position_bytes(),
-                     .positions = patch.size[3],
-                     .first = patch.first[3],
-                     .stride = patch.stride[3],
-                     .dilation = patch.dilation[3],
-                     .weights = filter.data,
-                     .tap_bytes = windows[3].tap_step * filter.stride[3] * 4,
-                     .taps = windows[3].taps,
-                     .terms = terms,
-                     .term_count = 0,
-                     .pixels = nullptr,
-                     .pixel_stride = windows[3].place_step * pixels.stride[3],
-                     .bias = bias};
-  const Coordinates lines{windows[0].outputs, windows[1].outputs, windows[2].outputs, 1};
-  for_each_position(lines, [&](const Coordinates& output) {
-    const Range slices = windows[1].taps_inside(output[1], extents_.input[1]);
-    const Range rows = windows[2].taps_inside(output[2], extents_.input[2]);
+  // Fetching costs a tenth where the hardware keeps up, and halves the time from memory.
+  constexpr Index cached_floats = 2048 * kib;
+  const Index floats = (volume(extents_.input) + volume(extents_.output)) * weights_.channels();
+  const bool fetches_ahead = in_place_ && floats > cached_floats;
+  DepthwiseLine line{
+      .count = windows[3].outputs,
+      .channels = round_up(channels.size(), c.kernels->lanes),
+      .input = patch.image.data,
+      .position_bytes = patch.position_bytes(),
+      .positions = patch.size[3],
+      .first = patch.first[3],
+      .stride = patch.stride[3],
+      .dilation = patch.dilation[3],
+      .weights = filter.data,
+      .tap_bytes = windows[3].tap_step * filter.stride[3] * 4,
+      .taps = windows[3].taps,
+      .terms = terms,
+      .term_count = 0,
+      .pixels = nullptr,
+      .pixel_stride = windows[3].place_step * pixels.stride[3],
+      .bias = bias,
+      .group = spreads() ? 1 : c.inputs,
+      .input_bytes = filter.stride[0] * 4,
+      .next_input_bytes = fetches_ahead ? patch.stride[2] * patch.image.stride[2] * 4 : 0,
+      .next_pixels = windows[2].place_step * pixels.stride[2]};
+  for_each_line(windows, [&](const Coordinates& output, const Coordinates& place) {
     const Index corner = patch.output_bytes(output) - patch.first[3] * patch.position_bytes();
     line.term_count = 0;
-    for_each_position({c.inputs, slices.size(), rows.size(), 1}, [&](const Coordinates& at) {
-      const Coordinates tap{0, slices.begin + at[1], rows.begin + at[2], 0};
-      terms[line.term_count++] = {
-          corner + patch.tap_bytes(tap) + at[0] * spread_step() * 4,
-          (at[0] * filter.stride[0] + c.tap_number(windows, tap) * filter.stride[3]) * 4};
-    });
-    Coordinates place{};
-    for (int axis = 0; axis < pixel_axes; ++axis) {
-      place[axis] = windows[axis].place + output[axis] * windows[axis].place_step;
+    for (Index copy = 0; copy < (spreads() ? c.inputs : 1); ++copy) {
+      for_taps_inside(windows, output, extents_.input, [&](const Coordinates& tap) {
+        terms[line.term_count++] = {
+            corner + patch.tap_bytes(tap) + copy * spread_step() * 4,
+            (copy * filter.stride[0] + c.tap_number(windows, tap) * filter.stride[3]) * 4};
+      });
     }
     line.pixels = pixels.floats(place);
     kernel(line);

@@ -2,7 +2,7 @@
 
 #include "base/memory.hpp"
 #include "ops/conv/regions.hpp"
-#include "ops/product/packed_layer.hpp"
+#include "ops/lookahead.hpp"
 
 namespace treadle {
 namespace {
@@ -83,19 +83,22 @@ void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) 
 /// One box, for a block of the outputs of one group.
 class Direct::Tile {
  public:
-  Tile(const Direct& plan, const DataPass& pass, const Box& box, Index group, Range outputs,
+  Tile(const Direct& plan, const DataPass& pass, Index box, Index group, Range outputs,
        std::byte* scratch)
       : plan_(plan),
         weights_(plan.weights_),
         c_(plan.correlation_),
         kernel_(plan.weights_.kernel()),
         pass_(pass),
-        box_(box),
+        box_(plan.boxes_.at(box)),
+        next_box_(box + 1 < plan.boxes_.count() && outputs.end == c_.outputs
+                      ? plan.boxes_.at(box + 1)
+                      : Box{}),
         group_(group),
         outputs_(outputs),
         scratch_(scratch),
-        sink_(pass.output.from(box.corner, group * c_.outputs + outputs.begin)),
-        sums_(sums_for(sink_, box, outputs.size(), scratch + plan.sums_offset_)) {}
+        sink_(pass.output.from(box_.corner, group * c_.outputs + outputs.begin)),
+        sums_(sums_for(sink_, box_, outputs.size(), scratch + plan.sums_offset_)) {}
 
   void run() const {
     Index input = 0;
@@ -145,13 +148,14 @@ class Direct::Tile {
     const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
                             weights_.at(pass_.weights, group_, chunk, 0).group_bytes;
     Block block;
+    Stretch upcoming = windows[2].place + windows[3].place == 0 ? next_input(chunk) : Stretch{};
     const auto flush = [&] {
       const Contraction work{
           .depth = depth,
           .a = {patch.image.data, kernel_.a.group * element_bytes(kernel_.a.type), 0},
           .accumulate = accumulates,
           .places = places};
-      multiply(work, block, regions, chunk, tap_bytes);
+      multiply(work, block, regions, chunk, tap_bytes, std::exchange(upcoming, {}));
       accumulates = true;
       block.count = 0;
     };
@@ -164,16 +168,24 @@ class Direct::Tile {
   }
 
   void multiply(const Contraction& common, const Block& block, std::span<const Region> regions,
-                Range chunk, Index tap_bytes) const {
+                Range chunk, Index tap_bytes, const Stretch& input) const {
     const Index column_bytes =
         larger(1, block.count * common.depth) * element_bytes(kernel_.b.type);
     const Index step = larger(64, round_down(block_bytes / column_bytes, 64));
     for (Index output = outputs_.begin; output < outputs_.end; output += step) {
       const Index columns = smaller(step, outputs_.end - output);
-      Lookahead ahead = lookahead(block, chunk, tap_bytes, {output, output + columns});
-      if (ahead.runs > 0) {
-        ahead.pace(kernel_.turns(regions.back().rows.end, columns, block.count * common.depth) / 2);
-      }
+      // Edges leave taps out, and so have fewer turns.
+      const Index turns =
+          kernel_.turns(regions.back().rows.end, columns, common.depth) * block.count * 3 / 4;
+      const Index part = (output - outputs_.begin) / step;
+      const Index parts = ceil_div(outputs_.size(), step);
+      const bool is_last = chunk.end == c_.inputs && !common.accumulate && !c_.scatters;
+      const Stretch written = is_last ? pass_.output.output.from(next_box_.corner)
+                                            .stretch(next_box_.size, c_.groups * c_.outputs)
+                                      : Stretch{};
+      Lookahead ahead =
+          look_ahead(turns, {next_weights(block, chunk, tap_bytes, {output, output + columns}),
+                             part_of(input, parts, part), part_of(written, parts, part)});
       for (const Region& region : regions) {
         Term terms[most_block_terms];
         Contraction work = common;
@@ -195,9 +207,18 @@ class Direct::Tile {
     }
   }
 
+  Stretch next_input(Range chunk) const {
+    const bool has_more = chunk.end < c_.inputs;
+    if (!has_more && (volume(next_box_.size) == 0 || c_.groups > 1)) return {};
+    const Range next = weights_.chunk_at(has_more ? chunk.end : 0);
+    return stretch_read_by(c_, has_more ? box_ : next_box_,
+                           pass_.input.image.from({}, group_ * c_.inputs + next.begin),
+                           plan_.extents_.input, next.size());
+  }
+
   /// The same taps of the next outputs or, after the last, what follows them for the first.
-  Lookahead lookahead(const Block& block, Range chunk, Index tap_bytes, Range outputs) const {
-    if (block.count == 0) return {};
+  Stretch next_weights(const Block& block, Range chunk, Index tap_bytes, Range outputs) const {
+    if (block.count == 0 || weights_.bytes() <= block_bytes) return {};
     const Index first = smaller(block.terms[0].b, block.terms[block.count - 1].b);
     const Index bytes = block.terms[0].b + block.terms[block.count - 1].b - 2 * first + tap_bytes;
     const bool is_last = outputs.end == outputs_.end;
@@ -213,6 +234,7 @@ class Direct::Tile {
   const ContractionKernel& kernel_;
   const DataPass& pass_;
   Box box_;
+  Box next_box_;  ///< Empty if the next tile reads this one again.
   Index group_;
   Range outputs_;
   std::byte* scratch_;
@@ -288,8 +310,8 @@ void Direct::run(Worker& worker, const DataPass& pass) const {
   const Index blocks = channels_.count();
   const Index groups = correlation_.groups;
   worker.phase(boxes_.count() * groups * blocks, [&](Index tile) {
-    Tile(*this, pass, boxes_.at(tile / blocks / groups), tile / blocks % groups,
-         channels_.at(tile % blocks), worker.own_scratch())
+    Tile(*this, pass, tile / blocks / groups, tile / blocks % groups, channels_.at(tile % blocks),
+         worker.own_scratch())
         .run();
   });
 }

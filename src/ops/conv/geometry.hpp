@@ -26,18 +26,26 @@ struct Window {
   /// From the first position that it reads to the last.
   Index reach() const { return (outputs - 1) * stride + (taps - 1) * dilation + 1; }
 
-  Index outputs;
-  Index place;
-  Index place_step;
-  Index taps;
-  Index tap;
-  Index tap_step;
-  Index first;
-  Index stride;
-  Index dilation;
+  Index outputs = 0;
+  Index place = 0;
+  Index place_step = 0;
+  Index taps = 0;
+  Index tap = 0;
+  Index tap_step = 0;
+  Index first = 0;
+  Index stride = 0;
+  Index dilation = 0;
 };
 
 using Windows = std::array<Window, pixel_axes>;
+
+/// Where an output of a phase is in its box.
+inline Coordinates place_of(const Windows& windows, Coordinates output) {
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    output[axis] = windows[axis].place + output[axis] * windows[axis].place_step;
+  }
+  return output;
+}
 
 /// The batch is axis 0, with one tap.
 struct Correlation {
@@ -89,6 +97,25 @@ struct Extents {
   Coordinates input;
   Coordinates output;
 };
+
+/// Calls `body(output, place)` for the first output of each line of a phase.
+template <class Body>
+void for_each_line(const Windows& windows, const Body& body) {
+  for_each_position({windows[0].outputs, windows[1].outputs, windows[2].outputs, 1},
+                    [&](const Coordinates& output) { body(output, place_of(windows, output)); });
+}
+
+/// Calls `body(tap)` for the first tap of each line of taps that this output finds inside the
+/// input.
+template <class Body>
+void for_taps_inside(const Windows& windows, const Coordinates& output,
+                     const Coordinates& input_size, const Body& body) {
+  const Range slices = windows[1].taps_inside(output[1], input_size[1]);
+  const Range rows = windows[2].taps_inside(output[2], input_size[2]);
+  for (Index slice = slices.begin; slice < slices.end; ++slice) {
+    for (Index row = rows.begin; row < rows.end; ++row) body(Coordinates{0, slice, row, 0});
+  }
+}
 
 /// One field of each window.
 inline Coordinates each(const Windows& windows, Index Window::* field) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/tensor_matrix.hpp"
+#include "ops/lookahead.hpp"
 
 namespace treadle {
 namespace {
@@ -90,6 +91,15 @@ Matrix Image::rows(const Coordinates& size) const {
   int axis = pixel_axes - 1;
   while (axis > 0 && size[axis] == 1) --axis;
   return {data, type, size[axis] == 1 ? 0 : stride[axis], channel_stride};
+}
+
+Stretch Image::stretch(const Coordinates& size, Index channels) const {
+  if (data == nullptr || volume(size) <= 0) return {};
+  const auto [runs, run] = split_axes(size, even_axes(size));
+  const Stretch first = stretch_of(rows(run), volume(run), channels);
+  if (volume(runs) == 1 || first.runs != 1) return first;
+  const Coordinates lines = split_axes(runs, even_axes(runs))[1];
+  return {data, volume(lines), first.run_bytes, rows(lines).row_bytes()};
 }
 
 void Source::copy(const KernelTable& kernels, const Coordinates& size, Index channels,

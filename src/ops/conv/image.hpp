@@ -49,6 +49,9 @@ struct Image {
   /// Those axes as rows.
   Matrix rows(const Coordinates& size) const;
 
+  /// A box from the corner on, as far as equal runs can describe it.
+  Stretch stretch(const Coordinates& size, Index channels) const;
+
   std::byte* data = nullptr;
   DataType type = DataType::f32;
   Coordinates stride = {};

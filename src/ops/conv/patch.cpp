@@ -79,6 +79,25 @@ Patch Patch::copy(const KernelTable& kernels, const Source& source, const Coordi
   return patch;
 }
 
+Stretch stretch_read_by(const Correlation& correlation, const Box& box, const Image& image,
+                        const Coordinates& size, Index channels) {
+  const Windows windows = correlation.windows(box);
+  Box read{};
+  Image stepped = image;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    const Window& window = windows[axis];
+    const Index step = window.taps == 1 ? window.stride : 1;
+    if (window.taps > 1 && has_runs(window)) return {};
+    read.corner[axis] = larger(0, window.first);
+    read.size[axis] =
+        ceil_div(smaller(size[axis], window.first + window.reach()) - read.corner[axis], step);
+    if (read.size[axis] <= 0) return {};
+    if (read.size[axis] > 1) stepped.stride[axis] *= step;
+  }
+  stepped.data = image.from(read.corner).data;
+  return stepped.stretch(read.size, channels);
+}
+
 Boxes boxes_for_patches(const Correlation& correlation, const Coordinates& size, Index pixels,
                         Index widest, Index patch_pixels) {
   constexpr Index fewest_pixels = 12;

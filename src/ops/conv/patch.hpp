@@ -47,6 +47,10 @@ struct Patch {
   Coordinates dilation;
 };
 
+/// The part of an image of this size that a box reads, to fetch ahead.
+Stretch stretch_read_by(const Correlation& correlation, const Box& box, const Image& image,
+                        const Coordinates& size, Index channels);
+
 /// Boxes of up to `pixels` outputs, or fewer if copies of their patches would pass `patch_pixels`.
 Boxes boxes_for_patches(const Correlation& correlation, const Coordinates& size, Index pixels,
                         Index widest, Index patch_pixels);

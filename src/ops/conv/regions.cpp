@@ -25,7 +25,7 @@ void cut_axis(const Window& window, Index input_size, Index shortest, Segments& 
     const Range taps = window.taps_inside(output, input_size);
     if (segments.count > 0) {
       Segment& last = segments.items[segments.count - 1];
-      const bool is_same = taps.begin == last.taps.begin && taps.end == last.taps.end;
+      const bool is_same = taps == last.taps;
       if (is_same || last.outputs.size() < shortest || window.outputs - output < shortest ||
           segments.count == Segments::most) {
         last = {{last.outputs.begin, output + 1}, joined(last.taps, taps)};
@@ -72,12 +72,8 @@ std::span<const Region> find_regions(const Windows& windows, const Coordinates& 
     region->rows = {row, row + volume(box.size)};
     ++region;
     for_each_position({box.size[0], box.size[1], box.size[2], 1}, [&](Coordinates output) {
-      Coordinates place{};
-      for (int axis = 0; axis < pixel_axes; ++axis) {
-        output[axis] += box.corner[axis];
-        place[axis] = windows[axis].place + output[axis] * windows[axis].place_step;
-      }
-      const RowPlace start{patch.output_bytes(output), sums.offset(place)};
+      for (int axis = 0; axis < pixel_axes; ++axis) output[axis] += box.corner[axis];
+      const RowPlace start{patch.output_bytes(output), sums.offset(place_of(windows, output))};
       for (Index x = 0; x < box.size[3]; ++x) {
         places[row++] = {start.a + x * a_step, start.sums + x * sums_step};
       }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/conv/slices.hpp"
+#include "ops/lookahead.hpp"
 
 namespace treadle {
 namespace {
@@ -44,7 +45,7 @@ Index block_inputs(const Correlation& c, const WinogradKernels* form) {
 Boxes cut_boxes(const Correlation& c, const WinogradKernels* form, const Extents& extents,
                 Index inputs) {
   if (form != nullptr) return {extents.output, 64, 32, WinogradTiles(c, *form).unit()};
-  return boxes_for_patches(c, extents.output, 256, 128, 80 * kib / spread_stride(inputs));
+  return boxes_for_patches(c, extents.output, 448, 128, 80 * kib / spread_stride(inputs));
 }
 
 }  // namespace
@@ -163,9 +164,9 @@ void WeightGradient::add_direct(const Tile& tile) const {
   const ContractionKernel& kernel = c.kernels->f32;
   auto* places = reinterpret_cast<RowPlace*>(tile.scratch + offsets_[places_buffer]);
   auto* terms = reinterpret_cast<Term*>(tile.scratch + offsets_[terms_buffer]);
-  // Pixels that are further apart crowd into a few sets of the cache, and outrun its prefetcher.
+  // Pixels that are further apart crowd into a few sets of L2.
   const auto is_compact = [&](const Source& source) {
-    return source.has_f32_pixels(c.rounds()) && source.image.stride[3] < 256;
+    return source.has_f32_pixels(c.rounds()) && source.image.stride[3] < 4096;
   };
   for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
     const Box box = boxes_.at(index);
@@ -182,6 +183,9 @@ void WeightGradient::add_direct(const Tile& tile) const {
       for (Index i = 0; i < tile.inputs; ++i)
         places[rows++] = {first.a + i * 4, first.sums + i * tile.sums.stride[0]};
     });
+    const Box next = boxes_.at(smaller(index + 1, boxes_.count() - 1));
+    const Stretch next_input =
+        stretch_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
     Image steps = patch.image;
     for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
 
@@ -202,6 +206,14 @@ void WeightGradient::add_direct(const Tile& tile) const {
       for_each_position(runs, [&](const Coordinates& at) {
         terms[term_count++] = {patch.output_bytes(at), factor.offset(at) * 4};
       });
+      const bool has_more = first + columns < tile.outputs;
+      const Box& next_output = has_more ? box : next;
+      const Index next_first = has_more ? first + columns : 0;
+      Lookahead ahead = look_ahead(
+          kernel.turns(rows, columns, volume(run)) * term_count,
+          {tile.output.image.from(next_output.corner, next_first)
+               .stretch(next_output.size, smaller(step_outputs, tile.outputs - next_first)),
+           part_of(next_input, ceil_div(tile.outputs, step_outputs), first / step_outputs)});
       kernel.contract({.rows = rows,
                        .columns = columns,
                        .depth = volume(run),
@@ -211,7 +223,8 @@ void WeightGradient::add_direct(const Tile& tile) const {
                        .accumulate = index > tile.boxes.begin,
                        .places = places,
                        .terms = terms,
-                       .term_count = term_count});
+                       .term_count = term_count,
+                       .lookahead = &ahead});
     }
   }
 }
@@ -244,9 +257,10 @@ void WeightGradient::add_winograd(const Tile& tile) const {
     tiles.read_input(tile.input, extents_.input, box, tile.inputs, inputs, reading);
     tiles.read_output(tile.output.from(box.corner), box.size, tile.outputs, outputs, reading);
     for (Index plane = 0; plane < tiles.planes(); ++plane) {
-      Lookahead ahead{as_bytes(inputs.at(plane + 1)), 2, inputs.plane_stride * 4,
-                      (outputs.at(plane + 1) - inputs.at(plane + 1)) * 4};
-      ahead.pace(kernel.turns(rows, tile.outputs, count));
+      Lookahead ahead = look_ahead(kernel.turns(rows, tile.outputs, count),
+                                   {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
+                                    {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
+                                    {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
       kernel.contract(
           {.rows = rows,
            .columns = tile.outputs,

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/memory.hpp"
+#include "ops/conv/patch.hpp"
+#include "ops/lookahead.hpp"
 
 namespace treadle {
 namespace {
@@ -110,14 +112,15 @@ void Winograd::run(Worker& worker, const DataPass& pass) const {
   const Index blocks = channels_.count();
   const Index groups = correlation_.groups;
   worker.phase(boxes_.count() * groups * blocks, [&](Index tile) {
-    run_tile(pass, boxes_.at(tile / blocks / groups), tile / blocks % groups,
-             channels_.at(tile % blocks), worker.own_scratch());
+    run_tile(pass, tile / blocks / groups, tile / blocks % groups, channels_.at(tile % blocks),
+             worker.own_scratch());
   });
 }
 
-void Winograd::run_tile(const DataPass& pass, const Box& box, Index group, Range outputs,
+void Winograd::run_tile(const DataPass& pass, Index box_number, Index group, Range outputs,
                         std::byte* scratch) const {
   const Correlation& c = correlation_;
+  const Box box = boxes_.at(box_number);
   const Index tiles = tiles_.count(box.size);
   const Planes inputs(scratch + inputs_offset_, tiles, weights_.depth_);
   tiles_.read_input(pass.input.from({}, group * c.inputs), extents_.input, box, c.inputs, inputs,
@@ -125,9 +128,14 @@ void Winograd::run_tile(const DataPass& pass, const Box& box, Index group, Range
   for (Index output = outputs.begin; output < outputs.end; output += step_outputs) {
     const Range step{output, smaller(output + step_outputs, outputs.end)};
     const Planes products(scratch + products_offset_, tiles, step.size());
-    multiply(inputs, tiles, pass.weights, group, step, products);
     const Index channel = group * c.outputs + output;
     const Sink sink = pass.output.from(box.corner, channel);
+    const bool is_last = step.end == c.outputs && c.groups == 1 && box_number + 1 < boxes_.count();
+    multiply(inputs, tiles, pass.weights, group, step, products,
+             sink.output.stretch(box.size, step.size()),
+             is_last ? stretch_read_by(c, boxes_.at(box_number + 1), pass.input.image,
+                                       extents_.input, c.inputs)
+                     : Stretch{});
     const Image sums = sums_for(sink, box, step.size(), scratch + sums_offset_);
     tiles_.write_output(products, box.size, step.size(), pass.bias + channel, sums,
                         scratch + reading_offset_);
@@ -136,7 +144,8 @@ void Winograd::run_tile(const DataPass& pass, const Box& box, Index group, Range
 }
 
 void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group,
-                        Range outputs, const Planes& products) const {
+                        Range outputs, const Planes& products, const Stretch& written,
+                        const Stretch& upcoming) const {
   const ContractionKernel& kernel = correlation_.kernels->f32;
   const Index columns = tiles_.form().plane_columns;
   const auto stored = [&](Index plane) {
@@ -152,9 +161,11 @@ void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, I
                           : plane + 1 < tiles_.planes()
                               ? weights_.at(weights, group, stored(plane + 1), 0, outputs.begin)
                               : weights_.at(weights, group, 0, 0, outputs.end);
-      Lookahead ahead{next.data, ceil_div(outputs.size(), kernel.b.width), block * next.group_bytes,
-                      next.panel_bytes};
-      ahead.pace(kernel.turns(tiles, outputs.size(), count));
+      Lookahead ahead = look_ahead(kernel.turns(tiles, outputs.size(), count),
+                                   {{next.data, ceil_div(outputs.size(), kernel.b.width),
+                                     block * next.group_bytes, next.panel_bytes},
+                                    part_of(written, tiles_.planes(), plane),
+                                    part_of(upcoming, tiles_.planes(), plane)});
       kernel.contract({.rows = tiles,
                        .columns = outputs.size(),
                        .depth = count,

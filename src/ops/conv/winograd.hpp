@@ -45,10 +45,10 @@ class Winograd {
   void run(Worker& worker, const DataPass& pass) const;
 
  private:
-  void run_tile(const DataPass& pass, const Box& box, Index group, Range outputs,
+  void run_tile(const DataPass& pass, Index box_number, Index group, Range outputs,
                 std::byte* scratch) const;
   void multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group, Range outputs,
-                const Planes& products) const;
+                const Planes& products, const Stretch& written, const Stretch& upcoming) const;
 
   const WinogradWeights& weights_;
   const Correlation& correlation_;

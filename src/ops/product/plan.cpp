@@ -111,7 +111,16 @@ void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
   const Index row_units = ceil_div(product.rows, kernel.tile_rows);
   const Index column_units = ceil_div(product.columns, plan.column_unit);
   const Index a_row_bytes = plan.depth_block * element_bytes(kernel.a.type);
-  const Index most_rows = smaller(max_tile_rows, a_block_bytes / a_row_bytes);
+  Index most_rows = smaller(max_tile_rows, a_block_bytes / a_row_bytes);
+  const bool stages_b = plan.reading == Reading::staged || plan.reading == Reading::widened;
+  if (plan.streams_rows && !stages_b) {
+    // Two blocks of A and of the output share L2 with B. If all of B stays there, they can be
+    // small.
+    const bool keeps_b =
+        product.depth * product.columns * element_bytes(kernel.b.type) <= 2 * b_block_bytes;
+    const Index row_bytes = a_row_bytes + 4 * smaller(product.columns, plan.column_step);
+    most_rows = smaller(most_rows, larger(24, (keeps_b ? 64 : 224) * kib / row_bytes));
+  }
   plan.row_blocks = ceil_div(row_units, most_rows / kernel.tile_rows);
   Index most_columns = max_tile_columns;
   if (!plan.sums_in_output && plan.depth_block < product.depth) {
@@ -123,7 +132,6 @@ void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
   const Index workers = plan.needs.workers;
   if (workers == 1) return;
   // What reading an element once more costs, in multiply-adds.
-  const bool stages_b = plan.reading == Reading::staged || plan.reading == Reading::widened;
   const double a_cost = plan.stages_a ? 4 : 0.5;
   const double b_cost = stages_b ? 5 : 2;
   constexpr double tolerable_share = 0.01;
@@ -200,6 +208,8 @@ ProductPlan plan_upright(const KernelTable& kernels, const Product& product, int
                         double(round_up(product.columns, kernels.lanes)) / 16;
   plan.needs.workers = workers_for(cycles, workers);
 
+  plan.streams_rows =
+      product.rows > 4 * few_rows && product.rows * (product.depth + product.columns) > 192 * kib;
   choose_blocks(product, plan);
   choose_tiles(product, batch * plan.slices, plan);
   lay_out_scratch(product, plan);

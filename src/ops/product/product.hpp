@@ -71,6 +71,7 @@ struct ProductPlan {
   bool stages_a;
   bool has_epilogue;
   bool sums_in_output;
+  bool streams_rows;  ///< A and the output come from beyond L2, and are fetched ahead as B is.
 
   Index depth_block;
   Index column_step;  ///< The columns of B that meet all rows of a tile while they are in L2.

@@ -1,3 +1,4 @@
+#include "ops/lookahead.hpp"
 #include "ops/product/product.hpp"
 
 namespace treadle {
@@ -91,35 +92,59 @@ class Tile {
     return format.at(staged);
   }
 
-  /// The block of B after this one: at the tile's end, the one that the next tile starts with.
+  struct Block {
+    Range rows;
+    Range depth;
+    Range columns;
+  };
+
+  /// What follows this block of A, with its first step: in this tile, or at the start of the next.
+  Block after(Range depth) const {
+    const auto step_from = [&](Index column) {
+      return Range{column,
+                   smaller(product_.columns, column + smaller(plan_.column_step, columns_.size()))};
+    };
+    if (depth.end < product_.depth)
+      return {rows_, depth_from(depth.end), step_from(columns_.begin)};
+    if (columns_.end < product_.columns) return {rows_, depth_from(0), step_from(columns_.end)};
+    return {
+        {rows_.end, smaller(product_.rows, rows_.end + rows_.size())}, depth_from(0), step_from(0)};
+  }
+
+  Stretch b_stretch(Range depth, Range columns) const {
+    if (product_.packed == nullptr) {
+      return stretch_of(product_.b.from(depth.begin, columns.begin), depth.size(), columns.size());
+    }
+    const Panels b = product_.packed->at(product_.b.data, depth.begin, columns.begin);
+    return {b.data, ceil_div(columns.size(), kernel_.b.width),
+            ceil_div(depth.size(), kernel_.b.group) * b.group_bytes, b.panel_bytes};
+  }
+
+  /// The next step's B and, of a product too large for L2, its output and a share of the next A.
   Lookahead lookahead(Range depth, Range step) const {
     const bool streams = plan_.reading == Reading::packed && rows_.size() <= kernel_.tile_rows;
     if (streams || plan_.reading == Reading::dot || depth.size() == 0) return {};
-    Range next_depth = depth;
-    Index column = step.end;
-    if (step.end == columns_.end) {
-      const bool more_depth = depth.end < product_.depth;
-      next_depth = depth_from(more_depth ? depth.end : 0);
-      if (more_depth) column = columns_.begin;
-    }
-    const Index columns =
-        smaller(smaller(plan_.column_step, columns_.size()), product_.columns - column);
-    if (columns == 0) return {};
+    const Block next_a = after(depth);
+    const Block next =
+        step.end == columns_.end
+            ? next_a
+            : Block{rows_, depth, {step.end, smaller(columns_.end, step.end + plan_.column_step)}};
+    if (next.rows.size() == 0) return {};
+    const Index turns = kernel_.turns(rows_.size(), step.size(), depth.size());
+    const bool same_b = next.columns.begin == step.begin && next.depth.begin == depth.begin;
+    const Stretch b = same_b ? Stretch{} : b_stretch(next.depth, next.columns);
+    if (!plan_.streams_rows) return look_ahead(turns, {b});
 
-    Lookahead ahead;
-    if (product_.packed != nullptr) {
-      const Panels b = product_.packed->at(product_.b.data, next_depth.begin, column);
-      ahead = {b.data, ceil_div(columns, kernel_.b.width),
-               ceil_div(next_depth.size(), kernel_.b.group) * b.group_bytes, b.panel_bytes};
-    } else if (const Matrix b = product_.b.from(next_depth.begin, column); b.column_stride == 1) {
-      ahead = {b.data, next_depth.size(), columns * element_bytes(b.type), b.row_bytes()};
-    } else if (b.row_stride == 1) {
-      ahead = {b.data, columns, next_depth.size() * element_bytes(b.type), b.column_bytes()};
-    } else {
-      return {};
-    }
-    ahead.pace(kernel_.turns(rows_.size(), step.size(), depth.size()));
-    return ahead;
+    const Stretch a = stretch_of(product_.a.from(next_a.rows.begin, next_a.depth.begin),
+                                 next_a.rows.size(), next_a.depth.size());
+    const Index steps = ceil_div(columns_.size(), plan_.column_step);
+    const bool writes =
+        plan_.sums_in_output ? next.depth.begin == 0 : next.depth.end == product_.depth;
+    const Matrix output =
+        writes ? product_.output.from(next.rows.begin, next.columns.begin) : Matrix{};
+    return look_ahead(turns,
+                      {b, part_of(a, steps, (step.begin - columns_.begin) / plan_.column_step),
+                       stretch_of(output, next.rows.size(), next.columns.size())});
   }
 
   Matrix sums_at(Index row, Index column) const {
