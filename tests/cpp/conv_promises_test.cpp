@@ -19,7 +19,7 @@ std::vector<ConvGeometry> layer_of_each_algorithm() {
   using enum ConvAlgorithm;
   return {
       {{24, 40, {1, 1}}, {1, 24, 14, 15}},
-      {{3, 24, {5, 5}, {2, 2}}, {1, 3, 31, 30}},
+      {{3, 24, {5, 5}, {2, 2}}, {1, 3, 31, 30}},  // Its input gradient is a last layer.
       {{.in_channels = 9, .out_channels = 40, .kernel = {3, 3}, .algorithm = direct},
        {1, 9, 14, 15}},
       {{.in_channels = 9, .out_channels = 20, .kernel = {4}, .stride = {2}, .transposed = true},

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "conv_case.hpp"
 #include "runtime/trace.hpp"
@@ -101,7 +102,8 @@ TEST(Conv, LargeLayersMatchTheReference) {
        {2, 1100, 19}},
       {{.in_channels = 5, .out_channels = 17, .kernel = {3, 3}, .algorithm = winograd},
        {2, 5, 50, 70}},
-      {{.in_channels = 272, .out_channels = 272, .kernel = {3, 3}, .groups = 272}, {1, 272, 9, 20}},
+      {{.in_channels = 1040, .out_channels = 1040, .kernel = {3, 3}, .groups = 1040},
+       {1, 1040, 9, 12}},
       {{.in_channels = 8, .out_channels = 8, .kernel = {3, 3}, .padding = {1, 1}, .groups = 8},
        {3, 8, 30, 120}}};
   for_each_seed(is_small() ? 0 : 1, [&](Random& random) {
@@ -111,6 +113,24 @@ TEST(Conv, LargeLayersMatchTheReference) {
       check_conv_backward(random, layer, BackwardCase::all);
     }
   });
+}
+
+TEST(Conv, TheBatchOrEitherSideOfAGroupMayBeEmpty) {
+  Random random(1);
+  for (const Index batch : {0, 2}) {
+    for (const Index inputs : {0, 1, 3}) {
+      for (const Index outputs : {0, 1, 3}) {
+        for (const Index groups : {1, 2}) {
+          ConvSpec spec{groups * inputs, groups * outputs, {random.pick({1, 3})}};
+          spec.groups = groups;
+          spec.transposed = random.one_in(2);
+          const ConvCase layer(random, {spec, {batch, spec.in_channels, 5}}, ImageLayout::mixed);
+          check_conv_forward(random, layer);
+          check_conv_backward(random, layer, BackwardCase::all);
+        }
+      }
+    }
+  }
 }
 
 TEST(Conv, EveryActivationTakesAResidualAndGivesItsPreactivation) {
@@ -159,7 +179,11 @@ std::string in_all_passes(const char* name) { return join(name, " ", name, " ", 
 
 TEST(Conv, EachAlgorithmRunsAndIsNamed) {
   EXPECT_EQ(algorithms_of({24, 40, {1, 1}}, {2, 24, 5, 6}), "pointwise pointwise pointwise direct");
-  EXPECT_EQ(algorithms_of({3, 16, {5, 5}}, {1, 3, 9, 9}), "first_layer first_layer direct direct");
+  ConvSpec thin{3, 16, {5, 5}};
+  EXPECT_EQ(algorithms_of(thin, {1, 3, 9, 9}), "first_layer first_layer last_layer direct");
+  std::swap(thin.in_channels, thin.out_channels);
+  thin.transposed = true;
+  EXPECT_EQ(algorithms_of(thin, {1, 16, 9, 9}), "last_layer last_layer first_layer direct");
   EXPECT_EQ(algorithms_of({20, 24, {3, 3}, {2, 2}}, {1, 20, 9, 9}), in_all_passes("direct"));
   ConvSpec grouped{.in_channels = 32, .out_channels = 32, .kernel = {3, 3}, .groups = 32};
   EXPECT_EQ(algorithms_of(grouped, {1, 32, 9, 9}), in_all_passes("depthwise"));
@@ -240,8 +264,8 @@ TEST(Conv, NanAndInfinityReachOnlyTheirOwnSumsOffWinograd) {
     const bool spoils_input = random.one_in(2);
     spoil_one_element(random, spoils_input ? pass.layer.input : pass.output_gradient);
     const Values expected = expect_exact_data_passes(random, pass);
-    // The output's gradient may meet the zeros of the padding, which the reference leaves out.
-    if (spoils_input) {
+    // The factor that has no padding may meet the other's zeros, which the reference leaves out.
+    if (spoils_input != pass.layer.spec.transposed) {
       EXPECT_TRUE(same_values(pass.weight_gradient.values(), expected));
     }
   });

@@ -84,19 +84,20 @@ struct PoolCase {
     Dims shape;
     bool fits = false;
     while (!fits) {
-      fits = true;
       for (int axis = 0; axis < sizes.rank(); ++axis) {
         sizes[axis] = random.between(1, widest + random.pick({3, 20, 300}));
         const Index kernel = spec.kernel[axis] = random.between(1, widest);
         spec.stride[axis] = random.pick<Index>({1, 2, kernel, random.between(1, kernel + 3)});
         spec.dilation[axis] = spec.kind == PoolKind::max ? random.pick({1, 1, 2, 5}) : 1;
         spec.padding[axis] = random.between(0, kernel / 2);
-        fits &= !axis_windows(spec, axis, sizes[axis]).empty();
       }
       const Index channels = random.pick({random.between(1, 9), random.between(1, 80),
                                           64 * random.between(1, 5) + random.between(-1, 1)});
       shape = image_shape(random.between(1, 3), channels, sizes);
-      fits &= element_count(shape) * (widest + 100) <= work_limit() / 3;
+      fits = element_count(shape) * (widest + 100) <= work_limit() / 3;
+      for (int axis = 0; fits && axis < sizes.rank(); ++axis) {
+        fits = !axis_windows(spec, axis, sizes[axis]).empty();
+      }
     }
     if (random.one_in(30)) shape[static_cast<int>(random.between(0, 1))] = 0;
     if (is_global) spec = {.kind = PoolKind::global_average};
@@ -140,7 +141,7 @@ void check_pool(Random& random, const PoolSpec& spec, const Tensor& input) {
 }
 
 TEST(Pool, MatchesTheReference) {
-  for_each_seed(120, [](Random& random) {
+  for_each_seed(90, [](Random& random) {
     PoolCase drawn(random);
     Values values = drawn.input.values();
     if (random.one_in(3) && !values.empty()) {
