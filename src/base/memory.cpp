@@ -6,7 +6,7 @@
 
 namespace treadle {
 
-std::shared_ptr<std::byte> allocate_for_weights(Index bytes) {
+std::shared_ptr<std::byte> allocate_on_huge_pages(Index bytes) {
   constexpr Index huge_page = 2048 * kib;
   if (bytes < huge_page) {
     return {new std::byte[bytes], [](const std::byte* block) { delete[] block; }};

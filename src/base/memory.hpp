@@ -28,8 +28,8 @@ class Layout {
   Index bytes_ = 0;
 };
 
-/// Uninitialised memory that will be streamed many times. Large blocks ask for huge pages, which
-/// spare TLB misses and spread evenly over the cache's sets.
-std::shared_ptr<std::byte> allocate_for_weights(Index bytes);
+/// Uninitialised memory. Large blocks ask for huge pages, which spare page faults and TLB misses,
+/// and spread evenly over the cache's sets.
+std::shared_ptr<std::byte> allocate_on_huge_pages(Index bytes);
 
 }  // namespace treadle

@@ -5,6 +5,9 @@
 
 namespace treadle::kernels {
 
+/// Asks for a cache line to be brought into L2. The address may be anything.
+TREADLE_INLINE void fetch_ahead(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// `count` may be anything: lanes past it read as zero, and their memory is not touched.
 template <class Isa, class Vector>
 TREADLE_INLINE Vector load_up_to(const void* address, Index count) {

@@ -70,9 +70,8 @@ TREADLE_INLINE void take_turn(Lookahead& ahead) {
   Stretch& current = ahead.current;
   if (current.runs <= 0) return;
   const Index end = smaller(ahead.offset + ahead.bytes_per_turn, current.run_bytes);
-  constexpr int into_l2 = 2;
   for (Index offset = ahead.offset; offset < end; offset += cache_line_bytes) {
-    __builtin_prefetch(current.run + offset, 0, into_l2);
+    fetch_ahead(current.run + offset);
   }
   ahead.offset = end;
   if (end == current.run_bytes) {

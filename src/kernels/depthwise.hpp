@@ -6,11 +6,6 @@
 
 namespace treadle::kernels {
 
-TREADLE_INLINE void fetch_ahead(const void* address) {
-  constexpr int into_l2 = 2;
-  __builtin_prefetch(address, 0, into_l2);
-}
-
 /// Up to 3 x 3 taps stay in registers, with a window of the input that slides along the whole line.
 template <class Isa, bool Gradient, int Rows, int Taps, int Stride>
 void slide_window(const DepthwiseLine& given) {
@@ -104,9 +99,7 @@ class Depthwise {
       if (line.group > 1) return Depthwise<Isa, Gradient, true>::run(line);
     }
     if (line.dilation == 1 && line.stride == 1) return run_line<1>(line);
-    if constexpr (!Grouped) {
-      if (line.dilation == 1 && line.stride == 2) return run_line<2>(line);
-    }
+    if (line.dilation == 1 && line.stride == 2) return run_line<2>(line);
     run_line<any_stride>(line);
   }
 

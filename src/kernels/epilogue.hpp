@@ -60,6 +60,8 @@ void transpose_rows(Index rows, Index columns, const Matrix source, const Matrix
         source.data + (row * source.row_stride + column) * element_bytes(Source);
     TREADLE_UNROLL
     for (int i = 0; i < lanes; ++i, from += source.row_stride * element_bytes(Source)) {
+      // So many rows at once are more streams than the hardware follows.
+      fetch_ahead(from + 4 * cache_line_bytes);
       lines[i] = i < height ? load<Isa, Source>(from, width) : typename Isa::Vec{};
     }
     transpose<Isa>(lines);

@@ -28,7 +28,7 @@ PackedFrame::PackedFrame(std::string_view description, Index payload_bytes)
 std::size_t PackedFrame::bytes() const { return header_bytes + cache_line_bytes + payload_bytes_; }
 
 PackedWeights PackedFrame::allocate() const {
-  const std::shared_ptr<std::byte> memory = allocate_for_weights(static_cast<Index>(bytes()));
+  const std::shared_ptr<std::byte> memory = allocate_on_huge_pages(static_cast<Index>(bytes()));
   return PackedWeights({memory.get(), bytes()}, memory);
 }
 

@@ -47,9 +47,15 @@ void run_forked(const Context& context, Team& team) {
 void run_team(const Context& context, const TeamNeeds& needs, TeamFunction function,
               const void* state) {
   std::unique_ptr<std::byte[]> allocated;
+  std::shared_ptr<std::byte> mapped;
   std::byte* scratch = context.scratch.data();
   if (needs.shared_bytes + needs.worker_bytes > 0) {
-    if (context.scratch.empty()) {
+    // From this size on, glibc maps fresh pages for each call, rather than reuse the last call's.
+    constexpr Index always_mapped = 32 * kib * kib;
+    if (context.scratch.empty() && needs.scratch_bytes() >= always_mapped) {
+      mapped = allocate_on_huge_pages(needs.scratch_bytes());
+      scratch = mapped.get();
+    } else if (context.scratch.empty()) {
       allocated = std::make_unique_for_overwrite<std::byte[]>(needs.scratch_bytes());
       scratch = allocated.get();
     } else if (std::ssize(context.scratch) < needs.scratch_bytes()) {

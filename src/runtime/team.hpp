@@ -79,7 +79,8 @@ class Worker {
     const auto stripes = static_cast<Index>(cursors_.size());
     for (Index turn = 0; turn < stripes && (turn == 0 || !ended()); ++turn) {
       const Index stripe = (index_ + turn) % stripes;
-      const Range part = even_part(tiles, stripes, stripe);
+      // The last part is never empty, and goes to the caller, who is sure to be there.
+      const Range part = even_part(tiles, stripes, stripes - 1 - stripe);
       const Range numbers{first + part.begin, first + part.end};
       Index finished = 0;
       for (Index number = 0; claim(cursors_[stripe], numbers, number); ++finished) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/tensor_matrix.hpp"
+#include "ops/conv/axis_lists.hpp"
 #include "ops/conv/operator.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/cpu.hpp"
@@ -10,44 +11,18 @@
 namespace treadle {
 namespace {
 
-/// Sizes of up to this many can be multiplied in pairs without overflow.
-constexpr Index max_attribute = Index{1} << 30;
-constexpr Index max_taps = Index{1} << 20;
-
-Dims completed(std::string_view name, const Dims& list, const Dims& otherwise, Index least) {
-  if (list.rank() == 0) return otherwise;
-  if (list.rank() != otherwise.rank()) {
-    fail(name, " is ", list, ", expected ", otherwise.rank(), " values, as the kernel has");
-  }
-  for (const Index value : list) {
-    if (value < least || value > max_attribute)
-      fail(name, " is ", list, ", expected ", least, " to 2^30");
-  }
-  return list;
-}
-
-Dims filled(Dims list, Index value) {
-  for (int axis = 0; axis < list.rank(); ++axis) list[axis] = value;
-  return list;
-}
-
 ConvSpec completed(ConvSpec spec) {
-  if (spec.kernel.rank() < 1 || spec.kernel.rank() > 3) {
-    fail("kernel is ", spec.kernel, ", expected 1, 2 or 3 sizes");
-  }
+  const Index taps = check_kernel(spec.kernel);
   const Dims ones = filled(spec.kernel, 1);
   const Dims zeros = filled(spec.kernel, 0);
-  spec.kernel = completed("kernel", spec.kernel, ones, 1);
-  spec.stride = completed("stride", spec.stride, ones, 1);
-  spec.dilation = completed("dilation", spec.dilation, ones, 1);
-  spec.padding = completed("padding", spec.padding, zeros, 0);
-  spec.padding_end = completed("padding_end", spec.padding_end, spec.padding, 0);
-  spec.output_padding = completed("output_padding", spec.output_padding, zeros, 0);
+  spec.stride = completed_list("stride", spec.stride, ones, 1);
+  spec.dilation = completed_list("dilation", spec.dilation, ones, 1);
+  spec.padding = completed_list("padding", spec.padding, zeros, 0);
+  spec.padding_end = completed_list("padding_end", spec.padding_end, spec.padding, 0);
+  spec.output_padding = completed_list("output_padding", spec.output_padding, zeros, 0);
   if (!spec.transposed && spec.output_padding != zeros) {
     fail("output_padding is ", spec.output_padding, ", expected none unless transposed");
   }
-  const Index taps = checked_elements("kernel", spec.kernel);
-  if (taps > max_taps) fail("kernel is ", spec.kernel, ", expected at most 2^20 taps");
 
   check_size("in_channels", spec.in_channels);
   check_size("out_channels", spec.out_channels);
@@ -70,21 +45,16 @@ ConvSpec completed(ConvSpec spec) {
 }
 
 Correlation forward_correlation(const ConvSpec& spec) {
-  const auto axes = [](const Dims& list, Index leading) {
-    Coordinates values{leading, leading, leading, leading};
-    std::ranges::copy(list, values.end() - list.rank());
-    return values;
-  };
   const Correlation correlation{.kernels = &active_kernels(),
                                 .math = spec.math,
                                 .scatters = spec.transposed,
                                 .groups = spec.groups,
                                 .inputs = spec.in_channels / spec.groups,
                                 .outputs = spec.out_channels / spec.groups,
-                                .kernel = axes(spec.kernel, 1),
-                                .stride = axes(spec.stride, 1),
-                                .dilation = axes(spec.dilation, 1),
-                                .padding = axes(spec.padding, 0)};
+                                .kernel = on_pixel_axes(spec.kernel, 1),
+                                .stride = on_pixel_axes(spec.stride, 1),
+                                .dilation = on_pixel_axes(spec.dilation, 1),
+                                .padding = on_pixel_axes(spec.padding, 0)};
   if (spec.algorithm == ConvAlgorithm::winograd && !WinogradTiles::applies(correlation)) {
     fail("algorithm is winograd for kernel ", spec.kernel, ", stride ", spec.stride,
          " and dilation ", spec.dilation,

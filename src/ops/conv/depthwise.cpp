@@ -10,11 +10,6 @@ namespace {
 /// Channels come in blocks of whole vectors on every ISA.
 constexpr Index channel_unit = 16;
 
-/// Whether each vector of outputs finds its inputs in the same vector of the input.
-bool stays_in_vector(const Correlation& c) {
-  return c.inputs > 0 && c.inputs == c.outputs && c.kernels->lanes % c.inputs == 0;
-}
-
 /// In place, a box takes long runs of memory. A copy takes few channels, so that more pixels share
 /// its margin.
 Index block_channels(const Correlation& c, bool in_place) {
@@ -26,9 +21,9 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bo
   constexpr Index box_floats = 64 * kib;
   constexpr Index patch_floats = 64 * kib;
   // A line is cut into whole tiles of the kernel, which take seven pixels.
-  return boxes_for_patches(
-      c, extents.output, larger(56, box_floats / channels), 112,
-      (in_place ? 8 : 1) * patch_floats / (channels * (stays_in_vector(c) ? 1 : c.inputs)));
+  return boxes_for_patches(c, extents.output, larger(56, box_floats / channels), 112,
+                           (in_place ? 8 : 1) * patch_floats /
+                               (channels * (DepthwiseWeights::stays_in_vector(c) ? 1 : c.inputs)));
 }
 
 }  // namespace
@@ -65,11 +60,11 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
 }
 
 bool Depthwise::can_work_in_place(const Correlation& c, const Source& input) {
-  return stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
+  return DepthwiseWeights::stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
          input.has_f32_pixels(c.rounds());
 }
 
-bool Depthwise::spreads() const { return !stays_in_vector(correlation_); }
+bool Depthwise::spreads() const { return !DepthwiseWeights::stays_in_vector(correlation_); }
 
 Index Depthwise::source_stride() const {
   if (!spreads()) return channels_.largest();

@@ -1,4 +1,4 @@
-// Depthwise convolution: each lane of a vector is one output channel, with its own input. A channel
+// Depthwise convolution: each lane of a vector is one output channel, with its own input. A
 // group that is too narrow to fill a vector counts its inputs as further taps. The kernel shuffles
 // them into place if they lie in the same vector; if not, as with a channel multiplier, a copy
 // first spreads every input of a group to each of its outputs.
@@ -18,9 +18,15 @@ class DepthwiseWeights {
     if (c.inputs == 0 || c.outputs == 0) return false;
     return c.inputs == 1 || c.outputs == 1 ? c.inputs <= 1024 : c.inputs <= 16 && c.outputs <= 16;
   }
+  /// Whether each vector of outputs finds its inputs in the same vector of the input.
+  static bool stays_in_vector(const Correlation& c) {
+    return c.inputs > 0 && c.inputs == c.outputs && c.kernels->lanes % c.inputs == 0;
+  }
   /// Whether direct convolution would leave most of its lanes or of its depth unused.
   static bool pays(const Correlation& c) {
-    return applies(c) && c.groups > 1 && c.outputs < c.kernels->lanes;
+    return applies(c) && c.groups > 1 &&
+           (c.inputs == 1 || stays_in_vector(c) ? c.outputs < c.kernels->lanes
+                                                : 4 * c.outputs <= c.kernels->lanes);
   }
 
   const Correlation& correlation() const { return correlation_; }

@@ -15,7 +15,7 @@ constexpr Index most_block_terms = 128;
 constexpr Index block_bytes = 160 * kib;
 
 constexpr Index box_pixels = 256;
-constexpr Index patch_bytes = 320 * kib;
+constexpr Index patch_bytes = 448 * kib;
 constexpr Index sums_floats = 64 * kib;
 
 bool suits_first_layer(const Correlation& c) {
@@ -118,13 +118,13 @@ class Direct::Tile {
     Index count = 0;
   };
 
-  Patch read(const Windows& windows, Range chunk) const {
+  Patch read(const Windows& windows, Range chunk, bool needs_padding) const {
     const Source source = pass_.input.from({}, group_ * c_.inputs + chunk.begin);
     const Coordinates& size = plan_.extents_.input;
     const bool has_lines = !weights_.first_layer_ || source.image.stride[3] == c_.inputs;
     if (source.is_plain() && has_lines && source.image.channel_stride == 1 &&
         reads_a_in_place(kernel_, source.image.rows(size), chunk.size(), c_.rounds()) &&
-        Patch::is_inside(windows, size)) {
+        !needs_padding && source.image) {
       return Patch::in_place(source.image, size, windows);
     }
     Patch::Format format = plan_.format_;
@@ -137,11 +137,11 @@ class Direct::Tile {
     Coordinates taps = each(windows, &Window::taps);
     bool accumulates = chunk.begin > 0;
     if (volume(taps) == 0 && accumulates) return;
-    const Patch patch = read(windows, chunk);
+    const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows, weights_.first_layer_);
+    const Patch patch = read(windows, chunk, edges.read_padding());
     auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
-    const std::span<const Region> regions = find_regions(
-        windows, plan_.extents_.input, patch, sums_, kernel_.tile_rows, weights_.first_layer_,
-        places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
+    const std::span<const Region> regions = edges.write(
+        patch, sums_, places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
 
     const Index depth = chunk.size() * (weights_.first_layer_ ? std::exchange(taps[3], 1) : 1);
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));

@@ -26,6 +26,8 @@ struct Window {
   /// From the first position that it reads to the last.
   Index reach() const { return (outputs - 1) * stride + (taps - 1) * dilation + 1; }
 
+  bool is_inside(Index size) const { return first >= 0 && first + reach() <= size; }
+
   Index outputs = 0;
   Index place = 0;
   Index place_step = 0;

@@ -17,8 +17,7 @@ Patch Patch::in_place(const Image& image, const Coordinates& size, const Windows
 
 bool Patch::is_inside(const Windows& windows, const Coordinates& size) {
   for (int axis = 0; axis < pixel_axes; ++axis) {
-    const Window& window = windows[axis];
-    if (window.first < 0 || window.first + window.reach() > size[axis]) return false;
+    if (!windows[axis].is_inside(size[axis])) return false;
   }
   return true;
 }

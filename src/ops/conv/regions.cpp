@@ -3,68 +3,57 @@
 namespace treadle {
 namespace {
 
-struct Segment {
-  Range outputs;
-  Range taps;
-};
-
-struct Segments {
-  static constexpr Index most = 32;
-
-  std::array<Segment, most> items;
-  Index count = 0;
-};
-
 Range joined(Range a, Range b) {
   if (a.size() == 0 || b.size() == 0) return a.size() == 0 ? b : a;
   return {smaller(a.begin, b.begin), larger(a.end, b.end)};
 }
 
-void cut_axis(const Window& window, Index input_size, Index shortest, Segments& segments) {
+}  // namespace
+
+Regions::Regions(const Windows& windows, const Coordinates& input_size, Index tile_rows,
+                 bool whole_lines)
+    : windows_(windows) {
+  const Index outputs = volume(each(windows, &Window::outputs));
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    const Window& window = windows[axis];
+    const bool is_inside = window.is_inside(input_size[axis]);
+    if (is_inside || (whole_lines && axis == pixel_axes - 1)) {
+      segments_[axis][counts_[axis]++] = {{0, window.outputs}, {0, window.taps}};
+      read_padding_ |= !is_inside;
+    } else {
+      cut_axis(axis, input_size[axis], ceil_div(tile_rows - 1, outputs / window.outputs));
+    }
+  }
+}
+
+void Regions::cut_axis(int axis, Index input_size, Index shortest) {
+  const Window& window = windows_[axis];
+  Index& count = counts_[axis];
   for (Index output = 0; output < window.outputs; ++output) {
     const Range taps = window.taps_inside(output, input_size);
-    if (segments.count > 0) {
-      Segment& last = segments.items[segments.count - 1];
-      const bool is_same = taps == last.taps;
-      if (is_same || last.outputs.size() < shortest || window.outputs - output < shortest ||
-          segments.count == Segments::most) {
+    if (count > 0) {
+      Segment& last = segments_[axis][count - 1];
+      if (taps == last.taps || last.outputs.size() < shortest ||
+          window.outputs - output < shortest || count == most_segments) {
+        read_padding_ |= taps != last.taps;
         last = {{last.outputs.begin, output + 1}, joined(last.taps, taps)};
         continue;
       }
     }
-    segments.items[segments.count++] = {{output, output + 1}, taps};
+    segments_[axis][count++] = {{output, output + 1}, taps};
   }
 }
 
-}  // namespace
-
-std::span<const Region> find_regions(const Windows& windows, const Coordinates& input_size,
-                                     const Patch& patch, const Image& sums, Index tile_rows,
-                                     bool whole_lines, RowPlace* places, Region* regions) {
-  const Index outputs = volume(each(windows, &Window::outputs));
-  std::array<Segments, pixel_axes> axes;
-  Coordinates counts{};
-  for (int axis = 0; axis < pixel_axes; ++axis) {
-    const Window& window = windows[axis];
-    Segments& segments = axes[axis];
-    const bool is_inside = window.first >= 0 && window.first + window.reach() <= input_size[axis];
-    if (is_inside || (whole_lines && axis == pixel_axes - 1)) {
-      segments.items[segments.count++] = {{0, window.outputs}, {0, window.taps}};
-    } else {
-      cut_axis(window, input_size[axis], ceil_div(tile_rows - 1, outputs / window.outputs),
-               segments);
-    }
-    counts[axis] = segments.count;
-  }
-
+std::span<const Region> Regions::write(const Patch& patch, const Image& sums, RowPlace* places,
+                                       Region* regions) const {
   const Index a_step = patch.stride[3] * patch.position_bytes();
-  const Index sums_step = windows[3].place_step * sums.stride[3];
+  const Index sums_step = windows_[3].place_step * sums.stride[3];
   Index row = 0;
   Region* region = regions;
-  for_each_position(counts, [&](const Coordinates& which) {
+  for_each_position(counts_, [&](const Coordinates& which) {
     Box box{};
     for (int axis = 0; axis < pixel_axes; ++axis) {
-      const Segment& segment = axes[axis].items[which[axis]];
+      const Segment& segment = segments_[axis][which[axis]];
       box.corner[axis] = segment.outputs.begin;
       box.size[axis] = segment.outputs.size();
       region->taps[axis] = segment.taps;
@@ -73,7 +62,7 @@ std::span<const Region> find_regions(const Windows& windows, const Coordinates& 
     ++region;
     for_each_position({box.size[0], box.size[1], box.size[2], 1}, [&](Coordinates output) {
       for (int axis = 0; axis < pixel_axes; ++axis) output[axis] += box.corner[axis];
-      const RowPlace start{patch.output_bytes(output), sums.offset(place_of(windows, output))};
+      const RowPlace start{patch.output_bytes(output), sums.offset(place_of(windows_, output))};
       for (Index x = 0; x < box.size[3]; ++x) {
         places[row++] = {start.a + x * a_step, start.sums + x * sums_step};
       }

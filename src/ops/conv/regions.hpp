@@ -20,11 +20,33 @@ struct Region {
   std::array<Range, pixel_axes> taps;
 };
 
-/// Writes a place for each output, and at most as many regions. Edges that would leave a register
-/// tile of `tile_rows` mostly empty are joined to their neighbours, and take the taps of both.
-/// With `whole_lines`, every region takes all the taps of the last axis.
-std::span<const Region> find_regions(const Windows& windows, const Coordinates& input_size,
-                                     const Patch& patch, const Image& sums, Index tile_rows,
-                                     bool whole_lines, RowPlace* places, Region* regions);
+class Regions {
+ public:
+  /// Edges that would leave a register tile of `tile_rows` mostly empty are joined to their
+  /// neighbours, and take the taps of both. With `whole_lines`, so are all those of the last axis.
+  Regions(const Windows& windows, const Coordinates& input_size, Index tile_rows, bool whole_lines);
+
+  /// Whether some output takes a tap that falls on padding, which only a copy can supply.
+  bool read_padding() const { return read_padding_; }
+
+  /// Writes a place for each output, and at most as many regions.
+  std::span<const Region> write(const Patch& patch, const Image& sums, RowPlace* places,
+                                Region* regions) const;
+
+ private:
+  static constexpr Index most_segments = 32;
+
+  struct Segment {
+    Range outputs;
+    Range taps;
+  };
+
+  void cut_axis(int axis, Index input_size, Index shortest);
+
+  const Windows& windows_;
+  Segment segments_[pixel_axes][most_segments];
+  Coordinates counts_{};
+  bool read_padding_ = false;
+};
 
 }  // namespace treadle

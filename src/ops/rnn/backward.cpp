@@ -252,10 +252,18 @@ class Layer {
           column_sums(through.a, batch_.rows, through.depth, as_rows({"", bias}), accumulate));
     };
     add_up(d.through_input, d.saved.input, gradients.input_weight, gradients.input_bias);
+    // But for the GRU, the two biases have one gradient.
+    const Matrix input_bias = as_rows({"", gradients.input_bias});
+    const bool copies =
+        model_.spec.cell != Cell::gru && !accumulate && input_bias && input_bias.has_f32_rows();
     add_up(d.through_hidden, d.saved.previous_hidden, gradients.hidden_weight,
-           gradients.hidden_bias);
-    if (model_.projects())
+           copies ? TensorView{} : gradients.hidden_bias);
+    worker_.phase(copies ? 1 : 0, [&](Index) {
+      copy_block(kernels_, 1, model_.sums, input_bias, as_rows({"", gradients.hidden_bias}));
+    });
+    if (model_.projects()) {
       add_up(d.through_projection, d.saved.unprojected, gradients.projection, {});
+    }
   }
 
   void pass_down() const {

@@ -122,7 +122,9 @@ double RnnModel::cycles(Index steps, Index rows) const {
   // Reading the weights costs each step about as much as one more row, and a cell as a depth of 24.
   const Index depth = spec.input_size + (spec.layers - 1) * directions * width +
                       spec.layers * (width + spec.projection_size / gates + 24);
-  return double(rows + steps) * double(directions * sums) * double(depth) / 16;
+  // The first few microseconds do not repay a fork and the meetings of a layer.
+  constexpr double unshared = 32000;
+  return -unshared + double(rows + steps) * double(directions * sums) * double(depth) / 16;
 }
 
 CellProducts RnnModel::plain_products(Index layer, const RnnWeights& weights) const {

@@ -43,7 +43,7 @@ struct RnnModel {
   void check_states(const Argument& hidden_state, const Argument& cell_state,
                     const Batch& batch) const;
 
-  /// About how many cycles the forward products take.
+  /// About how many cycles of a forward pass workers can share.
   double cycles(Index steps, Index rows) const;
 
   CellProducts plain_products(Index layer, const RnnWeights& weights) const;

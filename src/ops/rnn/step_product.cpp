@@ -13,8 +13,8 @@ StepProduct::StepProduct(const KernelTable& kernels, const Product& first, const
       interleaved_(first.packed != nullptr && gates > 1) {
   const Index width = plans_[0].kernel->b.width;
   unit_ = gate_block * width / std::gcd(width, gate_block * (interleaved_ ? gates : 1));
-  // An eighth of L2 or so, and wide enough for the tiles of one row.
-  constexpr Index swept_bytes = 128 * kib;
+  // A quarter of L2 or so, and wide enough for the tiles of one row.
+  constexpr Index swept_bytes = 256 * kib;
   const Index column_bytes = larger(depth_, 1) * element_bytes(plans_[0].kernel->b.type);
   swept_units_ = round_up(ceil_div(larger(swept_bytes / column_bytes, 128), gates), unit_);
 }
@@ -32,7 +32,7 @@ StepProduct::Grid StepProduct::cut(const Chain& chain, Index rows) const {
   const Index unit_tiles = smaller(tiles, ceil_div(units_, unit_));
   const Index row_tiles = smaller(tiles / unit_tiles, ceil_div(rows, plan.kernel->tile_rows));
   // With many rows, a block's sums have to stay in L2 for the cell.
-  const Index cached_units = round_up(ceil_div(48 * kib, rows * gates_), larger(unit_, 64));
+  const Index cached_units = round_up(ceil_div(16 * kib, rows * gates_), larger(unit_, 64));
   return {row_tiles, unit_tiles, few_rows ? swept_units_ : cached_units, few_rows};
 }
 
