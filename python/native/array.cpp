@@ -44,6 +44,7 @@ struct Producer {
   const ExchangeTable* table = nullptr;
   bool is_numpy = false;
   bool is_torch = false;
+  bool is_plain_torch = false;  ///< Not a subclass.
 };
 
 /// Remembers the last few types, since looking for a missing attribute is slow.
@@ -54,11 +55,13 @@ Producer producer_of(nb::handle object) {
   const auto* found = std::ranges::find(known, type.ptr(), &Producer::type);
   if (found != known.end()) return *found;
 
+  const bool is_torch = nb::hasattr(type, "resolve_neg");
   const Producer producer{
       .type = type.inc_ref().ptr(),
       .table = find_exchange_table(type),
       .is_numpy = nb::isinstance(object, nb::module_::import_("numpy").attr("ndarray")),
-      .is_torch = nb::hasattr(type, "resolve_neg")};
+      .is_torch = is_torch,
+      .is_plain_torch = is_torch && type.is(nb::module_::import_("torch").attr("Tensor"))};
   nb::handle(std::exchange(known[oldest++ % known.size()], producer).type).dec_ref();
   return producer;
 }
@@ -180,6 +183,15 @@ struct Allocator {
 }  // namespace
 
 nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
+
+bool requires_grad(nb::handle tensor) {
+  static const nb::handle name = intern("requires_grad");
+  return nb::getattr(tensor, name).ptr() == Py_True;
+}
+
+bool is_plain_tensor(nb::handle object) {
+  return producer_of(object).is_plain_torch && !requires_grad(object);
+}
 
 nb::object allocate(nb::handle target, const Dims& shape) {
   if (nb::isinstance<Allocator>(target)) return (*nb::inst_ptr<Allocator>(target))(shape);

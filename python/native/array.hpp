@@ -61,6 +61,11 @@ class Bytes {
   std::span<std::byte> span_;
 };
 
+bool requires_grad(nb::handle tensor);
+
+/// Whether it is a PyTorch tensor, of no subclass, that needs no gradient.
+bool is_plain_tensor(nb::handle object);
+
 /// Calls a target that is a function.
 nb::object allocate(nb::handle target, const Dims& shape);
 

@@ -112,6 +112,14 @@ nb::object packed_conv(nb::handle input, const PackedConv& packed, nb::handle re
       .forward("packed_conv", packed.layer, packed.weights, threads);
 }
 
+/// A frozen module's call, or None if its input is not plain.
+nb::object frozen_conv(nb::handle input, const PackedConv& packed, nb::handle allocator,
+                       nb::handle threads) {
+  if (!is_plain_tensor(input)) return nb::none();
+  return forward_arrays(packed.layer, input, nb::none(), nb::none(), allocator)
+      .forward_frozen("packed_conv", packed, threads);
+}
+
 /// Without `input`, the target for its gradient must be an array.
 nb::tuple conv_backward(nb::handle output_gradient, nb::handle input, nb::handle weight,
                         const nb::tuple& form, nb::handle activation, Math math,
@@ -134,6 +142,7 @@ void bind_conv(nb::module_& module) {
   define(module, "conv", &conv);
   define(module, "pack_conv", &pack_conv);
   define(module, "packed_conv", &packed_conv);
+  define(module, "frozen_conv", &frozen_conv);
   define(module, "conv_backward", &conv_backward);
 }
 

@@ -46,7 +46,8 @@ void append_samples(const TensorView& view, Words& words) {
 /// The tensors' addresses, types and layouts, then samples of their values.
 struct Fingerprint {
   explicit Fingerprint(const nb::tuple& tensors) {
-    words.reserve(tensors.size() * (3 + 2 * Dims::max_rank + sample_count));
+    constexpr int usual_rank = 4;
+    words.reserve(tensors.size() * (3 + 2 * usual_rank + sample_count));
     for (const nb::handle tensor : tensors) {
       const Array array = Array::stored(tensor, "a frozen tensor");
       const TensorView& view = array.view();
@@ -114,11 +115,10 @@ class Frozen {
   }
 
   bool untouched(const nb::tuple& tensors) const {
-    static const nb::handle requires_grad = intern("requires_grad");
     for (std::size_t index = 0; index < versions_.size(); ++index) {
       const nb::handle tensor = tensors[index];
       if (tensor.is_none()) continue;
-      if (nb::getattr(tensor, requires_grad).ptr() == Py_True) return false;
+      if (requires_grad(tensor)) return false;
       if (versions_[index] != uncounted && versions_[index] != version_of(tensor)) return false;
     }
     return true;

@@ -50,6 +50,14 @@ struct ForwardArrays {
     return output.object();
   }
 
+  /// None if the input has another type than the output, which is a matter for PyTorch.
+  template <class Layer>
+  nb::object forward_frozen(std::string_view name, const Packed<Layer>& packed,
+                            nb::handle threads) const {
+    if (input.view().type != output.view().type) return nb::none();
+    return forward(name, packed.layer, packed.weights, threads);
+  }
+
   Array input;
   Array residual;
   Array output;

@@ -63,6 +63,14 @@ nb::object packed_linear(nb::handle input, const PackedLinear& packed, nb::handl
       .forward("packed_linear", packed.layer, packed.weights, threads);
 }
 
+/// A frozen module's call, or None if its input is not plain.
+nb::object frozen_linear(nb::handle input, const PackedLinear& packed, nb::handle allocator,
+                         nb::handle threads) {
+  if (!is_plain_tensor(input)) return nb::none();
+  return forward_arrays(input, nb::none(), nb::none(), allocator, packed.layer.spec().out_features)
+      .forward_frozen("packed_linear", packed, threads);
+}
+
 nb::tuple linear_backward(nb::handle output_gradient, nb::handle input, nb::handle weight,
                           nb::handle activation, Math math, nb::handle preactivation,
                           const nb::tuple& targets, bool accumulate, nb::handle threads) {
@@ -90,6 +98,7 @@ void bind_linear(nb::module_& module) {
   define(module, "linear", &linear);
   define(module, "pack_linear", &pack_linear);
   define(module, "packed_linear", &packed_linear);
+  define(module, "frozen_linear", &frozen_linear);
   define(module, "linear_backward", &linear_backward);
 }
 

@@ -3,11 +3,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -93,6 +95,17 @@ struct Extras {
   std::uint64_t seed = 0;
 };
 
+/// From this size on, malloc maps new memory for each block, so each training step faults the whole
+/// workspace in again. The advice covers only the huge pages that lie wholly inside it.
+void advise_huge_pages(std::span<std::byte> workspace) {
+  constexpr std::size_t least_bytes = std::size_t{32} << 20;
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  if (workspace.size() < least_bytes) return;
+  const std::span aligned =
+      workspace.subspan(-reinterpret_cast<std::uintptr_t>(workspace.data()) % huge_page);
+  madvise(aligned.data(), aligned.size() / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 void append_given(nb::list& results, const nb::object& result) {
   if (!result.is_none()) results.append(result);
 }
@@ -113,7 +126,14 @@ class ForwardArrays {
         final_cell_(Array::output(targets[2], "final_cell", shapes_.cell())),
         workspace_target_(targets[3]) {}
 
+  const Dims& input_shape() const { return input_.view().shape; }
   DataType output_type() const { return output_.view().type; }
+
+  bool mixes_types() const {
+    return std::ranges::any_of(std::array{&input_, &hidden_, &cell_}, [&](const Array* array) {
+      return array->view().given() && array->view().type != output_type();
+    });
+  }
 
   /// Returns what was written, for each target that is not None.
   template <class AnyWeights>
@@ -124,6 +144,7 @@ class ForwardArrays {
         workspace_target_.is_none() ? nb::none() : allocate(workspace_target_, {size()}),
         "workspace");
     run(name, threads, [&](const Context& context) {
+      advise_huge_pages(workspace.span());
       rnn.forward(shapes_.view(input_), weights, shapes_.view(output_), context,
                   {.initial_hidden = shapes_.view(hidden_),
                    .initial_cell = shapes_.view(cell_),
@@ -175,6 +196,40 @@ nb::list packed_rnn(const nb::tuple& inputs, const PackedRnn& packed, const nb::
                     bool one_step, nb::handle extras, nb::handle threads) {
   return ForwardArrays(packed.rnn.spec(), inputs, targets, one_step, extras)
       .forward("packed_rnn", packed.rnn, packed.weights, threads);
+}
+
+/// The input and both initial states, if a module's arguments are plain tensors.
+std::optional<nb::tuple> plain_inputs(nb::handle input, nb::handle state, bool is_lstm) {
+  if (!is_plain_tensor(input)) return {};
+  if (state.is_none() || (!is_lstm && is_plain_tensor(state))) {
+    return nb::make_tuple(input, state, nb::none());
+  }
+  const bool is_sequence = nb::isinstance<nb::tuple>(state) || nb::isinstance<nb::list>(state);
+  if (!is_lstm || !is_sequence) return {};
+  const nb::tuple pair(state);
+  if (pair.size() != 2 || !is_plain_tensor(pair[0]) || !is_plain_tensor(pair[1])) return {};
+  return nb::make_tuple(input, pair[0], pair[1]);
+}
+
+/// A frozen module's call, which is time first. `arguments` are its input and its state. The result
+/// is the module's own, or None if they are not plain tensors of its type, or the input is empty.
+template <bool OneStep>
+nb::object frozen_rnn(const nb::tuple& arguments, const PackedRnn& packed, nb::handle allocator,
+                      nb::handle threads) {
+  const bool is_lstm = packed.rnn.spec().cell == Cell::lstm;
+  const std::optional inputs = plain_inputs(arguments[0], arguments[1], is_lstm);
+  if (!inputs) return nb::none();
+  const nb::handle none = Py_None;
+  const nb::tuple targets =
+      nb::make_tuple(allocator, OneStep ? none : allocator, is_lstm ? allocator : none, none);
+  const ForwardArrays arrays(packed.rnn.spec(), *inputs, targets, OneStep, none);
+  const Dims& shape = arrays.input_shape();
+  if (arrays.mixes_types() || std::ranges::find(shape, 0) != shape.end()) return nb::none();
+
+  const nb::list results = arrays.forward("packed_rnn", packed.rnn, packed.weights, threads);
+  if (results.size() == 1) return results[0];
+  if (results.size() == 2) return nb::tuple(results);
+  return nb::make_tuple(results[0], nb::make_tuple(results[1], results[2]));
 }
 
 /// `gradients` are those of the output and both final states. `targets` are those of the input,
@@ -246,6 +301,8 @@ void bind_rnn(nb::module_& module) {
   define(module, "rnn", &rnn);
   define(module, "pack_rnn", &pack_rnn);
   define(module, "packed_rnn", &packed_rnn);
+  define(module, "frozen_rnn", &frozen_rnn<false>);
+  define(module, "frozen_cell", &frozen_rnn<true>);
   define(module, "rnn_backward", &rnn_backward);
   define(module, "rnn_workspace_bytes", &rnn_workspace_bytes);
 }

@@ -97,6 +97,9 @@ def packed_linear(
     threads: int | None,
     /,
 ) -> Any: ...
+def frozen_linear(
+    input: object, packed: PackedLinear, allocator: Allocator, threads: int, /
+) -> Any: ...
 def linear_backward(
     output_gradient: object,
     input: object,
@@ -140,6 +143,9 @@ def packed_conv(
     target: object,
     threads: int | None,
     /,
+) -> Any: ...
+def frozen_conv(
+    input: object, packed: PackedConv, allocator: Allocator, threads: int, /
 ) -> Any: ...
 def conv_backward(
     output_gradient: object,
@@ -185,6 +191,12 @@ def packed_rnn(
     threads: int | None,
     /,
 ) -> list[Any]: ...
+def frozen_rnn(
+    arguments: tuple[object, object], packed: PackedRnn, allocator: Allocator, threads: int, /
+) -> Any: ...
+def frozen_cell(
+    arguments: tuple[object, object], packed: PackedRnn, allocator: Allocator, threads: int, /
+) -> Any: ...
 def rnn_backward(
     gradients: tuple[object, ...],
     sequence: object,

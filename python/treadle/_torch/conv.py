@@ -35,6 +35,20 @@ def _pack(
     return _native.pack_conv(*weights, form, None, math, DATA_TYPES[dtype], get_num_threads())
 
 
+def frozen_forward(
+    tensors: tuple[Tensor, Tensor], packed: _native.PackedConv, _: _native.Allocator, threads: int
+) -> Any:
+    """The kernel for `frozen.run_directly`, from the input and the weight."""
+    input, weight = tensors
+    return _native.frozen_conv(input, packed, _allocator(input, weight, weight.dtype), threads)
+
+
+def _allocator(input: Tensor, weight: Tensor, dtype: torch.dtype) -> _native.Allocator:
+    if not (input.numel() and weight.numel()):
+        raise _native.Error("PyTorch has its own rules for empty convolutions")
+    return IMAGE_ALLOCATORS[gives_channels_last(input, weight)][dtype]
+
+
 def _forward(
     input: Tensor,
     weight: Tensor,
@@ -44,9 +58,7 @@ def _forward(
     freeze: bool,
     *form: Any,
 ) -> Any:
-    if not (input.numel() and weight.numel()):
-        raise _native.Error("PyTorch has its own rules for empty convolutions")
-    target, threads = IMAGE_ALLOCATORS[gives_channels_last(input, weight)][dtype], get_num_threads()
+    target, threads = _allocator(input, weight, dtype), get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
         packed = packed_weights((weight, bias), dtype, fast_math, form)
         return _native.packed_conv(input, packed, None, None, target, threads)

@@ -7,14 +7,16 @@ could be copied, pickled or go stale. It lives until one of those tensors' stora
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch import get_num_threads
 from torch.nn import Parameter
 
-from treadle._native import Frozen, find_packed
+from treadle._native import Error, Frozen, find_packed
 from treadle._torch.internals import VERSION, has_version, tracing_types
-from treadle._torch.routing import Tensors
+from treadle._torch.precision import DATA_TYPES, choose_math
+from treadle._torch.routing import ALLOCATORS, Tensors, is_plain_eager
 
 _Packed = TypeVar("_Packed")
 
@@ -58,6 +60,32 @@ def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, .
             watch.places.add(entry.place)
         _entries[entry.place] = entry
     return result
+
+
+def run_directly(
+    kernel: Callable[..., Any],
+    arguments: object,
+    weights: tuple[Any, ...],
+    fast_math: bool | None,
+    family: str,
+    form: object,
+) -> Any:
+    """The short way for a frozen layer's plain inference, around `Operator.run` and its costs.
+
+    Returns `kernel(arguments, packed, allocator, threads)`. None leaves the call, and any error in
+    it, to the long way, which also packs the weights. The kernel declines what is not a plain
+    tensor of the weights' type.
+    """
+    weight = weights[0]
+    if not is_plain_eager() or (dtype := weight.dtype) not in DATA_TYPES or not weight.is_cpu:
+        return None
+    try:
+        found = find(weights, (choose_math(dtype, fast_math, family), dtype, form))
+        if found is None:
+            return None
+        return kernel(arguments, found, ALLOCATORS[dtype], get_num_threads())
+    except (Error, TypeError):
+        return None
 
 
 def forget(tensors: Iterable[torch.Tensor]) -> None:

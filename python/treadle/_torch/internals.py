@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ has_amx: bool = torch.cpu.get_capabilities().get("amx_bf16", False)
 in_dispatch_mode: Callable[[], int] = _find("_C._len_torch_dispatch_stack", _assume_so)
 in_function_mode: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled", _assume_so)
 in_jit_trace: Callable[[], bool] = _find("_C._is_tracing", torch.jit.is_tracing)
+in_any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _assume_so)
 _in_functorch: Callable[[], bool] = _find("_C._are_functorch_transforms_active", _assume_so)
 
 # The setting of `torch.backends.mkldnn.<family>.fp32_precision`, ten times faster.
@@ -88,7 +90,7 @@ def cell_weights(module: Any) -> tuple[Any, ...]:
 def recurrent_weights(module: Any) -> tuple[Any, ...]:
     """The same for an `nn.RNNBase`, in its order."""
     try:
-        parameters = module._parameters
-        return tuple([parameters[name] for name in module._flat_weights_names])
+        weights: tuple[Any, ...] = itemgetter(*module._flat_weights_names)(module._parameters)
+        return weights
     except (AttributeError, KeyError):
         return tuple([weight for group in module.all_weights for weight in group])

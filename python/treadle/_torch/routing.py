@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, is_autocast_enabled
+from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from treadle._native import Allocator, Error
 from treadle._torch.internals import (
     empty_strided,
+    in_any_autocast,
     in_dispatch_mode,
     in_function_mode,
     in_jit_trace,
@@ -160,27 +161,12 @@ def is_watched() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
-def plain_inference_type(inputs: Tensors, weight: Tensor) -> torch.dtype | None:
-    """The type of a call that `Operator.run` would hand straight to the extension, with no cast
-    and no gradient for the inputs. Otherwise None.
-
-    A frozen layer that asks this saves a third of the time of a tiny call.
-    """
+def is_plain_eager() -> bool:
+    """Whether nothing watches, casts or transforms the calls of this thread."""
     # This is `is_watched` without its frames. Every compiler but Dynamo traces in a mode.
     if is_dynamo_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
-        return None
-    dtype = weight.dtype
-    for input in inputs:
-        if input is not None and (
-            type(input) is not Tensor
-            or input.requires_grad
-            or input.dtype is not dtype
-            or not input.is_cpu
-        ):
-            return None
-    if dtype not in DATA_TYPES or is_autocast_enabled("cpu") or in_transform():
-        return None
-    return dtype
+        return False
+    return not (in_any_autocast() or in_transform())
 
 
 def any_requires_grad(tensors: Iterable[Tensor | None]) -> bool:

@@ -2,6 +2,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from treadle._native import frozen_cell
+from treadle._torch.frozen import run_directly
 from treadle._torch.internals import cell_weights
 from treadle._torch.rnn_form import Layout
 from treadle.nn._recurrent import Recurrent, split_state
@@ -13,6 +15,11 @@ class _Cell(Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         weights, layout = self._treadle_weights()
+        if self._treadle_freeze:
+            fast_math = self._treadle_fast_math
+            state = run_directly(frozen_cell, (input, hx), weights, fast_math, "rnn", layout)
+            if state is not None:
+                return state
         inputs = split_state(input, hx, layout[0])
         if inputs is not None and isinstance(input, Tensor) and 1 <= input.dim() <= 2:
             results = self._treadle_run(inputs, weights, layout)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.jit import is_scripting
 
-from treadle._torch.conv import Form, conv, packed_weights
-from treadle._torch.frozen import can_freeze
+from treadle._torch.conv import Form, conv, frozen_forward, packed_weights
+from treadle._torch.frozen import can_freeze, run_directly
 from treadle._torch.internals import edge_padding, weight_and_bias
 from treadle.nn._layer import WeightAndBiasLayer
 
@@ -50,10 +50,14 @@ class _ConvLayer(WeightAndBiasLayer):
         if self.padding_mode != "zeros":
             input = nn.functional.pad(input, edge_padding(self), self.padding_mode)
         batch = input if leading_axes == 2 else input.unsqueeze(0)
-        freeze = self._treadle_freeze and can_freeze(weights)
-        output: Tensor | None = conv.try_run(
-            (batch, *weights), None, self._treadle_fast_math, freeze, *form
-        )
+        freeze, fast_math = self._treadle_freeze, self._treadle_fast_math
+        output: Tensor | None = None
+        if freeze:
+            tensors = batch, weights[0]
+            output = run_directly(frozen_forward, tensors, weights, fast_math, "conv", form)
+        if output is None:
+            freeze = freeze and can_freeze(weights)
+            output = conv.try_run((batch, *weights), None, fast_math, freeze, *form)
         return output if output is None or leading_axes == 2 else output.squeeze(0)
 
 

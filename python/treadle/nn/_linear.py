@@ -2,15 +2,13 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor, get_num_threads, nn
+from torch import Tensor, nn
 from torch.jit import is_scripting
 
-from treadle._native import Error, packed_linear
-from treadle._torch.frozen import can_freeze, find
+from treadle._native import frozen_linear
+from treadle._torch.frozen import can_freeze, run_directly
 from treadle._torch.internals import weight_and_bias
 from treadle._torch.linear import linear, packed_weights
-from treadle._torch.precision import choose_math
-from treadle._torch.routing import ALLOCATORS, plain_inference_type
 from treadle.nn._layer import WeightAndBiasLayer
 
 
@@ -28,14 +26,10 @@ class _LinearLayer(WeightAndBiasLayer):
         weights = weight_and_bias(self)
         fast_math, transposed = self._treadle_fast_math, self._treadle_transposed
         freeze = self._treadle_freeze
-        if freeze and (dtype := plain_inference_type((input,), weights[0])) is not None:
-            try:
-                packed = find(weights, (choose_math(dtype, fast_math, "matmul"), dtype, transposed))
-                if packed is not None:
-                    target = ALLOCATORS[dtype]
-                    return packed_linear(input, packed, None, None, target, get_num_threads())
-            except Error:
-                pass
+        if freeze:
+            output = run_directly(frozen_linear, input, weights, fast_math, "matmul", transposed)
+            if output is not None:
+                return output
         freeze = freeze and can_freeze(weights)
         return linear.run((input, *weights), None, fast_math, freeze, transposed)
 

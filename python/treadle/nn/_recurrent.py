@@ -4,18 +4,17 @@ which is also the source of errors for bad arguments."""
 from typing import Any
 
 import torch
-from torch import Tensor, get_num_threads
+from torch import Tensor
 from torch.compiler import is_compiling, is_exporting
 from torch.fx import Proxy
 from torch.nn.utils import parametrize
 
-from treadle._native import Error, packed_rnn
 from treadle._torch import frozen
 from treadle._torch.internals import in_jit_trace
 from treadle._torch.precision import choose_math, result_type
 from treadle._torch.rnn import packed_weights, rnn
 from treadle._torch.rnn_form import Layout, state_shapes
-from treadle._torch.routing import ALLOCATORS, any_requires_grad, is_watched, plain_inference_type
+from treadle._torch.routing import any_requires_grad, is_watched
 from treadle.nn._layer import Layer
 
 # The input, the hidden state and the cell state.
@@ -59,17 +58,6 @@ class Recurrent(Layer):
         """The results of `treadle::rnn`, or None if the call is PyTorch's."""
         freeze, fast_math = self._treadle_freeze, self._treadle_fast_math
         one_step = self._treadle_one_step
-        plain = freeze and batch_sizes is None and not dropout
-        if plain and (dtype := plain_inference_type(inputs, weights[0])) is not None:
-            try:
-                packed = frozen.find(weights, (choose_math(dtype, fast_math, "rnn"), dtype, layout))
-                if packed is not None:
-                    new, is_lstm = ALLOCATORS[dtype], layout[0] == "lstm"
-                    targets = new, None if one_step else new, new if is_lstm else None, None
-                    return packed_rnn(inputs, packed, targets, one_step, None, get_num_threads())
-            except Error:
-                return None
-
         tensors = (*inputs, *weights)
         dtype = result_type(tensors, None)
         if dtype is None or any(weight is None for weight in weights):

@@ -4,7 +4,9 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
+from treadle._native import frozen_rnn
 from treadle._torch.dynamo import admit_to_dynamo
+from treadle._torch.frozen import run_directly
 from treadle._torch.internals import recurrent_weights
 from treadle._torch.rnn_form import Layout
 from treadle.nn._recurrent import Inputs, Recurrent, split_state
@@ -17,8 +19,15 @@ class _Layers(Recurrent, nn.RNNBase):
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         weights, layout = self._treadle_weights()
-        inputs = split_state(input, hx, layout[0])
         dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
+        if self._treadle_freeze and not dropout:
+            kernel = _frozen_batch_first if self.batch_first else frozen_rnn
+            pair = run_directly(
+                kernel, (input, hx), weights, self._treadle_fast_math, "rnn", layout
+            )
+            if pair is not None:
+                return pair
+        inputs = split_state(input, hx, layout[0])
         results: list[Any] | None = None
         if inputs is None:
             pass
@@ -61,6 +70,14 @@ class _Layers(Recurrent, nn.RNNBase):
         output = PackedSequence(results[0], batch_sizes, sorted_indices, unsorted_indices)
         states = results[1 : 3 if layout[0] == "lstm" else 2]
         return [output, *(_reorder(state, unsorted_indices) for state in states)]
+
+
+def _frozen_batch_first(arguments: tuple[Any, Any], *rest: Any) -> Any:
+    input, state = arguments
+    if type(input) is not Tensor or input.is_nested or input.dim() != 3:
+        return frozen_rnn(arguments, *rest)
+    pair = frozen_rnn((input.transpose(0, 1), state), *rest)
+    return pair and (pair[0].transpose(0, 1), pair[1])
 
 
 def _reorder(state: Tensor | None, order: Tensor | None) -> Tensor | None:
