@@ -44,7 +44,7 @@ release-check: lint test test-sanitizers estimate
 	scripts/test_fast_math.sh
 
 package: venv
-	.venv/bin/pip install --quiet --no-build-isolation --no-deps -e .
+	scripts/package.sh
 
 venv:
 	scripts/venv.sh

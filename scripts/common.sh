@@ -4,6 +4,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 host=$(uname -m)
 
+# The tests, the Python package and the benchmark build the same objects.
+export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$PWD/build/ccache
+
 # Installs those of the named Debian packages that are missing.
 need_packages() {
   local package missing=() as_root=()
@@ -27,7 +30,7 @@ need_toolchain() {
 
 # Installs what a CMake preset takes.
 need_preset() {
-  need_packages cmake ninja-build
+  need_packages ccache cmake ninja-build
   [[ $1 == release ]] || need_packages googletest
   case $1 in
     clang) need_packages clang-19 libomp-19-dev ;;

@@ -8,6 +8,9 @@ unset TREADLE_MAX_ISA TREADLE_VERBOSE
 need_packages qemu-user
 report=()
 
+# Before the slow part: hiding /sys and /proc takes a mount namespace, which containers may deny.
+unshare --map-root-user --mount true
+
 preset_for() {
   if [[ $1 == "$host" ]]; then echo test; else echo "$1"; fi
 }

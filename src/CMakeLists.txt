@@ -29,6 +29,10 @@ foreach(isa IN LISTS TREADLE_ISAS)
   # g++'s scheduling before register allocation hoists loads until the tile's sums spill.
   target_compile_options(treadle_isa_${isa} PRIVATE
     ${flags_${isa}} -fno-exceptions $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  # A sanitizer's build skips the tables that it does not run, each of which would take minutes.
+  if(isa IN_LIST TREADLE_UNSANITIZED_ISAS)
+    target_compile_options(treadle_isa_${isa} PRIVATE -O0 -g0 -fno-sanitize=all)
+  endif()
   list(APPEND objects $<TARGET_OBJECTS:treadle_isa_${isa}>)
 endforeach()
 

@@ -30,7 +30,7 @@ struct DepthwiseLine {
   Index term_count;
   float* pixels;
   Index pixel_stride;
-  const float* bias;
+  const float* bias;  ///< If null, the sums are added to what `pixels` holds.
   /// If not 1, a power of two within a vector: each channel takes every input of its group of that
   /// many, with weights that are `input_bytes` apart.
   Index group;

@@ -73,6 +73,7 @@ bool try_sliding(const DepthwiseLine& line) {
     return false;
   }
   if (line.group > 1 || (line.dilation != 1 && line.taps > 1)) return false;
+  if (!Gradient && line.bias == nullptr) return false;
   void (*kernel)(const DepthwiseLine&) = nullptr;
   if (line.taps == 3 && line.stride == 1) kernel = slide_window<Isa, Gradient, Rows, 3, 1>;
   if (line.taps == 3 && line.stride == 2) kernel = slide_window<Isa, Gradient, Rows, 3, 2>;
@@ -173,9 +174,12 @@ class Depthwise {
       }
     }
     if constexpr (!Gradient) {
-      const Vec bias = load<Isa>(line.bias + channel);
+      const float* addend = line.bias != nullptr ? line.bias + channel : pixels;
+      const Index addend_stride = line.bias != nullptr ? 0 : line.pixel_stride;
       TREADLE_UNROLL
-      for (int p = 0; p < Pixels; ++p) store<Isa>(pixels + p * line.pixel_stride, tile[p] + bias);
+      for (int p = 0; p < Pixels; ++p) {
+        store<Isa>(pixels + p * line.pixel_stride, tile[p] + load<Isa>(addend + p * addend_stride));
+      }
     }
   }
 

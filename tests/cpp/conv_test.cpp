@@ -316,5 +316,35 @@ TEST(Conv, AWeightGradientOfAMillionTermsKeepsItsAccuracy) {
   expect_result("bias gradient", pass.bias_gradient, reference.bias_gradient(gradient), false, 0);
 }
 
+// Equal terms round the same way every time, which is the worst case of a long chain.
+TEST(Conv, LongDepthwiseSumsOfEqualTermsKeepTheirAccuracy) {
+  constexpr Index channels = 16;
+  static constexpr float value = 0.1F;
+  const auto expect_sums_of = [](const std::vector<float>& sums, Index terms) {
+    const double expected = double(terms) * value * value;
+    for (const float sum : sums) ASSERT_NEAR(sum, expected, 1e-5 * expected);
+  };
+  const auto repeated = [](const Dims& shape) {
+    return ConstTensorView(&value, shape, {0, 0, 0, 0});
+  };
+  for (const Dims& kernel : {Dims{1, 16384}, Dims{31, 31}}) {
+    const Conv conv(
+        {.in_channels = channels, .out_channels = channels, .kernel = kernel, .groups = channels});
+    std::vector<float> output(channels);
+    conv.forward(repeated({1, channels, kernel[0], kernel[1]}),
+                 Weights{repeated({channels, 1, kernel[0], kernel[1]})},
+                 {output.data(), {1, channels, 1, 1}});
+    expect_sums_of(output, kernel[0] * kernel[1]);
+  }
+  const Index side = is_small() ? 64 : 384;
+  const Conv conv(
+      {.in_channels = channels, .out_channels = channels, .kernel = {5, 5}, .groups = channels});
+  std::vector<float> gradient(channels * 25);
+  conv.backward({.output_gradient = repeated({2, channels, side, side}),
+                 .input = repeated({2, channels, side + 4, side + 4}),
+                 .weight_gradient = {gradient.data(), {channels, 1, 5, 5}}});
+  expect_sums_of(gradient, 2 * side * side);
+}
+
 }  // namespace
 }  // namespace treadle::test

@@ -20,10 +20,32 @@ Index block_channels(const Correlation& c, bool in_place) {
 Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bool in_place) {
   constexpr Index box_floats = 64 * kib;
   constexpr Index patch_floats = 64 * kib;
+  // A long line would be a long chain in the gradient.
+  const Index most = extents.output[2] > 1 ? 2048 : 448;
   // A line is cut into whole tiles of the kernel, which take seven pixels.
-  return boxes_for_patches(c, extents.output, larger(56, box_floats / channels), 112,
+  return boxes_for_patches(c, extents.output, larger(56, smaller(most, box_floats / channels)), 112,
                            (in_place ? 8 : 1) * patch_floats /
                                (channels * (DepthwiseWeights::stays_in_vector(c) ? 1 : c.inputs)));
+}
+
+/// Cuts a line of very many taps into several chains of additions, which lose less than one.
+void run_in_chains(void (*kernel)(const DepthwiseLine&), const DepthwiseLine& whole) {
+  constexpr Index longest = 384;
+  if (whole.term_count * whole.taps * whole.group <= longest) return kernel(whole);
+  const Index taps = smaller(whole.taps, longest / whole.group);
+  const Index terms = longest / (taps * whole.group);
+  DepthwiseLine part = whole;
+  for (Index term = 0; term < whole.term_count; term += terms) {
+    part.terms = whole.terms + term;
+    part.term_count = smaller(terms, whole.term_count - term);
+    for (Index tap = 0; tap < whole.taps; tap += taps) {
+      part.taps = smaller(taps, whole.taps - tap);
+      part.first = whole.first + tap * whole.dilation;
+      part.weights = whole.weights + tap * whole.tap_bytes;
+      kernel(part);
+      part.bias = nullptr;
+    }
+  }
 }
 
 }  // namespace
@@ -55,6 +77,7 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
   spread_offset_ =
       layout.add_floats(spreads() ? copied * c.inputs * spread_step() + channel_unit : 0);
   pixels_offset_ = layout.add_floats(volume(boxes_.largest()) * channels_.largest());
+  box_sums_offset_ = layout.add_floats(c.inputs * c.taps() * channels_.largest());
   terms_offset_ = layout.add(c.inputs * c.kernel[1] * c.kernel[2] * Index{sizeof(Term)});
   worker_bytes_ = layout.bytes();
 }
@@ -101,9 +124,8 @@ Patch Depthwise::read(const Source& input, const Windows& windows, Range channel
 
 void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch,
                           const Windows& windows, Range channels, const Image& pixels,
-                          std::byte* weights, const float* bias, std::byte* scratch) const {
+                          const Image& filter, const float* bias, std::byte* scratch) const {
   const Correlation& c = correlation_;
-  const Image filter = weights_.image(weights).from({}, channels.begin);
   auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);
   // Fetching costs a tenth where the hardware keeps up, and halves the time from memory.
   constexpr Index cached_floats = 2048 * kib;
@@ -141,7 +163,7 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       });
     }
     line.pixels = pixels.floats(place);
-    kernel(line);
+    run_in_chains(kernel, line);
   });
 }
 
@@ -157,14 +179,15 @@ void Depthwise::run(Worker& worker, const DataPass& pass) const {
                            : Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
     correlation_.for_each_phase(box, [&](const Windows& windows) {
       run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
-                sums, pass.weights, pass.bias + channels.begin, scratch);
+                sums, weights_.image(pass.weights).from({}, channels.begin),
+                pass.bias + channels.begin, scratch);
     });
     sink.finish(kernels, box.size, channels.size(), sums);
   });
 }
 
 void Depthwise::add_gradient(const Source& input, const Source& output, const Box& box,
-                             Range channels, std::byte* sums, std::byte* scratch) const {
+                             Range channels, const Image& sums, std::byte* scratch) const {
   const Correlation& c = correlation_;
   const Source factor = output.from(box.corner, channels.begin);
   Image pixels = factor.image;
@@ -176,8 +199,13 @@ void Depthwise::add_gradient(const Source& input, const Source& output, const Bo
     factor.copy(*c.kernels, box.size, channels.size(), pixels, c.rounds());
   }
   const Windows windows = c.windows(box);
+  // Each box is added up on its own, so that no chain of additions runs through the whole batch.
+  const Coordinates taps = filter_size(c, c.inputs);
+  const Image box_sums = Image::dense(scratch + box_sums_offset_, taps, channels_.largest());
+  std::memset(box_sums.data, 0, volume(taps) * channels_.largest() * 4);
   run_lines(c.kernels->depthwise_gradient, read(input, windows, channels, scratch), windows,
-            channels, pixels, sums, nullptr, scratch);
+            channels, pixels, box_sums, nullptr, scratch);
+  Sink{sums, sums}.finish(*c.kernels, taps, channels.size(), box_sums);
 }
 
 }  // namespace treadle

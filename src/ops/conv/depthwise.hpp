@@ -58,14 +58,14 @@ class Depthwise {
 
   void run(Worker& worker, const DataPass& pass) const;
 
-  /// Adds one box's part of the weight gradient to `sums`, which is laid out as the weights are.
+  /// Adds one box's part of the weight gradient to `sums`, which starts at those channels.
   void add_gradient(const Source& input, const Source& output, const Box& box, Range channels,
-                    std::byte* sums, std::byte* scratch) const;
+                    const Image& sums, std::byte* scratch) const;
 
  private:
   Patch read(const Source& input, const Windows& windows, Range channels, std::byte* scratch) const;
   void run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch, const Windows& windows,
-                 Range channels, const Image& pixels, std::byte* weights, const float* bias,
+                 Range channels, const Image& pixels, const Image& filter, const float* bias,
                  std::byte* scratch) const;
   bool spreads() const;
   Index source_stride() const;
@@ -80,6 +80,7 @@ class Depthwise {
   Index patch_offset_;
   Index spread_offset_;
   Index pixels_offset_;
+  Index box_sums_offset_;
   Index terms_offset_;
   Index worker_bytes_;
 };

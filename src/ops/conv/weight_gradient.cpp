@@ -123,8 +123,7 @@ void WeightGradient::run(Worker& worker, const Source& input, const Source& outp
     if (depthwise_ || boxes.size() == 0) {
       clear(block.sums, block.inputs.size(), block.outputs.size());
       for (Index box = boxes.begin; depthwise_ && box < boxes.end; ++box) {
-        depthwise_->add_gradient(input, output, boxes_.at(box), block.outputs,
-                                 block.sums.from({}, -block.outputs.begin).data,
+        depthwise_->add_gradient(input, output, boxes_.at(box), block.outputs, block.sums,
                                  worker.own_scratch());
       }
       return;
