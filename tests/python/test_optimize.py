@@ -118,6 +118,49 @@ def test_parametrizations_can_be_removed_and_copies_are_untouched():
         assert_close(layer(x), twin(x))
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        parametrizations.weight_norm,
+        parametrizations.spectral_norm,
+        nn.utils.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+    ],
+)
+def test_a_weight_that_is_wrapped_while_frozen_trains_after_restore(wrap):
+    layer = nn.Linear(12, 7)
+    layer.bias.requires_grad = False
+    with runs(pack_linear=1, linear=1):
+        wrap(treadle.optimize(layer, freeze=True))(torch.randn(12))
+    for name, parameter in treadle.restore(layer).named_parameters():
+        assert parameter.requires_grad == (name != "bias")
+
+
+def test_a_weight_that_is_unwrapped_while_frozen_trains_after_restore():
+    model = mlp()
+    parametrizations.spectral_norm(model[0])
+    prune.l1_unstructured(model[2], "weight", 0.5)
+    treadle.optimize(model, freeze=True)
+    parametrize.remove_parametrizations(model[0], "weight")
+    prune.remove(model[2], "weight")
+    with runs(pack_linear=2, packed_linear=2):
+        model(torch.randn(24))
+    assert [weight.requires_grad for weight in treadle.restore(model).parameters()] == [True] * 4
+
+
+def test_restore_tells_originals_apart_and_outlives_a_tie():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    originals = parametrizations.weight_norm(model[1]).parametrizations.weight
+    originals.original0.requires_grad = False
+    model[1].bias = model[0].bias
+    del treadle.optimize(model, freeze=True)[0]
+    assert [weight.requires_grad for weight in treadle.restore(model).parameters()] == [
+        True,
+        False,
+        True,
+    ]
+
+
 def test_excluded_modules_stay_stock_and_train():
     model = nn.Sequential(mlp(), nn.LayerNorm(8), nn.Linear(8, 3))
     treadle.optimize(model, freeze=True, exclude=["0*"])

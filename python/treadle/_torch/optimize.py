@@ -6,19 +6,15 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-import torch
 from torch import nn
-from torch.nn.parameter import is_lazy
 
 from treadle._native import Error
 from treadle._torch import coverage, frozen
 from treadle._torch.swap import swap, unswap
+from treadle._torch.trainable import turn_gradients_off, turn_gradients_on
 from treadle.nn._layer import Layer
 
 _Model = TypeVar("_Model", bound=nn.Module)
-
-# On a module: the names of its parameters whose `requires_grad` was turned off by freezing.
-_WERE_TRAINABLE = "_treadle_were_trainable"
 
 
 def optimize(
@@ -60,7 +56,7 @@ def optimize(
     for layer in layers:
         layer._treadle_configure(freeze=freeze, fast_math=fast_math, winograd=winograd)
     if freeze:
-        _turn_gradients_off(included, excluded)
+        turn_gradients_off(included, excluded)
         for layer in layers:
             with contextlib.suppress(Error):  # PyTorch runs what Treadle refuses.
                 layer._treadle_pack()
@@ -77,11 +73,7 @@ def restore(model: _Model) -> _Model:
         if isinstance(module, Layer):
             module._treadle_reset()
             unswap(module)
-        were_trainable = vars(module).pop(_WERE_TRAINABLE, ())
-        for name, parameter in module.named_parameters(recurse=False):
-            if name in were_trainable:
-                with torch.inference_mode(parameter.is_inference()):
-                    parameter.requires_grad = True
+        turn_gradients_on(module)
     return model
 
 
@@ -106,13 +98,3 @@ def _excluded_modules(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
             warnings.warn(f"exclude pattern {pattern!r} matches no module's name", stacklevel=3)
         excluded.update(inner for module in matches for inner in module.modules())
     return excluded
-
-
-def _turn_gradients_off(included: list[nn.Module], excluded: set[nn.Module]) -> None:
-    """A parameter that an excluded module shares stays trainable."""
-    kept = {id(parameter) for module in excluded for parameter in module.parameters(recurse=False)}
-    for module in included:
-        for name, parameter in module.named_parameters(recurse=False):
-            if parameter.requires_grad and id(parameter) not in kept and not is_lazy(parameter):
-                parameter.requires_grad = False
-                vars(module)[_WERE_TRAINABLE] = (*vars(module).get(_WERE_TRAINABLE, ()), name)
