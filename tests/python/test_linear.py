@@ -183,3 +183,15 @@ def test_bad_input_gets_pytorchs_own_error(x, freeze):
             layer(x)
         failures.append((failure.type, str(failure.value)))
     assert failures[0] == failures[1]
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (1, 2)])
+def test_a_transposed_input_may_be_overwritten(axes):
+    leaf, gradients = torch.randn(4, 8, 8, requires_grad=True), []
+    with runs(linear=1, linear_backward=1):
+        for layer in pair(8, 8):
+            x = (leaf * 1).transpose(*axes)
+            x += layer(x)
+            gradients.append(torch.autograd.grad(x.square().sum(), (leaf, *layer.parameters())))
+    for actual, expected in zip(*gradients, strict=True):
+        assert_close(actual, expected)

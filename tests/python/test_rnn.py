@@ -348,3 +348,34 @@ def test_checkpointing_drops_the_same_values_again(reentrant):
     with runs(rnn=2, rnn_backward=1):
         checkpoint(ours, x, use_reentrant=reentrant)[0].sum().backward()
     assert torch.equal(x.grad, expected)
+
+
+def add_in_place(module, leaf):
+    x = leaf * 1
+    x += module(x)[0]
+    return x.square().sum()
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_the_input_may_be_overwritten(kind):
+    ours, exact = twins(kind(8, 8, 2, batch_first=True))
+    leaf = torch.randn(4, 3, 8, requires_grad=True)
+    with runs(rnn=1, rnn_backward=1):
+        actual, expected = (
+            torch.autograd.grad(add_in_place(module, x), (x, *module.parameters()))
+            for module, x in ((ours, leaf), (exact, doubled(leaf)))
+        )
+    assert_all_close(actual, expected)
+
+
+@pytest.mark.parametrize("need", ["graph", "weight", "private name"])
+def test_an_overwritten_tensor_that_is_needed_raises(need, monkeypatch):
+    layer, leaf = treadle.nn.GRU(8, 8, batch_first=True), torch.randn(4, 3, 8, requires_grad=True)
+    with runs(rnn=1):
+        loss = add_in_place(layer, leaf)
+    if need == "weight":
+        layer.weight_hh_l0.detach().add_(1)
+    elif need == "private name":
+        monkeypatch.setattr(internals, "_unpack", None)
+    with pytest.raises(RuntimeError, match=r"modified (by an )?inplace"):
+        torch.autograd.grad(loss, leaf, create_graph=need == "graph")

@@ -50,6 +50,9 @@ tracing_types: tuple[type, ...] = (
     _find("_subclasses.functional_tensor.FunctionalTensor", Tensor),
 )
 
+_raw_saved = _find("_C._FunctionBase._raw_saved_tensors", None)
+_unpack = _find("_C._autograd.SavedTensor.unpack", None)
+
 _forward_ad = torch.autograd.forward_ad
 _has_forward_level = _find("autograd.forward_ad._current_level", None) is not None
 
@@ -61,6 +64,13 @@ has_version = _find(f"Tensor.{VERSION}", None) is not None
 def in_transform() -> bool:
     """Whether forward-mode differentiation, or one of `torch.func`'s transforms, is under way."""
     return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
+
+
+def saved_tensors_except(ctx: Any, skipped: int) -> list[Any] | None:
+    """`ctx.saved_tensors` without one, which may have been overwritten. None if there is no way."""
+    if _raw_saved is None or _unpack is None:
+        return None
+    return [_unpack(saved) for at, saved in enumerate(ctx._raw_saved_tensors) if at != skipped]
 
 
 def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:

@@ -116,6 +116,16 @@ def _as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
+def _merge_rows(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensors:
+    """Rows with no common stride need a copy. Made here, it serves the backward pass too.
+
+    As in PyTorch, the caller may then overwrite the input.
+    """
+    if input.dim() > 2 and input.layout is torch.strided and not input.is_contiguous():
+        input = input if input.is_nested else _as_rows(input).view(input.shape)
+    return input, weight, bias
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     input, weight, bias, _, fast_math, _, transposed = inputs
     # Each factor is needed only for the other's gradient.
@@ -137,6 +147,7 @@ linear = Operator(
     " bool? fast_math=None, bool freeze=False, bool transposed=False) -> Tensor",
     _forward,
     _reference_forward,
+    prepare=_merge_rows,
     save=_save,
     backward=_gradients,
 )

@@ -5,7 +5,7 @@ then the workspace if it is told to keep one.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -14,9 +14,10 @@ from torch import Tensor, get_num_threads
 
 from treadle import _native
 from treadle._torch import frozen, rnn_reference
+from treadle._torch.internals import saved_tensors_except
 from treadle._torch.precision import DATA_TYPES, choose_math
 from treadle._torch.rnn_form import SCHEMA, Form, Layout, check_states, state_shapes
-from treadle._torch.routing import ALLOCATORS, Operator, any_requires_grad
+from treadle._torch.routing import ALLOCATORS, Operator, any_requires_grad, is_watched
 
 
 def packed_weights(
@@ -192,19 +193,42 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     input, hidden, cell, weights, dtype, _, keep, batch_sizes, seed, *options = inputs
     tensors = (input, hidden, cell, *weights)
     # The input and the states are for the reference, which starts again from them.
-    ctx.save_for_backward(output[-1] if keep else None, batch_sizes, seed, *tensors)
+    ctx.save_for_backward(*tensors, output[-1] if keep else None, batch_sizes, seed)
+    ctx.input_shape, ctx.input_type, ctx.keep = input.shape, input.dtype, keep
     ctx.set_materialize_grads(False)
     ctx.wanted = [tensor is not None and tensor.requires_grad for tensor in tensors]
     ctx.dtype, ctx.options = dtype, options
 
 
-def _gradients(ctx: Any, incoming: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    workspace, batch_sizes, seed, input, hidden, cell, *weights = ctx.saved_tensors
+def _gradients(ctx: Any, incoming: Sequence[Tensor | None]) -> Any:
+    try:
+        saved = ctx.saved_tensors
+    except RuntimeError:
+        # As in `x += rnn(x)[0]`. The kernel finds the input's values in the workspace.
+        needs_input = not ctx.keep or torch.is_grad_enabled() or is_watched()
+        if needs_input or (others := saved_tensors_except(ctx, 0)) is None:
+            raise
+        blank = torch.empty((), dtype=ctx.input_type, device="cpu").expand(ctx.input_shape)
+        if (
+            gradients := _gradients_by(rnn_backward.try_run, ctx, incoming, blank, *others)
+        ) is None:
+            raise
+        return gradients
+    return _gradients_by(rnn_backward.run, ctx, incoming, *saved)
+
+
+def _gradients_by(
+    run: Callable[..., Any], ctx: Any, incoming: Sequence[Tensor | None], *saved: Any
+) -> Any:
+    """None if `run` declines."""
+    input, hidden, cell, *weights, workspace, batch_sizes, seed = saved
     form = Form(batch_sizes, seed, *ctx.options)
     of_hidden = None if form.one_step else incoming[1]
     of_cell = incoming[1 if form.one_step else 2] if form.kind == "lstm" else None
     tensors = (incoming[0], of_hidden, of_cell, input, hidden, cell, weights)
-    computed = iter(rnn_backward.run(tensors, ctx.dtype, workspace, ctx.wanted, *form))
+    if (results := run(tensors, ctx.dtype, workspace, ctx.wanted, *form)) is None:
+        return None
+    computed = iter(results)
     gradients = [next(computed) if is_wanted else None for is_wanted in ctx.wanted]
     return (*gradients[:3], gradients[3:], None, None, None, *[None] * len(form))
 

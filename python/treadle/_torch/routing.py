@@ -45,6 +45,7 @@ class Operator:
             source of errors for bad arguments, and the fake kernel. It has the schema's defaults.
         fake: The fake kernel, if `reference` cannot keep sizes symbolic.
         contiguous: Whether the kernel's results are. If not, `reference` gives their strides.
+        prepare: Replaces the tensors of an eager call that needs a gradient, in autograd's sight.
         save: Keeps what `backward` needs, as `setup_context` does.
         backward: The gradient formula. Without one, `reference` is differentiated.
     """
@@ -57,6 +58,7 @@ class Operator:
         *,
         fake: Callable[..., Any] | None = None,
         contiguous: bool = True,
+        prepare: Callable[..., tuple[Any, ...]] | None = None,
         save: Callable[..., None] | None = None,
         backward: Callable[..., Any] | None = None,
     ) -> None:
@@ -65,6 +67,7 @@ class Operator:
         self._kernel = kernel
         self._reference = reference
         self._contiguous = contiguous
+        self._prepare = prepare
         parameters = inspect.signature(reference).parameters
         self._defaults = [parameter.default for parameter in parameters.values()]
         self._dtype_at = list(parameters).index("dtype")
@@ -93,9 +96,9 @@ class Operator:
         if kernel is None:
             return None
         if is_watched():
-            return (
-                self._op(*tensors, chosen, *options) if all(map(_is_dense_on_cpu, flat)) else None
-            )
+            return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
+        if needs_gradient and self._prepare is not None:
+            tensors = self._prepare(*tensors)
         try:
             return kernel(*tensors, chosen, *options)
         except Error:
@@ -176,7 +179,7 @@ def any_requires_grad(tensors: Iterable[Tensor | None]) -> bool:
     return False
 
 
-def _is_dense_on_cpu(tensor: Tensor | None) -> bool:
+def is_dense_on_cpu(tensor: Tensor | None) -> bool:
     if tensor is None:
         return True
     return tensor.device.type == "cpu" and tensor.layout is torch.strided and not tensor.is_nested
