@@ -119,12 +119,14 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
     refuse(name, "has no memory, expected a dense array");
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if (reinterpret_cast<std::uintptr_t>(data) % (tensor.dtype.bits / 8) != 0) {
-    refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
-  }
   return {data, is_f32 ? DataType::f32 : DataType::bf16, shape,
           tensor.strides != nullptr ? Dims(std::span<const Index>(tensor.strides, rank))
                                     : dense_strides(shape)};
+}
+
+bool is_aligned(const TensorView& view) {
+  const std::size_t size = view.type == DataType::f32 ? sizeof(float) : sizeof(BFloat16);
+  return (reinterpret_cast<std::uintptr_t>(view.data) & (size - 1)) == 0;
 }
 
 bool leading_axes_merge(const TensorView& view) {
@@ -139,7 +141,10 @@ bool leading_axes_merge(const TensorView& view) {
 
 nb::object dense_copy(nb::handle object) {
   const Producer producer = producer_of(object);
-  if (producer.is_torch) return object.attr("contiguous")();
+  if (producer.is_torch) {
+    const nb::object format = nb::module_::import_("torch").attr("contiguous_format");
+    return object.attr("clone")(nb::arg("memory_format") = format);
+  }
   if (producer.is_numpy) return object.attr("copy")();
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
 }
@@ -203,6 +208,9 @@ nb::object allocate(nb::handle target, const Dims& shape) {
 Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
   if (object_.is_none()) return;
   if (!import_by_exchange_table(name)) import_by_nanobind(name, access);
+  if (access == Access::write && !is_aligned(view_)) {
+    refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
+  }
 }
 
 bool Array::import_by_exchange_table(const char* name) {
@@ -235,7 +243,9 @@ void Array::import_by_nanobind(const char* name, Access access) {
 
 Array Array::input(nb::handle object, const char* name) {
   const bool negated = !object.is_none() && is_negated(object);
-  return {negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read};
+  Array array(negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read);
+  if (!is_aligned(array.view())) array = stored(dense_copy(object), name);
+  return array;
 }
 
 Array Array::stored(nb::handle object, const char* name) {
@@ -292,7 +302,7 @@ void bind_array(nb::module_& module) {
       "data_type",
       [](nb::handle array, const char* name) {
         if (array.is_none()) refuse_type(array, name);
-        return Array::input(array, name).view().type;
+        return Array::stored(array, name).view().type;
       },
       nb::arg().none(), nb::arg());
 }

@@ -18,9 +18,10 @@ namespace nb = nanobind;
 /// `given()`. What is not an f32 or bf16 array raises TypeError; any other fault throws Error.
 class Array {
  public:
+  /// It is a copy if the array's address is not a multiple of its element's size.
   static Array input(nb::handle object, const char* name);
 
-  /// The array's own memory, even if PyTorch reads it with the opposite sign.
+  /// The array's own memory, even if it is misaligned or PyTorch reads it with the opposite sign.
   static Array stored(nb::handle object, const char* name);
 
   /// An input whose leading axes share one stride. It is a copy if the array's own do not.

@@ -1,9 +1,9 @@
 // Tells whether frozen PyTorch tensors are still those that were packed. It runs on every call.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <string_view>
 #include <utility>
@@ -25,6 +25,15 @@ constexpr int sample_count = 16;
 constexpr std::array<std::uint32_t, Dims::max_rank> sample_steps = {
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
 
+/// The data may be misaligned.
+template <class Bits>
+Index load(const void* data, Index offset) {
+  Bits bits = 0;
+  std::memcpy(&bits, static_cast<const std::byte*>(data) + offset * Index{sizeof bits},
+              sizeof bits);
+  return bits;
+}
+
 void append_samples(const TensorView& view, Words& words) {
   if (std::ranges::find(view.shape, 0) != view.shape.end()) return;
   std::array<Index, sample_count> samples{};  // First their offsets, then their bits.
@@ -36,9 +45,8 @@ void append_samples(const TensorView& view, Words& words) {
     }
   }
   for (Index& sample : samples) {
-    sample = view.type == DataType::f32
-                 ? std::bit_cast<std::int32_t>(static_cast<const float*>(view.data)[sample])
-                 : static_cast<const BFloat16*>(view.data)[sample].bits;
+    sample = view.type == DataType::f32 ? load<std::uint32_t>(view.data, sample)
+                                        : load<std::uint16_t>(view.data, sample);
   }
   words.insert(words.end(), samples.begin(), samples.end());
 }
@@ -85,20 +93,27 @@ class Frozen {
 
   std::size_t place() const { return fingerprint_.place; }
 
-  /// The packed weights in `entries`, which maps places to `Frozen`, if they are current and none
-  /// of the tensors is being trained. Otherwise None.
+  /// The packed weights in `entries`, which maps places to tuples of `Frozen`, if they are current
+  /// and none of the tensors is being trained. Otherwise None.
   static nb::object find(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
     const Fingerprint fingerprint(tensors);
-    const nb::object entry = entries.get(nb::int_(fingerprint.place), nb::none());
-    if (entry.is_none()) return nb::none();
-    const auto& frozen = nb::cast<const Frozen&>(entry);
-    const bool current = frozen.fingerprint_.words == fingerprint.words &&
-                         frozen.mode_.equal(mode) && frozen.storage_ == storage_of(tensors[0]) &&
-                         frozen.untouched(tensors);
-    return current ? frozen.packed_ : nb::none();
+    const nb::object forms = entries.get(nb::int_(fingerprint.place), nb::tuple());
+    for (const nb::handle entry : nb::cast<nb::tuple>(forms)) {
+      const auto& frozen = nb::cast<const Frozen&>(entry);
+      if (!frozen.mode_.equal(mode)) continue;
+      const bool current = frozen.fingerprint_.words == fingerprint.words &&
+                           frozen.storage_ == storage_of(tensors[0]) && frozen.untouched(tensors);
+      return current ? frozen.packed_ : nb::none();
+    }
+    return nb::none();
   }
 
-  const nb::object& packed() const { return packed_; }
+  bool has_same_weights(const Frozen& other) const {
+    return fingerprint_.words == other.fingerprint_.words && storage_ == other.storage_ &&
+           versions_ == other.versions_;
+  }
+
+  const nb::object& mode() const { return mode_; }
 
  private:
   static constexpr std::int64_t uncounted = -1;
@@ -138,7 +153,8 @@ void bind_frozen(nb::module_& module) {
   nb::class_<Frozen>(module, "Frozen")
       .def(nb::init<const nb::tuple&, nb::str, nb::object, nb::object>())
       .def_prop_ro("place", &Frozen::place)
-      .def_prop_ro("packed", &Frozen::packed);
+      .def_prop_ro("mode", &Frozen::mode)
+      .def("has_same_weights", &Frozen::has_same_weights);
   module.def("find_packed", &Frozen::find);
 }
 

@@ -125,6 +125,38 @@ def test_layers_that_share_a_storage_or_a_weight_do_not_repack(x):
             assert_close(layer(x), exact_linear(layer, x))
 
 
+def dilated_twins(count):
+    layers = nn.ModuleList(nn.Conv1d(4, 4, 3, dilation=1 + at, bias=False) for at in range(count))
+    for layer in layers:
+        layer.weight = layers[0].weight
+    return layers
+
+
+def test_each_form_of_a_shared_weight_is_packed_once():
+    stock, x = dilated_twins(2), torch.randn(2, 4, 9)
+    with runs(pack_conv=2, packed_conv=4):
+        ours = treadle.optimize(copy.deepcopy(stock), freeze=True)
+        for at in (0, 1, 0, 1):
+            assert_close(ours[at](x), stock[at](x))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight[1, 1, 1].add_(1),
+        lambda layer: layer.weight.data.mul_(2),
+        lambda layer: setattr(layer, "_treadle_fast_math", True),
+    ],
+)
+def test_forms_are_few_and_a_change_frees_them_all(change, registry):
+    layers = treadle.optimize(dilated_twins(frozen._MAX_FORMS + 1), freeze=True)
+    assert [len(forms) for forms in registry.values()] == [frozen._MAX_FORMS]
+    change(layers[-1])
+    with runs(pack_conv=1, packed_conv=1):
+        layers[-1](torch.randn(2, 4, 30))
+    assert [len(forms) for forms in registry.values()] == [1]
+
+
 def test_packed_weights_are_freed_with_the_storage(registry, x):
     model = treadle.optimize(mlp(), freeze=True)
     model.share_memory()(x)

@@ -173,7 +173,7 @@ def read_only(array):
         ({"input": None}, TypeError, "input is None"),
         ({"input": normal(4, 8)}, ValueError, "input.*8.*9"),
         ({"input": normal(*[1] * 8, 9)}, ValueError, "input has 9 axes"),
-        ({"input": np.zeros(145, np.uint8)[1:].view("f").reshape(4, 9)}, ValueError, "aligned"),
+        ({"out": np.zeros(97, np.uint8)[1:].view("f").reshape(4, 6)}, ValueError, "aligned"),
         ({"input": torch.ones(4, 9).to_sparse()}, ValueError, "input .*dense"),
         ({"input": torch.ones(4, 9, device="meta")}, ValueError, "input .*CPU"),
         ({"weight": normal(9)}, ValueError, "weight has 1 axes"),

@@ -181,6 +181,24 @@ def test_a_weight_shared_with_an_excluded_module_stays_trainable():
         assert_close(model.head(x), exact_linear(model.head, x))
 
 
+def test_a_layer_that_cannot_be_frozen_is_named():
+    model = nn.ModuleDict({"up": nn.ConvTranspose1d(4, 4, 3, output_padding=1), "rest": mlp()})
+    message = "layer 'up' cannot be frozen: output_padding is"
+    with runs(pack_linear=2), pytest.warns(UserWarning, match=message) as caught:
+        treadle.optimize(model, freeze=True)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_work_that_is_meant_for_pytorch_gives_no_warning(monkeypatch):
+    monkeypatch.setattr("treadle._torch.internals.has_amx", True)
+    model = mlp()
+    model[0].bfloat16()
+    model[2].weight = nn.Parameter(model[2].weight.detach().to_sparse())
+    with runs():
+        treadle.optimize(model, freeze=True)
+
+
 def test_a_pattern_that_matches_nothing_warns():
     with pytest.warns(UserWarning, match="'lora' matches no module"):
         treadle.optimize(mlp(), exclude=["lora"])

@@ -28,8 +28,9 @@ class _Watch(NamedTuple):
     places: set[int]
 
 
-# By the place in memory of the tensors that were packed.
-_entries: dict[int, Frozen] = {}
+# By the place in memory of the tensors that were packed, one entry for each form, newest first.
+_entries: dict[int, tuple[Frozen, ...]] = {}
+_MAX_FORMS = 8
 # For the `id` of each storage, the entries that depend on it.
 _watches: dict[int, _Watch] = {}
 
@@ -50,7 +51,11 @@ def can_freeze(tensors: Tensors) -> bool:
 
 
 def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, ...]) -> _Packed:
-    """`pack(tensors, *mode)`, made again only when the tensors or the mode are seen to change."""
+    """`pack(tensors, *mode)`, made again only when the tensors or the mode are seen to change.
+
+    The mode is the math, the output's type and the form. Layers that share weights can differ in
+    form, such as a convolution's dilation, so a new form leaves the others in place.
+    """
     result: _Packed | None = find(tensors, mode)
     if result is None:
         result = pack(tensors, *mode)
@@ -58,7 +63,12 @@ def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, .
         watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
         for watch in watches:
             watch.places.add(entry.place)
-        _entries[entry.place] = entry
+        others = [
+            other
+            for other in _entries.get(entry.place, ())
+            if other.has_same_weights(entry) and other.mode[:2] == mode[:2] and other.mode != mode
+        ]
+        _entries[entry.place] = (entry, *others)[:_MAX_FORMS]
     return result
 
 

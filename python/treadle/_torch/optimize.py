@@ -1,6 +1,5 @@
 """`optimize` and `restore`."""
 
-import contextlib
 import warnings
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -10,6 +9,9 @@ from torch import nn
 
 from treadle._native import Error
 from treadle._torch import coverage, frozen
+from treadle._torch.alignment import align_weights
+from treadle._torch.precision import BetterInPyTorchError
+from treadle._torch.routing import is_dense_on_cpu
 from treadle._torch.swap import swap, unswap
 from treadle._torch.trainable import turn_gradients_off, turn_gradients_on
 from treadle.nn._layer import Layer
@@ -53,13 +55,14 @@ def optimize(
         if module not in uncalled:
             swap(module)
     layers = [module for module in included if isinstance(module, Layer)]
+    align_weights(layers, model)
     for layer in layers:
         layer._treadle_configure(freeze=freeze, fast_math=fast_math, winograd=winograd)
     if freeze:
         turn_gradients_off(included, excluded)
-        for layer in layers:
-            with contextlib.suppress(Error):  # PyTorch runs what Treadle refuses.
-                layer._treadle_pack()
+        for name, module in model.named_modules():
+            if isinstance(module, Layer) and module not in excluded:
+                _pack(name, module)
     if (message := coverage.advice(included)) is not None:
         warnings.warn(message, stacklevel=2)
     return model
@@ -75,6 +78,18 @@ def restore(model: _Model) -> _Model:
             unswap(module)
         turn_gradients_on(module)
     return model
+
+
+def _pack(name: str, layer: Layer) -> None:
+    try:
+        layer._treadle_pack()
+    except BetterInPyTorchError:
+        pass
+    except Error as refusal:
+        # Empty and sparse weights, and those on other devices, are meant to be PyTorch's.
+        if all(is_dense_on_cpu(weight) and weight.numel() for weight in layer.parameters()):
+            label = f"layer {name!r}" if name else type(layer).__name__
+            warnings.warn(f"{label} cannot be frozen: {refusal}", stacklevel=3)
 
 
 def _check_model(model: object) -> None:

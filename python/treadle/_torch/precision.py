@@ -17,6 +17,10 @@ _F32, _BF16 = torch.float32, torch.bfloat16
 _MATH_F32 = Math.f32
 
 
+class BetterInPyTorchError(Error):
+    """Treadle could run the call, and chooses not to."""
+
+
 def result_type(tensors: Iterable[Tensor | None], dtype: torch.dtype | None) -> torch.dtype | None:
     """The type to compute in, or None if the work is PyTorch's.
 
@@ -54,7 +58,7 @@ def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math
         if not fast_math:
             return _MATH_F32
     if internals.has_amx:
-        raise Error("PyTorch multiplies bfloat16 faster on this CPU, with AMX")
+        raise BetterInPyTorchError("PyTorch multiplies bfloat16 faster on this CPU, with AMX")
     return Math.fast if dtype is _F32 else Math.bf16
 
 
