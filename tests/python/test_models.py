@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import treadle
-from support import assert_close, runs
+from support import F32_ERROR, HAS_BF16_INSTRUCTIONS, assert_close, error, runs
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MINILM_LINEARS = 6 * 6 + 1
@@ -58,7 +58,9 @@ def test_minilm_keeps_its_meaning_under_fast_math(minilm):
     expected = embed(treadle.restore(model), batch)
     treadle.optimize(model, freeze=True, fast_math=True)
     with runs(packed_linear=MINILM_LINEARS):
-        assert torch.cosine_similarity(embed(model, batch), expected).min() >= 0.999
+        actual = embed(model, batch)
+    assert (error(actual, expected) > F32_ERROR) == HAS_BF16_INSTRUCTIONS
+    assert torch.cosine_similarity(actual, expected).min() >= 0.999
 
 
 def test_gpt2_gives_the_same_logits():
