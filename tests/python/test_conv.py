@@ -144,6 +144,7 @@ def test_threads_changed_after_first_use():
         (nn.ConvTranspose3d(4, 5, 3), torch.ones(2, 3, 4, 4, 4), {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*cannot be frozen")
 def test_bad_input_gets_pytorchs_error(layer, x, keywords, freeze):
     with pytest.raises((RuntimeError, ValueError, TypeError)) as expected:
         layer(x, **keywords)

@@ -185,13 +185,19 @@ def test_bad_input_gets_pytorchs_own_error(x, freeze):
     assert failures[0] == failures[1]
 
 
-@pytest.mark.parametrize("axes", [(0, 1), (1, 2)])
-def test_a_transposed_input_may_be_overwritten(axes):
+@pytest.mark.parametrize(("axes", "compiled"), [((0, 1), False), ((1, 2), False), ((0, 1), True)])
+def test_a_transposed_input_may_be_overwritten(axes, compiled):
+    def add_in_place(layer, leaf):
+        x = (leaf * 1).transpose(*axes)
+        x += layer(x)
+        return x.square().sum()
+
+    loss = add_in_place
+    if compiled:
+        loss = torch.compile(loss, backend="aot_eager", fullgraph=True, dynamic=True)
     leaf, gradients = torch.randn(4, 8, 8, requires_grad=True), []
     with runs(linear=1, linear_backward=1):
         for layer in pair(8, 8):
-            x = (leaf * 1).transpose(*axes)
-            x += layer(x)
-            gradients.append(torch.autograd.grad(x.square().sum(), (leaf, *layer.parameters())))
+            gradients.append(torch.autograd.grad(loss(layer, leaf), (leaf, *layer.parameters())))
     for actual, expected in zip(*gradients, strict=True):
         assert_close(actual, expected)

@@ -45,7 +45,7 @@ class Operator:
             source of errors for bad arguments, and the fake kernel. It has the schema's defaults.
         fake: The fake kernel, if `reference` cannot keep sizes symbolic.
         contiguous: Whether the kernel's results are. If not, `reference` gives their strides.
-        prepare: Replaces the tensors of an eager call that needs a gradient, in autograd's sight.
+        prepare: Replaces the tensors of a call that needs a gradient, in autograd's sight.
         save: Keeps what `backward` needs, as `setup_context` does.
         backward: The gradient formula. Without one, `reference` is differentiated.
     """
@@ -95,10 +95,10 @@ class Operator:
         kernel = self._apply if needs_gradient else self._kernel
         if kernel is None:
             return None
-        if is_watched():
-            return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
         if needs_gradient and self._prepare is not None:
             tensors = self._prepare(*tensors)
+        if is_watched():
+            return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
         try:
             return kernel(*tensors, chosen, *options)
         except Error:
