@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 host=$(uname -m)
 
 # The tests, the Python package and the benchmark build the same objects.
-export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$PWD/build/ccache
+export CXX=${CXX:-g++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$PWD/build/ccache
 
 # Installs those of the named Debian packages that are missing.
 need_packages() {

@@ -101,41 +101,55 @@ class Contractor {
     // The last tiles share their rows evenly, since a tile of one or two rows waits for loads.
     constexpr Index full = Isa::tile_rows / row_unit;
     Index units = ceil_div(work.rows, row_unit);
+    // If tiles of one width cover the columns, a single call takes many rows of them.
+    const Index vectors = ceil_div(work.columns, lanes);
+    const bool one_width = vectors <= panel_vectors || vectors % panel_vectors == 0;
     for (Index row = 0; units > 0;) {
       const Index height = units >= full * full ? full : ceil_div(units, ceil_div(units, full));
-      run_rows<Isa::tile_rows>(work, row, height * row_unit, ahead);
-      row += height * row_unit;
-      units -= height;
+      const Index taken =
+          one_width && units >= full * full ? round_down(units, full) - full * (full - 1) : height;
+      run_rows<Isa::tile_rows>(work, {row, row + taken * row_unit}, height * row_unit, ahead);
+      row += taken * row_unit;
+      units -= taken;
     }
   }
 
  private:
   template <int Rows>
-  TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
+  TREADLE_INLINE static void run_rows(const Contraction& work, Range rows, Index height,
                                       Lookahead& ahead) {
-    if (rows == Rows) {
-      run_columns<Rows, Method::tile_vectors(Rows)>(work, row, 0, ahead);
+    if (height == Rows) {
+      run_columns<Rows, Method::tile_vectors(Rows)>(work, rows, 0, ahead);
     } else if constexpr (Rows > row_unit) {
-      run_rows<Rows - row_unit>(work, row, rows, ahead);
+      run_rows<Rows - row_unit>(work, rows, height, ahead);
     }
   }
 
   /// Covers the columns with the widest tiles, then the rest with narrower ones.
   template <int Rows, int Vectors>
-  TREADLE_INLINE static void run_columns(const Contraction& work, Index row, Index column,
+  TREADLE_INLINE static void run_columns(const Contraction& work, Range rows, Index column,
                                          Lookahead& ahead) {
     const Index tiles = (work.columns - column + lanes - 1) / (Index{Vectors} * lanes);
     const Index end = column + tiles * Vectors * lanes;
-    if (tiles > 0) run_tiles<Rows, Vectors>(work, row, {column, end}, ahead);
+    if (tiles > 0) run_tiles<Rows, Vectors>(work, rows, {column, end}, ahead);
     constexpr int narrower = Vectors > panel_vectors ? panel_vectors : Vectors - 1;
     if constexpr (narrower > 0) {
-      if (end < work.columns) run_columns<Rows, narrower>(work, row, end, ahead);
+      if (end < work.columns) run_columns<Rows, narrower>(work, rows, end, ahead);
     }
   }
 
   template <int Rows, int Vectors>
-  [[gnu::noinline]] static void run_tiles(const Contraction& work, Index row, Range columns,
+  [[gnu::noinline]] static void run_tiles(const Contraction& given, Range rows, Range columns,
                                           Lookahead& ahead) {
+    const Contraction work = given;  // A copy, which no store of a sum can alias.
+    for (Index row = rows.begin; row < rows.end; row += Rows) {
+      run_row_of_tiles<Rows, Vectors>(work, row, columns, ahead);
+    }
+  }
+
+  template <int Rows, int Vectors>
+  TREADLE_INLINE static void run_row_of_tiles(const Contraction& work, Index row, Range columns,
+                                              Lookahead& ahead) {
     const std::byte* a[Rows / row_unit];
     float* sums[Rows];
     TREADLE_UNROLL

@@ -169,10 +169,12 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
 
 void Depthwise::run(Worker& worker, const DataPass& pass) const {
   const KernelTable& kernels = *correlation_.kernels;
-  worker.phase(boxes_.count() * channels_.count(), [&](Index tile) {
+  ChannelBlocks blocks = channels_;
+  blocks.share(boxes_.count(), worker.team_size());
+  worker.phase(boxes_.count() * blocks.count(), [&](Index tile) {
     std::byte* scratch = worker.own_scratch();
-    const Box box = boxes_.at(tile / channels_.count());
-    const Range channels = channels_.at(tile % channels_.count());
+    const Box box = boxes_.at(tile / blocks.count());
+    const Range channels = blocks.at(tile % blocks.count());
     const Sink sink = pass.output.from(box.corner, channels.begin);
     const Image sums = sink.can_hold_sums() && channels.size() % kernels.lanes == 0
                            ? sink.output
