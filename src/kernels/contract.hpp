@@ -139,9 +139,8 @@ class Contractor {
   }
 
   template <int Rows, int Vectors>
-  [[gnu::noinline]] static void run_tiles(const Contraction& given, Range rows, Range columns,
+  [[gnu::noinline]] static void run_tiles(const Contraction& work, Range rows, Range columns,
                                           Lookahead& ahead) {
-    const Contraction work = given;  // A copy, which no store of a sum can alias.
     for (Index row = rows.begin; row < rows.end; row += Rows) {
       run_row_of_tiles<Rows, Vectors>(work, row, columns, ahead);
     }
