@@ -12,6 +12,13 @@ inline std::byte* align_to_line(std::byte* address) {
   return address + (-reinterpret_cast<std::uintptr_t>(address) & (cache_line_bytes - 1));
 }
 
+/// A stride for rows of that many elements in scratch: an odd number of cache lines, so that the
+/// rows spread over the cache's sets.
+inline Index spread_stride(Index elements, DataType type = DataType::f32) {
+  const Index line = cache_line_bytes / element_bytes(type);
+  return (ceil_div(elements, line) | 1) * line;
+}
+
 /// Lays buffers out one after another, each on cache lines of its own.
 class Layout {
  public:

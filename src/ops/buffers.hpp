@@ -6,13 +6,12 @@
 
 namespace treadle {
 
-/// Several equal f32 matrices in scratch. Their rows are an odd number of cache lines apart, so
-/// that they spread over the cache's sets.
+/// Several equal f32 matrices in scratch.
 class Buffers {
  public:
   Buffers() = default;
   Buffers(Layout& layout, Index count, Index rows, Index columns)
-      : stride_((ceil_div(columns, line_floats) | 1) * line_floats),
+      : stride_(spread_stride(columns)),
         bytes_(checked_product(rows, stride_, "scratch") * element_bytes(DataType::f32)),
         offset_(layout.add(count * bytes_)) {}
 
@@ -21,8 +20,6 @@ class Buffers {
   }
 
  private:
-  static constexpr Index line_floats = cache_line_bytes / sizeof(float);
-
   Index stride_ = 0;
   Index bytes_ = 0;
   Index offset_ = 0;

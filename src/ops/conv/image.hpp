@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/checks.hpp"
+#include "base/memory.hpp"
 #include "kernels/kernels.hpp"
 
 namespace treadle {
@@ -76,12 +77,6 @@ inline std::array<Coordinates, 2> split_axes(const Coordinates& size, int even) 
   std::array<Coordinates, 2> parts{size, size};
   for (int axis = 0; axis < pixel_axes; ++axis) parts[axis < pixel_axes - even ? 1 : 0][axis] = 1;
   return parts;
-}
-
-/// A stride of pixels in scratch that spreads them over the cache's sets.
-inline Index spread_stride(Index channels, DataType type = DataType::f32) {
-  const Index line = cache_line_bytes / element_bytes(type);
-  return (ceil_div(channels, line) | 1) * line;
 }
 
 /// What an operator reads: an image, or in a backward pass the output's gradient, which each reader

@@ -2,16 +2,16 @@
 
 #include <cstdlib>
 
+#include "base/memory.hpp"
+
 namespace treadle {
 namespace {
 
 /// No ISA has wider vectors, and packing writes whole ones.
 constexpr Index widest_lanes = 16;
 
-/// An odd number of cache lines, so that the rows of a tile fall into different sets.
 Index staged_row_bytes(const ContractionKernel& kernel, Index depth) {
-  const Index bytes = round_up(depth, widest_lanes) * element_bytes(kernel.a.type);
-  return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
+  return spread_stride(round_up(depth, widest_lanes), kernel.a.type) * element_bytes(kernel.a.type);
 }
 
 }  // namespace
