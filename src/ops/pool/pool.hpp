@@ -2,24 +2,11 @@
 // channels, 1 to 3 spatial axes], each in either type and with any strides.
 #pragma once
 
-#include <cstdint>
-
 #include "ops/conv/patch.hpp"
+#include "ops/pool/spec.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
-
-enum class PoolKind : std::uint8_t { max, average, global_average };
-
-struct PoolSpec {
-  PoolKind kind = PoolKind::max;
-  Dims kernel = {};    ///< None if global. Each list below has as many sizes, or none.
-  Dims stride = {};    ///< By default, `kernel`.
-  Dims dilation = {};  ///< Of the maximum alone.
-  Dims padding = {};   ///< At both ends, and at most half of the kernel.
-  bool ceil_mode = false;
-  bool counts_padding = true;  ///< In the divisor of an average.
-};
 
 /// Immutable, and free of any size of image.
 class Pool {

@@ -1,0 +1,100 @@
+// What a node can do. Each comment lists the node's inputs; "?" marks one that may be `absent`, or
+// left off the end. A node has one output unless it says otherwise.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "graph/sizes.hpp"
+#include "ops/attention/spec.hpp"
+#include "ops/elementwise/spec.hpp"
+#include "ops/norm/spec.hpp"
+#include "ops/pool/spec.hpp"
+#include "ops/rearrange/spec.hpp"
+#include "treadle/conv.hpp"
+#include "treadle/matmul.hpp"
+#include "treadle/rnn.hpp"
+
+namespace treadle::graph {
+
+// Views, of one input. They move nothing, but for a Reshape that no strides can express.
+
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+/// Axis i of the output is axis `axes[i]` of the input.
+struct Permute {
+  std::vector<int> axes;
+  bool operator==(const Permute&) const = default;
+};
+struct Slice {
+  int axis = 0;
+  Size start = {};
+  Index step = 1;
+  bool operator==(const Slice&) const = default;
+};
+/// Broadcasts as in NumPy.
+struct Expand {
+  bool operator==(const Expand&) const = default;
+};
+
+/// Which of the graph's recipes packs a node's weights. Its weights are then absent.
+using Packed = std::optional<std::size_t>;
+
+/// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
+struct LinearOp {
+  Math math = Math::f32;
+  Activation activation = {};
+  Packed packed = {};
+};
+
+/// Products on one input, in one phase. Each part has four inputs and one output.
+struct MergedLinears {
+  std::vector<LinearOp> parts;
+};
+
+/// input, weight, bias?, residual?, and if it has an `epsilon` the other inputs of a BatchNorm
+///
+/// The spec's types are taken from the values.
+struct ConvOp {
+  ConvSpec spec;
+  std::optional<float> epsilon = {};  ///< Of the batch norm that packing folds into the weights.
+  Packed packed = {};
+};
+
+/// input [steps, batch, features], initial hidden?, initial cell?, and for each direction of each
+/// layer the five of RnnWeights. Its outputs are the sequence, the final hidden? and the final
+/// cell?
+///
+/// The spec's types are taken from the values.
+struct RnnOp {
+  RnnSpec spec;
+  Packed packed = {};
+};
+
+/// input [batch, channels, ...], mean, variance, weight?, bias?
+struct BatchNorm {
+  float epsilon = 0;
+};
+
+/// table [rows, features]. The output has the shape of the indices, and then the features.
+struct Embedding {
+  std::size_t indices = 0;  ///< Which of the call's index tensors.
+};
+
+using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
+                               RnnOp, BatchNorm, Embedding,
+                               MatmulSpec,     // left, right; the output's type is the value's
+                               AttentionSpec,  // query, key, value, mask?
+                               NormSpec,       // input, weight?, bias?
+                               GroupNormSpec,  // input, weight?, bias?
+                               SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
+                               ConcatSpec, ChainSpec>;                                     // any
+
+/// Such as "conv" or "attention".
+const char* name_of(const Operation& operation);
+
+bool is_view(const Operation& operation);
+
+}  // namespace treadle::graph

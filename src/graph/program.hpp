@@ -1,0 +1,54 @@
+// A compiled graph. It is immutable and holds no weights, threads or scratch, so any number of
+// threads and model instances can share it. A run forks once.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+
+/// The caller's side of a run. Tensors may have any strides, and outputs must overlap nothing.
+struct Arguments {
+  std::span<const Index> symbols = {};
+  std::span<const ConstTensorView> inputs = {};  ///< Those that it does not read may be not given.
+  std::span<const IndexView> indices = {};
+  std::span<const PackedWeights> packed = {};  ///< One for each of the graph's recipes.
+  std::span<const TensorView> outputs = {};
+};
+
+struct StepTime {
+  std::string label;      ///< Of the node, or of the first of those that were fused.
+  std::string operation;  ///< Such as "conv + batch_norm + residual + relu".
+  std::string kernel;
+  Dims shape;  ///< Of its first output.
+  double seconds = 0;
+};
+
+class Program {
+ public:
+  enum class Fusion : std::uint8_t { all, none };
+
+  /// Throws Error on a spec that its operator refuses.
+  explicit Program(Graph graph, Fusion fusion = Fusion::all);
+
+  /// As the passes left it. Its sizes, inputs and the number and tensors of its outputs stand.
+  const Graph& graph() const;
+
+  /// Whether a run reads that input, rather than only its packed form.
+  bool reads(std::size_t input) const;
+
+  /// Throws Error before anything is written. The context's scratch is not used.
+  void run(const Arguments& arguments, const Context& context = {}) const;
+  /// The same, and times each step.
+  std::vector<StepTime> profile(const Arguments& arguments, const Context& context = {}) const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace treadle::graph

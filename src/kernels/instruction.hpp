@@ -1,0 +1,50 @@
+// The instructions of an elementwise chain. All compute in f32, as PyTorch defines them.
+#pragma once
+
+#include <cstdint>
+
+#include "treadle/options.hpp"
+
+namespace treadle {
+
+enum class Function : std::uint8_t {
+  constant,
+  // Of one argument.
+  copy,
+  round_to_bf16,
+  activation,
+  negate,
+  abs,
+  sqrt,
+  exp,
+  log,
+  erf,
+  // Of two.
+  add,
+  subtract,
+  multiply,
+  divide,
+  maximum,
+  minimum,
+  less,  ///< 1 or 0.
+  // Of three.
+  select,  ///< The second where the first is not 0, and else the third.
+};
+
+[[gnu::always_inline]] constexpr int argument_count(Function function) {
+  if (function == Function::constant) return 0;
+  if (function < Function::add) return 1;
+  return function < Function::select ? 2 : 3;
+}
+
+struct Instruction {
+  Function function = Function::copy;
+  /// Each names a register. The chain's inputs come first, then the result of each instruction.
+  std::uint8_t arguments[3] = {};
+  float constant = 0;
+  Activation activation = {};
+
+  bool operator==(const Instruction&) const = default;
+};
+
+}  // namespace treadle

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "treadle/options.hpp"
+
+namespace treadle {
+
+/// output = softmax(scale * query * key^T + mask) * value
+///
+/// `query` is [batch, heads, queries, size], `key` [batch, key heads, keys, size] and `value`
+/// [batch, key heads, keys, value size]. Consecutive heads share a key head. The mask is optional,
+/// and broadcasts to [batch, heads, queries, keys]. A query that sees no key gives zeros.
+struct AttentionSpec {
+  float scale = 1;
+  bool causal = false;  ///< Query i sees keys 0 to i.
+  Math math = Math::f32;
+};
+
+}  // namespace treadle
