@@ -1,0 +1,80 @@
+// The contracts of the kernels behind norms, softmax, sums and attention. All work on f32, and each
+// output may be its input.
+#pragma once
+
+#include "base/matrix.hpp"
+
+namespace treadle {
+
+/// output = (input - mean) / sqrt(variance + epsilon) * weight + bias, along contiguous rows.
+struct NormRows {
+  Index rows;
+  Index length;
+  Matrix input;
+  Matrix output;
+  const float* weight;  ///< Optional, like the bias.
+  const float* bias;
+  float epsilon;
+  bool centres;  ///< If not, the mean is taken to be zero.
+};
+
+/// Along contiguous rows.
+struct SoftmaxRows {
+  Index rows;
+  Index length;
+  Matrix input;
+  Matrix output;
+  bool logarithm;
+  bool zeroes_masked_rows;
+};
+
+/// A line in each row of `values`. One of the two strides is 1.
+struct LineBlock {
+  Index lines;
+  Index length;
+  Matrix values;
+};
+
+/// sums[line] = the sum of x - centres[line], and squares[line] that of its square.
+struct LineSums {
+  LineBlock block;
+  float* sums;
+  const float* centres = nullptr;  ///< Optional, together with the squares.
+  float* squares = nullptr;
+};
+
+/// output = (x - centres[line]) * factors[line] + offsets[line], contiguous as the block is.
+struct LineScaling {
+  LineBlock block;
+  Matrix output;
+  const float* factors;
+  const float* centres = nullptr;  ///< Optional, together with the offsets.
+  const float* offsets = nullptr;
+};
+
+/// One step of a running softmax down each column of scores[key, query]. With x = scale * score +
+/// mask, it raises each maximum to cover x, replaces the scores by e^(x - maximum), and adds those
+/// to the totals. All arrays are padded to whole vectors of queries, but for the mask.
+struct ScoreBlock {
+  Index keys;
+  Index queries;
+  Matrix scores;
+  Matrix mask;  ///< Optional. Its column stride is 0 or 1.
+  float scale;
+  Index diagonal;  ///< A query sees the keys up to its own number plus this.
+  bool is_first;   ///< The maxima and totals hold nothing yet.
+  bool is_last;    ///< Leaves the reciprocal of each total, or zero for zero.
+  float* maxima;
+  float* totals;
+  float* corrections;  ///< The factors that bring earlier sums to the new maxima.
+};
+
+struct NormKernels {
+  void (*normalize)(const NormRows&);
+  void (*softmax)(const SoftmaxRows&);
+  void (*sum_lines)(const LineSums&);
+  void (*scale_lines)(const LineScaling&);
+  void (*weigh_scores)(const ScoreBlock&);
+};
+
+}  // namespace treadle

@@ -1,0 +1,29 @@
+// Layer norm and RMS norm, forward.
+#pragma once
+
+#include "ops/norm/rows.hpp"
+#include "ops/norm/spec.hpp"
+
+namespace treadle {
+
+/// One call, planned. It is one phase of any team that meets its needs.
+class NormCall {
+ public:
+  NormCall(const NormSpec& spec, const ConstTensorView& input, const ConstTensorView& weight,
+           const ConstTensorView& bias, const TensorView& output, int workers);
+
+  const TeamNeeds& needs() const { return needs_; }
+  void run(Worker& worker) const;
+
+ private:
+  const float* as_floats(const Matrix& row, const Matrix& place) const;
+
+  const NormSpec* spec_;
+  RowBlocks rows_;
+  Matrix weight_;
+  Matrix bias_;
+  Buffers parameters_;
+  TeamNeeds needs_;
+};
+
+}  // namespace treadle
