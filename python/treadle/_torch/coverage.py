@@ -12,20 +12,28 @@ from treadle._torch.precision import DATA_TYPES
 from treadle.nn._layer import Layer
 
 
-def advice(modules: Iterable[nn.Module]) -> str | None:
+def advice(modules: Iterable[nn.Module], *, compiled: bool) -> str | None:
     """What to tell the user, if most of these modules' weights stay with PyTorch."""
-    modules = list(modules)
-    bypassed = dict(pair for module in modules for pair in _bypassed_by(module))
     sizes: Counter[str | None] = Counter()
-    for module in modules:
-        for weight in _multiplied_weights(module):
-            sizes[bypassed.get(module) or _obstacle(module, weight)] += weight.numel()
+    for _, weight, reason in obstacles(modules, compiled=compiled):
+        sizes[reason] += weight.numel()
     taken = sizes.pop(None, 0)
     left = sizes.total()
     if left <= taken:
         return None
     reasons = "".join(f"\n- {reason}" for reason, _ in sizes.most_common(3))
     return f"{left / (left + taken):.0%} of this model's weights stay with PyTorch:{reasons}"
+
+
+def obstacles(
+    modules: Iterable[nn.Module], *, compiled: bool
+) -> Iterator[tuple[nn.Module, torch.Tensor, str | None]]:
+    """Each matrix and filter, its module, and the reason if it stays with PyTorch."""
+    modules = list(modules)
+    bypassed = {} if compiled else dict(pair for module in modules for pair in _bypassed_by(module))
+    for module in modules:
+        for weight in _multiplied_weights(module):
+            yield module, weight, bypassed.get(module) or _obstacle(module, weight, compiled)
 
 
 def _multiplied_weights(module: nn.Module) -> Iterator[torch.Tensor]:
@@ -40,7 +48,7 @@ def _multiplied_weights(module: nn.Module) -> Iterator[torch.Tensor]:
 def _bypassed_by(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
     """The layers whose weights this module uses without calling them."""
     if isinstance(module, nn.MultiheadAttention):
-        reason = "nn.MultiheadAttention calls no Linear; attention written with nn.Linear would"
+        reason = "nn.MultiheadAttention calls no Linear; pass compile=True"
         yield module, reason
         yield module.out_proj, reason
     elif (
@@ -51,17 +59,18 @@ def _bypassed_by(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
     ):
         reason = (
             "nn.TransformerEncoderLayer skips its Linears in eval mode;"
-            " call torch.backends.mha.set_fastpath_enabled(False)"
+            " pass compile=True, or call torch.backends.mha.set_fastpath_enabled(False)"
         )
         yield module.linear1, reason
         yield module.linear2, reason
 
 
-def _obstacle(module: nn.Module, weight: torch.Tensor) -> str | None:
+def _obstacle(module: nn.Module, weight: torch.Tensor, compiled: bool) -> str | None:
     if isinstance(module, torch.jit.ScriptModule):
         return "TorchScript modules cannot be changed; optimize the model that they were made from"
-    if not isinstance(module, Layer):
-        return f"Treadle has no layer that computes what {type(module).__name__}.forward does"
+    if not (compiled or isinstance(module, Layer)):
+        name = type(module).__name__
+        return f"Treadle has no layer that computes what {name}.forward does; pass compile=True"
     if not weight.is_cpu:
         return f"weights are on {weight.device}; move them to the CPU"
     if weight.dtype not in DATA_TYPES:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from torch import nn
 
+from treadle._compile.in_place import compile_in_place, restore_forward
+from treadle._compile.options import Options
 from treadle._native import Error
 from treadle._torch import coverage, frozen
 from treadle._torch.alignment import align_weights
@@ -26,6 +28,7 @@ def optimize(
     fast_math: bool | None = None,
     winograd: bool = True,
     exclude: str | Iterable[str] = (),
+    compile: bool = False,
 ) -> _Model:
     """Runs the model's layers on Treadle. Works in place, and returns the model.
 
@@ -39,31 +42,28 @@ def optimize(
         winograd: Allows Winograd's algorithm in convolutions.
         exclude: Patterns, such as "*.lora_*", for the names in `model.named_modules()`.
             A module that matches is left to PyTorch and not frozen, with all that is inside it.
+        compile: Runs whole graphs, folded and fused, for inputs of any size. The first call
+            compiles, and packs frozen weights.
     """
     _check_model(model)
-    _check_flag("freeze", freeze)
-    _check_flag("winograd", winograd)
-    if fast_math is not None:
-        _check_flag("fast_math", fast_math)
+    options = Options(freeze, fast_math, winograd)
+    _check_flag("compile", compile)
     excluded = _excluded_modules(model, [exclude] if isinstance(exclude, str) else list(exclude))
     included = [module for module in model.modules() if module not in excluded]
 
     restore(model)
-    # Attention reads the weights of its output projection, and never calls it.
-    uncalled = {module.out_proj for module in included if isinstance(module, nn.MultiheadAttention)}
-    for module in included:
-        if module not in uncalled:
-            swap(module)
-    layers = [module for module in included if isinstance(module, Layer)]
-    align_weights(layers, model)
-    for layer in layers:
-        layer._treadle_configure(freeze=freeze, fast_math=fast_math, winograd=winograd)
+    if compile:
+        # The layers stay stock: Dynamo traces and guards them in much less time than Treadle's.
+        align_weights(included, model)
+        compile_in_place(model, excluded, options)
+    else:
+        _swap_layers(model, included, options)
     if freeze:
         turn_gradients_off(included, excluded)
         for name, module in model.named_modules():
-            if isinstance(module, Layer) and module not in excluded:
+            if isinstance(module, Layer) and module not in excluded and not compile:
                 _pack(name, module)
-    if (message := coverage.advice(included)) is not None:
+    if (message := coverage.advice(included, compiled=compile)) is not None:
         warnings.warn(message, stacklevel=2)
     return model
 
@@ -76,8 +76,21 @@ def restore(model: _Model) -> _Model:
         if isinstance(module, Layer):
             module._treadle_reset()
             unswap(module)
+        restore_forward(module)
         turn_gradients_on(module)
     return model
+
+
+def _swap_layers(model: nn.Module, included: list[nn.Module], options: Options) -> None:
+    # Attention reads the weights of its output projection, and never calls it.
+    uncalled = {module.out_proj for module in included if isinstance(module, nn.MultiheadAttention)}
+    for module in included:
+        if module not in uncalled:
+            swap(module)
+    layers = [module for module in included if isinstance(module, Layer)]
+    align_weights(layers, model)
+    for layer in layers:
+        layer._treadle_configure(**vars(options))
 
 
 def _pack(name: str, layer: Layer) -> None:

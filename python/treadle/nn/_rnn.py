@@ -96,4 +96,4 @@ class RNN(_Layers, nn.RNN):
     """`torch.nn.RNN`, run by Treadle on the CPU in float32 and bfloat16."""
 
 
-admit_to_dynamo(_Layers)
+admit_to_dynamo(lambda _, module: isinstance(module, _Layers))

@@ -1,0 +1,125 @@
+"""Compiles a model in place, through a `forward` attribute on the instances that users call.
+
+`Module.compile` misses callers of `forward` itself, and is lost in a copy. A new class would
+confuse libraries that look models up by their class.
+"""
+
+import types
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import nn
+from torch.compiler import is_compiling
+
+from treadle._compile.exclusion import marked_as_excluded
+from treadle._compile.options import Options
+from treadle._torch.internals import in_jit_trace, in_transform
+
+# For each function of one model. Training, autocast, optional arguments, and sizes of 1 each make
+# another graph, so that ordinary use passes Dynamo's own limit of 8.
+_MAX_GRAPHS = 64
+
+_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__annotations__", "__code__", "__defaults__")
+
+
+def compile_in_place(model: nn.Module, excluded: Collection[nn.Module], options: Options) -> None:
+    for module in dict.fromkeys(_entry_points(model)):
+        if module not in excluded and _has_forward(module):
+            vars(module)["forward"] = CompiledForward(module, options)
+    if model not in excluded:
+        for module in filter(_has_forward, excluded):
+            vars(module)["forward"] = _ExcludedForward(module)
+
+
+def restore_forward(module: nn.Module) -> None:
+    if isinstance(forward := vars(module).get("forward"), _Forward):
+        del vars(module)["forward"]
+        if forward.replaced is not None:
+            vars(module)["forward"] = forward.replaced
+
+
+def _entry_points(model: nn.Module) -> Iterator[nn.Module]:
+    """The model, and those of its parts that methods such as `encode` and `generate` call."""
+    yield model
+    if not _has_forward(model):
+        for child in model.children():
+            yield from _entry_points(child)
+    elif type(model) is not nn.Sequential:
+        yield from (child for child in model.children() if any(True for _ in child.parameters()))
+    # The models of transformers nest: an adapter holds a model, which holds an encoder.
+    yield from (module for module in model.modules() if hasattr(type(module), "main_input_name"))
+
+
+def _has_forward(module: nn.Module) -> bool:
+    if isinstance(module, torch.jit.ScriptModule):
+        return False
+    return "forward" in vars(module) or type(module).forward is not nn.Module.forward
+
+
+def _call(self: nn.Module, replaced: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Dynamo names the modules of a graph by their path from `self`."""
+    if replaced is None:
+        return type(self).forward(self, *args, **kwargs)
+    return replaced(*args, **kwargs)
+
+
+class _Forward:
+    """Stands for a module's `forward`, and looks like it to `inspect`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.replaced = vars(module).get("forward")
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self.replaced or types.MethodType(type(self.module).forward, self.module)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FUNCTION_ATTRIBUTES:
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+
+class _ExcludedForward(_Forward):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not is_compiling():
+            return _call(self.module, self.replaced, args, kwargs)
+        with marked_as_excluded():
+            return _call(self.module, self.replaced, args, kwargs)
+
+
+class CompiledForward(_Forward):
+    def __init__(self, module: nn.Module, options: Options) -> None:
+        super().__init__(module)
+        self.options = options
+        self._compiled: Callable[..., Any] | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or in_jit_trace() or in_transform():
+            return _call(self.module, self.replaced, args, kwargs)
+        if self._compiled is None:
+            self._compiled = _compile(self.options)
+        return self._compiled(self.module, self.replaced, args, kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compiled": None}
+
+
+def _compile(options: Options) -> Callable[..., Any]:
+    # These import Dynamo, which `restore` must not.
+    from treadle._compile.backend import backend
+    from treadle._compile.internals import with_model_settings
+
+    # Dynamo keeps graphs on the code object. With one of its own, a model's graphs go when it does.
+    call = types.FunctionType(_call.__code__.replace(), _call.__globals__)
+    compiled = torch.compile(
+        call,
+        backend=backend,
+        options=asdict(options),
+        dynamic=True,
+        recompile_limit=_MAX_GRAPHS,
+        isolate_recompiles=True,
+    )
+    return with_model_settings(compiled)

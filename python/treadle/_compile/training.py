@@ -1,0 +1,127 @@
+"""Graphs that need gradients: products and convolutions run on Treadle's operators, one by one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func
+from torch import Tensor
+from torch.fx import GraphModule, Node
+
+from treadle._compile.exclusion import is_excluded
+from treadle._compile.options import Options
+from treadle._torch.conv import conv, conv_backward
+from treadle._torch.layer_gradients import in_places
+from treadle._torch.linear import linear
+from treadle._torch.matmul import matmul
+from treadle._torch.memory_format import gives_channels_last
+
+aten = torch.ops.aten
+
+# The axes of a result, from the largest stride to the smallest.
+_Order = tuple[int, ...]
+
+
+def swap_operators(gm: GraphModule, options: Options) -> Callable[..., Any]:
+    """A forward or backward graph, as a function of the list of its inputs."""
+    for node in gm.graph.nodes:
+        if node.target in _OPERATORS and not is_excluded(node):
+            _swap(node, options)
+    gm.recompile()
+    boxed: Callable[..., Any] = make_boxed_func(gm.forward)
+    return boxed
+
+
+def _swap(node: Node, options: Options) -> None:
+    stock: Any = node.target
+    operator, value = _OPERATORS[stock], node.meta["val"]
+    orders = [_order(part) for part in ([value] if isinstance(value, Tensor) else value)]
+
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        result = operator(options, *arguments, **keywords)
+        if result is None:
+            return stock(*arguments, **keywords)
+        if isinstance(result, Tensor):
+            return _in_order(result, orders[0])
+        return [
+            None if part is None else _in_order(part, order)
+            for part, order in zip(result, orders, strict=True)
+        ]
+
+    run.__name__ = run.__qualname__ = f"treadle_{node.name}"
+    node.target = run
+
+
+def _order(value: Tensor | None) -> _Order:
+    return () if value is None else value.dim_order()
+
+
+def _in_order(tensor: Tensor, order: _Order) -> Tensor:
+    """Later views rely on the strides that were traced."""
+    if tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device="cpu").copy_(tensor)
+
+
+# Each takes the arguments of PyTorch's operator, and returns None if the work is PyTorch's.
+# Autocast's casts are nodes of the graph, so the operands' type is the result's.
+
+
+def _product(options: Options, left: Tensor, right: Tensor) -> Any:
+    return matmul.try_run((left, right), left.dtype, options.fast_math)
+
+
+def _biased_product(
+    options: Options, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+) -> Any:
+    if beta == alpha == 1 and bias.shape == right.shape[1:]:
+        return linear.try_run((left, right, bias), left.dtype, options.fast_math, False, True)
+    if alpha == 0 or (product := _product(options, left, right)) is None:
+        return None
+    return product.mul_(alpha).add_(bias, alpha=beta) if beta else product.mul_(alpha)
+
+
+def _convolution(
+    options: Options, input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
+) -> Any:
+    form = _form(options, *geometry)
+    return conv.try_run((input, weight, bias), input.dtype, options.fast_math, False, *form)
+
+
+def _convolution_backward(
+    options: Options, output_gradient: Tensor, input: Tensor, weight: Tensor, *rest: Any
+) -> Any:
+    _, *geometry, wanted = rest
+    if not (input.numel() and weight.numel()):
+        return None
+    types = [input.dtype if is_wanted else None for is_wanted in wanted]
+    gradients = conv_backward.try_run(
+        (output_gradient, input if wanted[1] else None, weight),
+        input.dtype,
+        *(options.fast_math, input.shape, gives_channels_last(input, weight)),
+        *types,
+        *_form(options, *geometry),
+    )
+    return None if gradients is None else in_places(gradients, types)
+
+
+def _form(
+    options: Options,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> tuple[Any, ...]:
+    sizes = map(tuple, (stride, dilation, padding, padding, output_padding))
+    return *sizes, groups, transposed, options.winograd
+
+
+_OPERATORS: dict[object, Callable[..., Any]] = {
+    aten.mm.default: _product,
+    aten.bmm.default: _product,
+    aten.addmm.default: _biased_product,
+    aten.convolution.default: _convolution,
+    aten.convolution_backward.default: _convolution_backward,
+}
