@@ -7,10 +7,11 @@ build:
 	scripts/build.sh release
 
 demo: package
-	.venv/bin/python -m treadle._demo
+	.venv/bin/python -m treadle._demo $(MODEL)
 
+# A full run also draws the README's chart.
 bench: package
-	bench/run.sh $(ARGS)
+	bench/run.sh $(or $(ARGS),--json build/bench.json --chart docs/models.svg)
 
 test: test-cpp test-python
 

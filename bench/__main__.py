@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import math
 import os
 import subprocess
@@ -9,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import benchdnn, native, report, rivals, suites
+from bench import benchdnn, chart, native, report, rivals, suites
 from bench.errors import BenchError
-from bench.session import Session, Suite
+from bench.session import CACHE, Session, Suite
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -36,12 +37,13 @@ def _parser() -> argparse.ArgumentParser:
         help=f"{', '.join(suites.NAMES)}; or how names start, such as rnn (default: all)",
     )
     add("--rivals", nargs="+", choices=rivals.BY_OPTION, default=list(rivals.BY_OPTION))
-    add("--filter", nargs="+", default=[], metavar="TEXT", help="a part of a name or a shape")
+    add("--filter", nargs="+", default=[], metavar="TEXT", help="a part of name/shape")
     add("--threads", nargs="+", type=_thread_count, metavar="N", help="default: 1 and all")
     add("--seconds", type=_seconds, default=0.1, help="for each measurement (default: 0.1)")
     add("--isa", choices=rivals.ISA_CAPS, help="cap Treadle, and the rivals that can be capped")
     add("--json", type=_output_path, metavar="FILE", help="also write the numbers to this file")
     add("--markdown", type=_output_path, metavar="FILE", help="also write the tables to this file")
+    add("--chart", type=_output_path, metavar="FILE", help="draw `models` into this SVG or PNG")
     return parser
 
 
@@ -72,12 +74,17 @@ def _output_path(text: str) -> Path:
 
 
 def _run(options: argparse.Namespace) -> None:
+    if options.chart:
+        chart.check_path(options.chart)
+        if "models" not in suites.select(options.suites):
+            raise BenchError("--chart needs the suite `models`")
     problems = benchdnn.parse(options.problems, "arguments") if options.problems else []
     if options.workload:
         problems += benchdnn.read_file(options.workload)
     if options.isa:
         rivals.cap_isa(options.isa)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its makers.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(CACHE / "inductor")
     native.onednn()
     session = Session(
         rivals.find([rivals.BY_OPTION[name] for name in options.rivals], options.isa),
@@ -107,6 +114,8 @@ def _run(options: argparse.Namespace) -> None:
                     path.write_text(render(header, tables), encoding="utf-8")
     if not tables:
         raise BenchError("nothing to measure with this choice of suites, rivals and filter")
+    if options.chart:
+        chart.draw(json.loads(report.as_json(header, tables)), options.chart)
 
 
 def _run_suite(name: str, session: Session) -> list[report.Table]:

@@ -9,12 +9,13 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from bench import limits, report, timing
+from bench import limits, report
 from bench.arrays import Array
 from bench.benchdnn import Problem
 from bench.errors import CannotRunError, WrongAnswerError
 from bench.report import Outcome, Result, Table
 from bench.session import Session
+from treadle._demo import timing
 
 F32_TOLERANCE = 1e-5
 WINOGRAD_TOLERANCE = 2e-5

@@ -1,3 +1,7 @@
+import contextlib
+from collections.abc import Iterator
+
+
 class BenchError(Exception):
     """It ends the run, with its message and no traceback."""
 
@@ -7,4 +11,13 @@ class CannotRunError(BenchError):
 
 
 class WrongAnswerError(BenchError):
-    """A contender's answer is too far from the f64 reference for its time to count."""
+    """A contender's answer is too far from the reference for its time to count."""
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Whatever a rival raises while it prepares a model is its reason not to run it."""
+    try:
+        yield
+    except Exception as error:
+        raise CannotRunError(" ".join(f"{type(error).__name__}: {error}".split())[:300]) from error

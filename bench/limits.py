@@ -4,7 +4,8 @@ import ctypes
 
 import numpy as np
 
-from bench import arrays, native, timing
+from bench import arrays, native
+from treadle._demo import timing
 
 
 def peak_flops(threads: int, *, bf16: bool) -> float:

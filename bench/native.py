@@ -4,9 +4,12 @@ import ctypes
 import functools
 import weakref
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench.errors import BenchError, CannotRunError
-from bench.timing import Loop
+
+if TYPE_CHECKING:
+    from treadle._demo.timing import Loop
 
 BUILD = Path(__file__).parent.parent / "build" / "bench" / "bench" / "native"
 
@@ -64,7 +67,9 @@ class Job:
         treadle().bench_job_deliver(self._handle)
 
     @property
-    def loop(self) -> Loop:
+    def loop(self) -> "Loop":
+        from treadle._demo.timing import Loop  # Late, since `onednn` has to come first.
+
         return Loop(self.run)
 
     def _raise_error(self) -> None:

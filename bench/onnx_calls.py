@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from bench.arrays import Array
-from bench.timing import Loop, python_loop
+from treadle._demo.timing import Loop, python_loop
 
 Tensors = Mapping[str, Array]
 
@@ -12,21 +13,25 @@ Tensors = Mapping[str, Array]
 def loop(
     nodes: Sequence[object], constants: Tensors, inputs: Tensors, outputs: Tensors, threads: int
 ) -> Loop:
+    return model_loop(_model(nodes, constants, inputs, outputs), inputs, outputs, threads)
+
+
+def model_loop(model: bytes | Path, inputs: Tensors, outputs: Tensors, threads: int) -> Loop:
     """The caller keeps `inputs` and `outputs` alive."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(
-        _model(nodes, constants, inputs, outputs), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     binding = session.io_binding()
     for name, values in inputs.items():
         binding.bind_cpu_input(name, values)
     for name, values in outputs.items():
         binding.bind_output(name, "cpu", 0, values.dtype, values.shape, values.ctypes.data)
     # No RunOptions: its Python wrapper would raise and catch an exception on each call.
-    return python_loop(functools.partial(session.run_with_iobinding, binding), pool="onnxruntime")
+    call = functools.partial(session.run_with_iobinding, binding)
+    return python_loop(call, pool=f"onnxruntime {id(session)}")  # Each session has its own.
 
 
 def _model(nodes: Sequence[object], constants: Tensors, inputs: Tensors, outputs: Tensors) -> bytes:

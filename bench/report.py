@@ -61,6 +61,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     data: Mapping[str, object]
     """The same numbers, unrounded."""
+    notes: Sequence[str] = ()
 
 
 def tabulate(
@@ -99,7 +100,17 @@ def tabulate(
             "summary": summary,
             "models": [dataclasses.asdict(model) for model in models],
         },
+        [note for result in results for note in explain(result.name, result.shape, result.rivals)],
     )
+
+
+def explain(name: str, shape: str, rivals: Mapping[str, Outcome]) -> list[str]:
+    """A line for each rival that tried a problem and has no time."""
+    return [
+        f"{rival} on {name} {shape}: {outcome.excuse}: {outcome.detail}"
+        for rival, outcome in rivals.items()
+        if outcome.excuse and outcome.detail
+    ]
 
 
 def _summarize_models(results: Sequence[Result]) -> list[ModelSummary]:
@@ -183,6 +194,8 @@ def show(table: Table) -> None:
     console = rich.console.Console(width=sys.maxsize, markup=False, emoji=False, highlight=False)
     console.print(f"\n{table.title}", style="bold")
     console.print(grid)
+    for note in table.notes:
+        console.print(note)
 
 
 def as_markdown(header: Mapping[str, str], tables: Sequence[Table]) -> str:
@@ -192,6 +205,8 @@ def as_markdown(header: Mapping[str, str], tables: Sequence[Table]) -> str:
         lines += ["", f"### {table.title}", ""]
         for row in (table.headings, rule, *table.rows):
             lines.append(f"| {' | '.join(map(_escape, row))} |")
+        for note in table.notes:
+            lines += ["", _escape(note)]
     return "\n".join(lines) + "\n"
 
 

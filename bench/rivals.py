@@ -10,10 +10,23 @@ from bench import native
 ONEDNN = "oneDNN"
 PYTORCH = "PyTorch"
 ONNX_RUNTIME = "ONNX Runtime"
+INDUCTOR = "Inductor"
+OPENVINO = "OpenVINO"
 
-BY_OPTION = {"onednn": ONEDNN, "pytorch": PYTORCH, "onnxruntime": ONNX_RUNTIME}
+BY_OPTION = {
+    "onednn": ONEDNN,
+    "pytorch": PYTORCH,
+    "inductor": INDUCTOR,
+    "onnxruntime": ONNX_RUNTIME,
+    "openvino": OPENVINO,
+}
 
-_PACKAGES = {PYTORCH: ["torch"], ONNX_RUNTIME: ["onnxruntime", "onnx"]}
+_PACKAGES = {
+    PYTORCH: ["torch"],
+    INDUCTOR: ["torch"],
+    ONNX_RUNTIME: ["onnxruntime", "onnx"],
+    OPENVINO: ["openvino", "onnx"],
+}
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
 
 ISA_CAPS: Mapping[str, tuple[str, ...]] = {
@@ -58,7 +71,7 @@ def find(wanted: Collection[str], cap: str | None) -> Field:
 
 def _can_be_capped(rival: str, cap: str) -> bool:
     # On AMD's CPUs, the MKL inside PyTorch keeps its FMA kernels whatever it is told.
-    return rival == ONEDNN or (rival == PYTORCH and cap != "portable")
+    return rival == ONEDNN or (rival in (PYTORCH, INDUCTOR) and cap != "portable")
 
 
 def _version(rival: str) -> str | None:

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Installs oneDNN if it can, builds the native loops, and passes its arguments to the harness.
+# Installs the rivals, builds the native loops, and passes its arguments to the harness.
 source "$(dirname "$0")/../scripts/common.sh"
 rivals=$PWD/build/rivals
 
+.venv/bin/pip install --quiet --requirement bench/requirements.txt >&2
 if [[ ! -e $rivals/lib/libdnnl.so ]] && command -v micromamba >/dev/null; then
   micromamba create --yes --quiet --prefix "$rivals" --override-channels --channel conda-forge \
     'onednn>=3.13=omp*' >&2 || echo "oneDNN could not be installed, and will be missing." >&2

@@ -10,6 +10,8 @@ from bench.report import Table
 from bench.rivals import Field
 
 WORKLOADS = Path(__file__).parent / "workloads"
+CACHE = Path(__file__).parent.parent / "build" / "models"
+"""What the rivals take minutes to prepare is kept here from run to run."""
 
 _RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
 _CONV_KEYS = {"g", "kd", "kh", "kw", "od", "oh", "ow"}
@@ -46,7 +48,7 @@ class Session:
         return [
             problem
             for problem in problems
-            if any(text in problem.name or text in problem.shape for text in self.filters or [""])
+            if any(text in f"{problem.name}/{problem.shape}" for text in self.filters or [""])
         ]
 
     def each_thread_count(self) -> Iterator[int]:

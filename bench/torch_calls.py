@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from bench.arrays import Array
 from bench.contest import Contender, Entry
 from bench.errors import BenchError
-from bench.timing import Loop, python_loop
+from treadle._demo.timing import Loop, python_loop
 
 if TYPE_CHECKING:
     import torch
@@ -65,14 +65,6 @@ def training(make: Callable[[], Call], output_gradient: Array, *, optimized: boo
         return [Contender(python_loop(step), lambda: _to_arrays(step()))]
 
     return enter
-
-
-def inference_in_f64(call: Call) -> list[Array]:
-    import torch
-
-    exact = _in_f64(call)
-    with torch.inference_mode():
-        return _to_arrays(_flatten(exact.module(*exact.arguments)))
 
 
 def training_in_f64(call: Call, output_gradient: Array) -> list[Array]:

@@ -15,7 +15,7 @@ from bench.contest import Contender, Entry
 from bench.conv import reference
 from bench.conv.layer import Layer
 from bench.errors import CannotRunError
-from bench.timing import python_loop
+from treadle._demo.timing import python_loop
 
 _FORMATS = {"channels first": False, "channels last": True}
 

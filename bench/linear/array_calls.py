@@ -9,7 +9,7 @@ from bench import arrays, onnx_calls
 from bench.arrays import Array
 from bench.contest import Contender, Entry
 from bench.linear.layer import Layer
-from bench.timing import python_loop
+from treadle._demo.timing import python_loop
 
 
 def treadle_ops(layer: Layer) -> Entry:

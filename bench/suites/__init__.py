@@ -15,7 +15,6 @@ NAMES = (
     "rnn-packed",
     "rnn-module",
     "rnn-training",
-    "rnn-model",
     "rnn-bf16",
     "rnn-unequal",
     "rnn-long",
@@ -23,7 +22,11 @@ NAMES = (
     "conv-gradients",
     "conv-module",
     "conv-bf16",
-    "conv-model",
+    "models",
+    "models-unfrozen",
+    "models-training",
+    "models-cold",
+    "models-new-shape",
 )
 
 

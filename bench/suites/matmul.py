@@ -14,7 +14,7 @@ from bench.contest import Contender
 from bench.report import Table
 from bench.rivals import ONEDNN, PYTORCH
 from bench.session import Session, Suite
-from bench.timing import python_loop
+from treadle._demo.timing import python_loop
 
 
 def output_shape(problem: Problem) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from bench.report import Table
 from bench.rnn import native_loops, problems, reference
 from bench.rnn.network import make_network
 from bench.session import Session, Suite
-from bench.timing import Loop
+from treadle._demo.timing import Loop
 
 _FACTOR = 10
 _RIVAL = f"{_FACTOR} short calls"

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import benchdnn, contest, limits, native, report, rivals, timing
+from bench import benchdnn, contest, limits, native, report, rivals
 from bench.errors import CannotRunError, WrongAnswerError
 from bench.session import Session
+from treadle._demo import timing
 
 ANSWER = np.array([1.0, 2.0])
 
@@ -139,6 +140,8 @@ def test_a_rival_without_a_time_says_why(machine):
     }
     table = hold([(machine.entry(1e-3), theirs, 1)], absent={rivals.ONEDNN: "missing"})
     assert table.rows[0][6:] == ["missing", "", "cannot run", "", "wrong answer", ""]
+    assert table.notes[0] == "Unable on first mb1: cannot run: no such kernel"
+    assert table.notes[1] in report.as_markdown({}, [table])
 
 
 @pytest.mark.parametrize("error", [1e-3, np.nan])
@@ -166,7 +169,8 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
     monkeypatch.setattr(native, "onednn", lambda: None)
     everyone = rivals.BY_OPTION.values()
     assert rivals.find(everyone, "avx2") == rivals.Field(
-        {"PyTorch": "2.0"}, {"oneDNN": "missing", "ONNX Runtime": "cannot be capped"}
+        {"PyTorch": "2.0", "Inductor": "2.0"},
+        {"oneDNN": "missing", "ONNX Runtime": "cannot be capped", "OpenVINO": "missing"},
     )
     assert rivals.find(everyone, None).versions["ONNX Runtime"] == "1.0"
     del installed["onnxruntime"]

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from bench import arrays, benchdnn, contest, suites, timing, torch_calls
+from bench import arrays, benchdnn, contest, suites, torch_calls
 from bench.benchdnn import WorkloadError
 from bench.rivals import Field
 from bench.rnn import modules, native_loops, problems, reference
 from bench.rnn.network import make_network, make_unequal_network
 from bench.rnn.problems import Sizes
 from bench.session import Session
+from treadle._demo import timing
 
 TINY = [
     "l2t5mb3sic6slc4",
@@ -39,7 +40,7 @@ def check(entry, expected):
 
 def test_a_suite_is_chosen_by_its_name_or_its_start():
     assert suites.select(["rnn-b", "linear-packed"]) == ["linear-packed", "rnn-bf16"]
-    assert suites.select(["rnn", "linear", "matmul", "conv"]) == list(suites.NAMES)
+    assert suites.select(["rnn", "linear", "matmul", "conv", "model"]) == list(suites.NAMES)
     assert suites.select(["packed"]) == []
 
 

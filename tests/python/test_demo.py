@@ -3,54 +3,111 @@ import re
 import huggingface_hub
 import pytest
 import torch
+import transformers
 
-import treadle.nn
-from treadle._demo import minilm, show, showcase, tts_angular
+from support import counting
+from treadle._demo import hub, minilm, resnet, show, showcase, timing
+
+LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+BERT = {**LAYERS, "intermediate_size": 16, "vocab_size": 50, "max_position_embeddings": 20}
+SEQ2SEQ = {"d_model": 12, "vocab_size": 50, "pad_token_id": 1, "eos_token_id": 2} | {
+    f"{side}_{size}": count
+    for side in ("encoder", "decoder")
+    for size, count in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 8)]
+}
+ONE_CONVOLUTION = {"conv_dim": [4], "conv_stride": [400], "conv_kernel": [400]}
 
 
-@pytest.fixture
-def unreachable_hub(monkeypatch, tmp_path):
+@pytest.fixture(autouse=True)
+def _unreachable_hub(monkeypatch, tmp_path):
     def refuse(*arguments, **keywords):
-        raise ConnectionError("no route")
+        raise ConnectionError("no route\nand more")
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", refuse)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
 
 
-def run_demo(load, layer, monkeypatch, capsys):
-    """What it prints on a simulated clock, and the class of `layer` in the models it compares."""
-    compared = set()
+def saved(folder, architecture, sizes):
+    kind = getattr(transformers, architecture)
+    kind(kind.config_class(**sizes)).save_pretrained(folder)
+    return str(folder)
 
-    def alternate(task, models, seconds):
-        compared.add(tuple(type(model.get_submodule(layer)) for model in models))
-        return [[0.003, 0.002]]
 
-    assert load in show._MODELS
-    monkeypatch.setattr(show, "_MODELS", [load])
-    monkeypatch.setattr(show, "_alternate", alternate)
-    show.main()
+def test_it_shows_a_model_compiled_beside_pytorch(tmp_path, monkeypatch, capsys):
+    def alternate(loops, seconds):
+        for loop, on_treadle in zip(loops, (False, True), strict=True):
+            with counting() as calls:
+                loop.run(1)
+            assert bool(calls) == on_treadle
+        return [[0.003], [0.002]]
+
+    monkeypatch.setattr(timing, "alternate", alternate)
+    show.main([saved(tmp_path / "[bold]", "BertModel", BERT)])
     printed = capsys.readouterr().out
-    differences = re.findall(r"3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed)
-    assert [float(difference) < 1e-5 for difference in differences] == [True, True]
-    return printed, compared
+    assert "[bold], BertModel" in printed
+    [error] = re.findall(r"3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed)
+    assert float(error) < 1e-4
 
 
-@pytest.mark.usefixtures("unreachable_hub")
-def test_without_the_hub_it_says_so_and_runs_seeded_weights(monkeypatch, capsys):
-    printed, compared = run_demo(minilm.load, "encoder.layer.0.output.dense", monkeypatch, capsys)
-    assert "The model hub cannot be reached" in printed
-    assert "seeded weights" in printed
-    assert compared == {(torch.nn.Linear, treadle.nn.Linear)}
+@pytest.mark.parametrize(
+    ("architecture", "sizes", "main_shape"),
+    [
+        ("BertForSequenceClassification", BERT, (1, 10)),
+        ("GPT2LMHeadModel", {**LAYERS, "vocab_size": 50}, (1, 32)),
+        ("BartForConditionalGeneration", SEQ2SEQ, (1, 32)),
+        ("BartForSequenceClassification", SEQ2SEQ, (1, 32)),
+        ("ViTModel", {**LAYERS, "image_size": 32, "num_channels": 1}, (1, 1, 32, 32)),
+        ("WhisperModel", {**SEQ2SEQ, "max_source_positions": 5}, (1, 80, 10)),
+        ("Wav2Vec2ForCTC", {**LAYERS, **ONE_CONVOLUTION}, (1, 32000)),
+    ],
+)
+def test_inputs_follow_from_the_configuration(tmp_path, architecture, sizes, main_shape):
+    shown = hub.load(saved(tmp_path, architecture, sizes))
+    [inputs] = shown.inputs.values()
+    assert type(shown.model).__name__ == architecture
+    assert inputs[shown.model.main_input_name].shape == main_shape
 
 
-def test_tts_angular_runs_on_treadles_lstm(monkeypatch, capsys):
-    printed, compared = run_demo(tts_angular.load, "blocks.2.lstm", monkeypatch, capsys)
-    assert "tts_angular" in printed
-    assert compared == {(torch.nn.LSTM, treadle.nn.LSTM)}
+def refusal(name):
+    with pytest.raises(SystemExit) as ending:
+        show.main([name])
+    assert "\n" not in ending.value.code
+    return ending.value.code
 
 
-@pytest.mark.usefixtures("unreachable_hub")
+def test_what_cannot_be_loaded_gets_one_line(tmp_path):
+    assert refusal("owner/model") == "Cannot get owner/model from the hub: no route"
+    assert refusal(str(tmp_path)).startswith(f"Cannot load {tmp_path}: ")
+
+
+def test_a_missing_package_is_named(tmp_path, monkeypatch):
+    def need_timm(name):
+        message = transformers.utils.import_utils.TIMM_IMPORT_ERROR
+        raise ImportError(message.format("TimmWrapperModel"))
+
+    monkeypatch.setattr(hub, "_pretrained", need_timm)
+    assert refusal(str(tmp_path)).endswith("run `pip install timm`")
+
+
+def test_without_the_hub_it_says_so_and_runs_seeded_weights():
+    shown = minilm.load()
+    assert "from the hub: no route" in shown.title
+    assert "seeded weights" in shown.title
+    assert len(showcase.answers(shown.model, shown.inputs[minilm.BATCH])[0]) == 16
+
+
+def test_a_seeded_classifier_does_not_fade():
+    model = resnet.seeded_classifier(transformers.MobileNetV2Config(depth_multiplier=0.25))
+    assert 0.01 < model(torch.randn(1, 3, 224, 224)).logits.abs().max() < 100
+
+
+def test_the_error_is_the_worst_tensors_and_keeps_nan():
+    one = torch.ones(2)
+    assert showcase.relative_error([one, 3 * one], [one, 4 * one]) == 0.25
+    assert not showcase.relative_error([one, one * torch.nan], [one, one]) < 1
+
+
 def test_a_cached_model_needs_no_hub(tmp_path):
     repository = tmp_path / "models--owner--model"
     snapshot = repository / "snapshots" / ("0" * 40)
@@ -59,4 +116,5 @@ def test_a_cached_model_needs_no_hub(tmp_path):
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(snapshot.name)
     assert showcase.download("owner/model", ["config.json"]) == snapshot
-    assert showcase.download("owner/model", ["config.json", "model.safetensors"]) is None
+    with pytest.raises(showcase.UnavailableError):
+        showcase.download("owner/model", showcase.WEIGHT_FILES)

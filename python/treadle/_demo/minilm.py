@@ -1,15 +1,15 @@
 """Sentence embeddings by all-MiniLM-L6-v2."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 import transformers
 
-from treadle._demo.showcase import Showcase, download
+from treadle._demo.showcase import WEIGHT_FILES, Inputs, Showcase, UnavailableError, download
 
 _NAME = "sentence-transformers/all-MiniLM-L6-v2"
-_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+_FILES = [*WEIGHT_FILES, "tokenizer.json", "tokenizer_config.json"]
 
 _QUESTION = "Why did my bread come out flat and heavy?"
 _SENTENCES = (
@@ -30,37 +30,34 @@ _SENTENCES = (
     "Jupiter is the brightest object in the evening sky this month, apart from the Moon.",
     "Please water the ferns while we are away.",
 )
-
-Tokens = Mapping[str, torch.Tensor]
+BATCH = f"{len(_SENTENCES)} sentences"
 
 
 def load() -> Showcase:
-    folder = download(_NAME, _FILES)
-    if folder is None:
+    try:
+        folder = download(_NAME, _FILES)
+    except UnavailableError as error:
+        title = f"{error}\nThe architecture of {_NAME}, with seeded weights and tokens"
         model, one, many = _seeded_model(), _seeded_tokens([_QUESTION]), _seeded_tokens(_SENTENCES)
-        title = f"The architecture of {_NAME}, with seeded weights and tokens"
+        remark = None
     else:
+        title = f"{_NAME}, pretrained"
         model = transformers.AutoModel.from_pretrained(folder)
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        one = tokenizer([_QUESTION], return_tensors="pt")
-        many = tokenizer(list(_SENTENCES), padding=True, return_tensors="pt")
-        title = f"{_NAME}, pretrained"
-    tasks = {
-        "1 sentence": functools.partial(_embed, one),
-        f"{len(_SENTENCES)} sentences": functools.partial(_embed, many),
-    }
-    remark = functools.partial(_search, one, many) if folder else None
-    return Showcase(title, model.eval(), tasks, remark)
+        one = dict(tokenizer([_QUESTION], return_tensors="pt"))
+        many = dict(tokenizer(list(_SENTENCES), padding=True, return_tensors="pt"))
+        remark = functools.partial(_search, one, many)
+    return Showcase(title, model.eval(), {"1 sentence": one, BATCH: many}, remark)
 
 
-def _embed(tokens: Tokens, model: torch.nn.Module) -> torch.Tensor:
+def _embed(tokens: Inputs, model: torch.nn.Module) -> torch.Tensor:
     """The mean over each sentence's tokens, at unit length, as the model was trained."""
     states = model(**tokens).last_hidden_state
     sums = (states * tokens["attention_mask"].unsqueeze(-1)).sum(dim=1)
     return torch.nn.functional.normalize(sums, dim=1)
 
 
-def _search(question: Tokens, sentences: Tokens, model: torch.nn.Module) -> str:
+def _search(question: Inputs, sentences: Inputs, model: torch.nn.Module) -> str:
     similarities = _embed(sentences, model) @ _embed(question, model)[0]
     return f'Closest to "{_QUESTION}"\n        is "{_SENTENCES[int(similarities.argmax())]}"'
 
@@ -74,7 +71,7 @@ def _seeded_model() -> torch.nn.Module:
     return model
 
 
-def _seeded_tokens(sentences: Sequence[str]) -> Tokens:
+def _seeded_tokens(sentences: Sequence[str]) -> Inputs:
     """The vocabulary is on the hub too. A token for each word, the stop and the two ends."""
     lengths = torch.tensor([len(sentence.split()) + 3 for sentence in sentences])
     mask = (torch.arange(int(lengths.max())) < lengths.unsqueeze(1)).long()

@@ -1,7 +1,9 @@
 """Times each model in PyTorch and on Treadle, in turns, and compares the answers."""
 
+import argparse
 import copy
 import statistics
+import sys
 import time
 from collections.abc import Sequence
 
@@ -9,61 +11,62 @@ import rich.box
 import rich.console
 import rich.table
 import torch
-import transformers
 
 import treadle
-from treadle._demo import minilm, tts_angular
-from treadle._demo.showcase import Showcase, Task
+from treadle._demo import hub, minilm, resnet, showcase, timing, tts_angular
+from treadle._demo.showcase import Inputs, Showcase, UnavailableError
 
-_MODELS = (minilm.load, tts_angular.load)
-_FEWEST_ROUNDS = 3
+_MODELS = (minilm.load, resnet.load, tts_angular.load)
+_SECONDS = 1
+"""Spent on timing each side on each input."""
 
 
-def main(seconds: float = 2) -> None:
-    """Spends about that long on timing each input."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m treadle._demo", description=__doc__)
+    parser.add_argument(
+        "model",
+        nargs="?",
+        help="a name on the Hugging Face hub, or a folder (default: text, image and speech models)",
+    )
+    name = parser.parse_args(argv).model
+    showcase.quiet_transformers()
+    try:
+        showcases = [hub.load(name)] if name else (load() for load in _MODELS)
+    except UnavailableError as error:
+        sys.exit(str(error))
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
     console.print(
         f"Treadle on {treadle.isa()} kernels, against PyTorch {torch.__version__}; "
-        f"threads: {torch.get_num_threads()}"
+        f"threads: {torch.get_num_threads()}\n"
+        "treadle.optimize(model, freeze=True, compile=True)"
     )
-    for load in _MODELS:
-        _show(load(), seconds, console)
+    for each in showcases:
+        _show(each, console)
 
 
-def _show(showcase: Showcase, seconds: float, console: rich.console.Console) -> None:
-    console.print(f"\n{showcase.title}", style="bold", soft_wrap=True)
-    plain = showcase.model
-    optimized = treadle.optimize(copy.deepcopy(plain), freeze=True)
+def _show(shown: Showcase, console: rich.console.Console) -> None:
+    console.print(f"\n{shown.title}", style="bold", soft_wrap=True)
+    plain = copy.deepcopy(shown.model)  # Faster than weights that lie unaligned in a mapped file.
+    optimized = treadle.optimize(copy.deepcopy(shown.model), freeze=True, compile=True)
     table = rich.table.Table("Input", box=rich.box.SIMPLE_HEAD)
-    for heading in "PyTorch", "Treadle", "Speed-up", "Largest difference":
+    for heading in "PyTorch", "Treadle", "Speed-up", "Error", "First call":
         table.add_column(heading, justify="right", overflow="fold")
     with torch.inference_mode():
-        for name, task in showcase.tasks.items():
-            difference = (task(optimized) - task(plain)).abs().max()
-            rounds = _alternate(task, (plain, optimized), seconds)
-            times = [
-                f"{statistics.median(each) * 1e3:.1f} ms" for each in zip(*rounds, strict=True)
-            ]
-            speed_up = statistics.median(theirs / ours for theirs, ours in rounds)
-            table.add_row(name, *times, f"{speed_up:.2f}x", f"{difference:.1e}")
+        for name, inputs in shown.inputs.items():
+            with console.status(f"Compiling for {name}"):
+                start = time.perf_counter()
+                answers = showcase.answers(optimized, inputs)
+                first_call = time.perf_counter() - start
+            error = showcase.relative_error(answers, showcase.answers(plain, inputs))
+            times = _compare(plain, optimized, inputs)
+            table.add_row(name, *times, f"{error:.1e}", f"{first_call:.1f} s")
         console.print(table)
-        if showcase.remark:
-            console.print(showcase.remark(optimized), soft_wrap=True)
+        if shown.remark:
+            console.print(shown.remark(optimized), soft_wrap=True)
 
 
-def _alternate(task: Task, models: Sequence[torch.nn.Module], seconds: float) -> list[list[float]]:
-    """Each round's time for each model. Taking turns, they meet the same noise."""
-    rounds: list[list[float]] = []
-    deadline = time.perf_counter() + seconds
-    while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
-        rounds.append([_time(task, model) for model in models])
-    return rounds
-
-
-def _time(task: Task, model: torch.nn.Module) -> float:
-    task(model)  # Takes the caches back from the other model.
-    start = time.perf_counter()
-    task(model)
-    return time.perf_counter() - start
+def _compare(plain: torch.nn.Module, optimized: torch.nn.Module, inputs: Inputs) -> list[str]:
+    loops = [showcase.inference_loop(model, inputs) for model in (plain, optimized)]
+    theirs, ours = timing.alternate(loops, _SECONDS)
+    medians = [f"{statistics.median(times) * 1e3:.1f} ms" for times in (theirs, ours)]
+    return [*medians, f"{timing.ratio(ours, theirs):.2f}x"]

@@ -1,41 +1,80 @@
 """What the demo needs to know of a model, and how it gets one from the hub."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import torch
+import transformers
+
+from treadle._demo.timing import Loop
 
 _TIMEOUT_SECONDS = 5
 
-Task = Callable[[torch.nn.Module], torch.Tensor]
-"""Runs a model on an input that is ready, and returns the answer to compare."""
+WEIGHT_FILES = ("config.json", "model.safetensors")
+
+Inputs = Mapping[str, torch.Tensor]
+"""A model's arguments, by keyword."""
+
+
+class UnavailableError(Exception):
+    """A model cannot be shown. The message is one line, for the user."""
 
 
 @dataclass(frozen=True)
 class Showcase:
     title: str
     model: torch.nn.Module
-    tasks: Mapping[str, Task]
+    inputs: Mapping[str, Inputs]
     remark: Callable[[torch.nn.Module], str] | None = None
     """Says in words what the model makes of its input."""
 
 
-def download(name: str, files: list[str]) -> Path | None:
-    """The folder that holds the model's files, or None if neither the cache nor the hub has them.
+def answers(model: Callable[..., Any], inputs: Inputs) -> list[torch.Tensor]:
+    """The tensors that the model returns."""
+    output = model(**inputs)
+    values = output.values() if isinstance(output, Mapping) else [output]
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def inference_loop(model: Callable[..., Any], inputs: Inputs) -> Loop:
+    @torch.inference_mode()
+    def run(calls: int) -> None:
+        for _ in range(calls):
+            model(**inputs)
+
+    return Loop(run)
+
+
+def relative_error(actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:
+    """The largest difference over the largest magnitude, in the worst of the tensors."""
+    pairs = zip(actual, expected, strict=True)
+    return float(torch.stack([(a - e).abs().max() / e.abs().max() for a, e in pairs]).max())
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def quiet_transformers() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+def download(name: str, files: Sequence[str]) -> Path:
+    """The folder that holds those files of the model.
 
     The cache is asked first and the hub once, since loading by name retries for minutes offline.
     """
-    cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in files]
-    if all(isinstance(path, str) for path in cached):
-        return Path(str(cached[0])).parent
     try:
+        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in files]
+        if all(isinstance(path, str) for path in cached):
+            return Path(str(cached[0])).parent
         url = huggingface_hub.hf_hub_url(name, files[0])
         huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
         paths = [huggingface_hub.hf_hub_download(name, file) for file in files]
     except Exception as error:  # Each version of the client has network errors of its own.
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        print(f"The model hub cannot be reached for {name} ({reason}).")
-        return None
+        raise UnavailableError(f"Cannot get {name} from the hub: {first_line(error)}") from error
     return Path(paths[0]).parent

@@ -1,7 +1,5 @@
 """A speaker encoder: three LSTMs turn frames of speech into one vector for the voice."""
 
-import functools
-
 import torch
 
 from treadle._demo.showcase import Showcase
@@ -33,12 +31,12 @@ class _SpeakerEncoder(torch.nn.Module):
 
 
 def load() -> Showcase:
-    tasks = {
-        "1 x 160 frames": functools.partial(_embed, seeded_frames(1, 160)),
-        "64 x 50 frames": functools.partial(_embed, seeded_frames(64, 50)),
+    inputs = {
+        f"{batch} x {steps} frames": {"frames": seeded_frames(batch, steps)}
+        for batch, steps in [(1, 160), (64, 50)]
     }
     title = "tts_angular, a speaker encoder of three LSTMs, with seeded weights and frames"
-    return Showcase(title, seeded_model().eval(), tasks)
+    return Showcase(title, seeded_model().eval(), inputs)
 
 
 def seeded_model() -> torch.nn.Module:
@@ -48,8 +46,3 @@ def seeded_model() -> torch.nn.Module:
 
 def seeded_frames(batch: int, steps: int) -> torch.Tensor:
     return torch.randn(batch, steps, _MEL_BANDS, generator=torch.Generator().manual_seed(0))
-
-
-def _embed(frames: torch.Tensor, model: torch.nn.Module) -> torch.Tensor:
-    embeddings: torch.Tensor = model(frames)
-    return embeddings

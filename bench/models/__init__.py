@@ -1,0 +1,1 @@
+"""Whole models, and each library's way to run them."""

@@ -1,0 +1,64 @@
+"""Times one compilation, in a process of its own whose caches are empty."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.errors import CannotRunError, WrongAnswerError
+from bench.models import problems
+from bench.report import Outcome
+from bench.rivals import INDUCTOR
+
+
+def measure(who: str, problem: Problem, threads: int) -> Outcome:
+    """The time from `torch.compile` to the first answer."""
+    line = f'{problem.shape}n"{problem.name}"'
+    with tempfile.TemporaryDirectory() as empty:
+        # Inductor keeps its precompiled headers under TMPDIR, wherever its cache is.
+        printed = subprocess.run(
+            [sys.executable, "-m", __name__, who, line, str(threads)],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if printed.returncode:
+        last_line = printed.stderr.strip().rpartition("\n")[2]
+        return Outcome(excuse="cannot run", detail=last_line or f"status {printed.returncode}")
+    return Outcome(**json.loads(printed.stdout.splitlines()[-1]))
+
+
+def _measure_here(who: str, line: str, threads: str) -> Outcome:
+    import torch
+
+    from bench.models import in_pytorch, zoo
+
+    torch.set_num_threads(int(threads))
+    workload = zoo.load(*problems.parse(line))
+    model, inputs = workload.copy()
+    try:
+        start = time.perf_counter()
+        if who == INDUCTOR:
+            compiled = in_pytorch.compile_with_inductor(model, inputs)
+        else:
+            compiled = torch.compile(model, backend="treadle", options={"freeze": True})
+            zoo.answers(compiled, inputs)
+        seconds = time.perf_counter() - start
+        contest.check(in_pytorch.contender(compiled, inputs), workload.expected, zoo.TOLERANCE, who)
+    except CannotRunError as error:
+        return Outcome(excuse="cannot run", detail=str(error))
+    except WrongAnswerError as error:
+        return Outcome(excuse="wrong answer", detail=str(error))
+    return Outcome(seconds)
+
+
+if __name__ == "__main__":
+    print(json.dumps(dataclasses.asdict(_measure_here(*sys.argv[1:]))))

@@ -1,0 +1,58 @@
+"""A whole model inside PyTorch: on Treadle, eager, and through Inductor."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._inductor.config
+
+import treadle
+from bench.contest import Contender
+from bench.errors import refusing
+from bench.models import zoo
+from bench.models.zoo import Workload
+from treadle._demo.showcase import Inputs, inference_loop
+
+
+def on_treadle(workload: Workload, threads: int, *, freeze: bool) -> list[Contender]:
+    return [contender(compile_with_treadle(workload, threads, freeze=freeze), workload.inputs)]
+
+
+def compile_with_treadle(workload: Workload, threads: int, *, freeze: bool) -> torch.nn.Module:
+    torch.set_num_threads(threads)
+    # Dynamo keeps only a few graphs for each function, and earlier problems would use them up.
+    torch.compiler.reset()
+    model, _ = workload.copy()
+    return treadle.optimize(model, freeze=freeze, compile=True)
+
+
+def eager(workload: Workload, threads: int) -> list[Contender]:
+    torch.set_num_threads(threads)
+    ways = [contender(*workload.copy())]
+    if workload.takes_images:
+        ways.append(contender(*workload.copy(channels_last=True), "channels last"))
+    return ways
+
+
+def inductor(workload: Workload, threads: int) -> list[Contender]:
+    torch.set_num_threads(threads)
+    model, inputs = workload.copy(channels_last=workload.takes_images)
+    return [contender(compile_with_inductor(model, inputs), inputs)]
+
+
+def compile_with_inductor(model: torch.nn.Module, inputs: Inputs) -> Callable[..., Any]:
+    """It makes the first call, which compiles. With `allow_rnn`, an LSTM stays with oneDNN."""
+    with (
+        refusing(),
+        torch._inductor.config.patch(freezing=True),
+        torch._dynamo.config.patch(allow_rnn=True),
+    ):
+        compiled = torch.compile(model, fullgraph=True, dynamic=False)
+        zoo.answers(compiled, inputs)
+    return compiled
+
+
+def contender(model: Callable[..., Any], inputs: Inputs, detail: str = "") -> Contender:
+    answers = functools.partial(zoo.answers, model, inputs)
+    return Contender(inference_loop(model, inputs), answers, detail)

@@ -1,0 +1,56 @@
+"""A whole model in the runtimes that take it as an ONNX file."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+from bench import arrays, contest, onnx_calls
+from bench.contest import Contender
+from bench.errors import refusing
+from bench.models import onnx_files
+from bench.models.zoo import Workload
+from treadle._demo.timing import python_loop
+
+
+def onnx_runtime(workload: Workload, threads: int) -> list[Contender]:
+    def way(form: str) -> Contender:
+        outputs = [arrays.blank(each.shape) for each in workload.expected]
+        named = dict(zip(onnx_files.output_names(workload), outputs, strict=True))
+        with refusing():
+            path = onnx_files.in_form(workload, form)
+            loop = onnx_calls.model_loop(path, workload.arrays, named, threads)
+            loop.run(1)
+        return Contender(loop, lambda: outputs, form)
+
+    return contest.possible(functools.partial(way, form) for form in onnx_files.forms(workload))
+
+
+def openvino(workload: Workload, threads: int) -> list[Contender]:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,  # Or it takes fewer threads than the others have.
+    }
+    with refusing():
+        path = onnx_files.in_form(workload, onnx_files.STANDARD)
+        compiled = import_openvino().Core().compile_model(path, "CPU", settings)
+        request = compiled.create_infer_request()
+        for name, values in workload.arrays.items():
+            request.get_tensor(name).data[...] = values
+        call = functools.partial(request.infer, share_outputs=True)
+        call()
+    names = onnx_files.output_names(workload)
+    loop = python_loop(call, pool="openvino")
+    return [Contender(loop, lambda: [request.get_tensor(name).data for name in names])]
+
+
+def import_openvino() -> Any:
+    """Without its converter, which reports to its makers as soon as it is imported.
+
+    None in `sys.modules` makes an import fail, and OpenVINO then goes on without.
+    """
+    modules: dict[str, Any] = sys.modules
+    modules["openvino.tools.ovc"] = modules["openvino_telemetry"] = None
+    return importlib.import_module("openvino")

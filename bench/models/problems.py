@@ -1,0 +1,30 @@
+"""The whole models and their sizes: `t` counts tokens or frames, and `ih` is an image's side."""
+
+from collections.abc import Sequence
+
+from bench import benchdnn
+from bench.benchdnn import Problem
+from bench.session import Session
+
+
+def parse(*lines: str) -> list[Problem]:
+    return benchdnn.parse(lines, "the models")
+
+
+ALL = parse(
+    'mb1t32n"minilm"',
+    'mb16n"minilm"',
+    'mb1t128n"bert"',
+    'mb1ih224n"vit"',
+    'mb1ih224n"resnet50"',
+    'mb8ih224n"resnet50"',
+    'mb1ih224n"resnet18"',
+    'mb1ih224n"mobilenet_v2"',
+    'mb1t3000n"whisper"',
+    'mb64t50n"tts_angular"',
+    'mb1t160n"tts_angular"',
+)
+
+
+def chosen(session: Session, problems: Sequence[Problem] = ALL) -> list[Problem]:
+    return [] if session.own_problems else session.filtered(problems)

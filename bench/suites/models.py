@@ -1,0 +1,31 @@
+"""Whole models, frozen and compiled, against every rival that runs a whole model."""
+
+import functools
+from collections.abc import Iterator
+
+from bench import chart, contest
+from bench.benchdnn import Problem
+from bench.models import problems
+from bench.report import Table
+from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    from bench.models import in_pytorch, in_runtimes, zoo
+
+    workload = zoo.load(problem)
+    rivals = {
+        PYTORCH: in_pytorch.eager,
+        INDUCTOR: in_pytorch.inductor,
+        ONNX_RUNTIME: in_runtimes.onnx_runtime,
+        OPENVINO: in_runtimes.openvino,
+    }
+    return workload.case(functools.partial(in_pytorch.on_treadle, freeze=True), rivals)
+
+
+def _run(session: Session) -> Iterator[Table]:
+    return contest.hold(session, chart.TITLE, problems.chosen(session), _prepare)
+
+
+SUITE = Suite(_run, rivals=[PYTORCH, INDUCTOR, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])

@@ -1,0 +1,39 @@
+"""From `torch.compile` to the first answer, against Inductor. Once each, on the most threads."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from bench import report
+from bench.errors import BenchError
+from bench.models import cold, problems
+from bench.rivals import INDUCTOR, PYTORCH
+from bench.session import Session, Suite
+
+_HEADINGS = ("Name", "Shape", "Treadle s", f"{INDUCTOR} s", "Ratio")
+
+
+def _run(session: Session) -> Iterator[report.Table]:
+    threads = max(session.thread_counts)
+    rows, results, notes = [], [], []
+    for problem in problems.chosen(session):
+        ours = cold.measure("Treadle", problem, threads)
+        if ours.seconds is None:
+            raise BenchError(f"Treadle on {problem.name}: {ours.excuse}: {ours.detail}")
+        if excuse := session.rivals.absent.get(INDUCTOR):
+            theirs = report.Outcome(excuse=excuse)
+        else:
+            theirs = cold.measure(INDUCTOR, problem, threads)
+        cells = [theirs.excuse, ""]
+        if theirs.seconds is not None:
+            theirs = dataclasses.replace(theirs, ratio=theirs.seconds / ours.seconds)
+            cells = [f"{theirs.seconds:.1f}", f"{theirs.ratio:.2f}"]
+        rows.append([problem.name, problem.shape, f"{ours.seconds:.1f}", *cells])
+        notes += report.explain(problem.name, problem.shape, {INDUCTOR: theirs})
+        result = {"name": problem.name, "shape": problem.shape, "seconds": ours.seconds}
+        results.append({**result, "rivals": {INDUCTOR: dataclasses.asdict(theirs)}})
+    if rows:
+        title = f"Whole models, the first answer, cold, {report.describe_threads(threads)}"
+        yield report.Table(title, _HEADINGS, rows, {"threads": threads, "results": results}, notes)
+
+
+SUITE = Suite(_run, rivals=[INDUCTOR], needs=[PYTORCH])

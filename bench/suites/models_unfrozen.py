@@ -1,0 +1,26 @@
+"""Whole models, compiled but not frozen, against eager PyTorch."""
+
+import functools
+from collections.abc import Iterator
+
+from bench import contest
+from bench.benchdnn import Problem
+from bench.models import problems
+from bench.report import Table
+from bench.rivals import PYTORCH
+from bench.session import Session, Suite
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    from bench.models import in_pytorch, zoo
+
+    ours = functools.partial(in_pytorch.on_treadle, freeze=False)
+    return zoo.load(problem).case(ours, {PYTORCH: in_pytorch.eager})
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "Whole models, f32, compiled, unfrozen"
+    return contest.hold(session, title, problems.chosen(session), _prepare)
+
+
+SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])
