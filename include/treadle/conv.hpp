@@ -83,6 +83,7 @@ class TREADLE_API Conv {
   void backward(const Gradients& tensors, const Context& context = {}) const;
 
  private:
+  friend struct Internals;
   struct Operator;
   std::shared_ptr<const Operator> operator_;
 };

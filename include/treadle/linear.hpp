@@ -55,6 +55,7 @@ class TREADLE_API Linear {
   void backward(const Gradients& tensors, const Context& context = {}) const;
 
  private:
+  friend struct Internals;
   struct Operator;
   std::shared_ptr<const Operator> operator_;
 };

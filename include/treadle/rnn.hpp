@@ -114,6 +114,7 @@ class TREADLE_API Rnn {
   void backward(const RnnGradients& tensors, const Context& context = {}) const;
 
  private:
+  friend struct Internals;
   struct Operator;
   std::shared_ptr<const Operator> operator_;
 };

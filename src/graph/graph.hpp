@@ -14,6 +14,9 @@ namespace treadle::graph {
 enum class Value : std::int32_t {};
 inline constexpr Value absent{-1};
 
+/// Its place in `Graph::values`.
+constexpr std::size_t index_of(Value value) { return static_cast<std::size_t>(value); }
+
 struct Tensor {
   DataType type = DataType::f32;
   Shape shape;
@@ -24,6 +27,23 @@ struct Tensor {
 struct Node {
   Value input(std::size_t index) const { return index < inputs.size() ? inputs[index] : absent; }
   Value output() const { return outputs.front(); }
+  void set_input(std::size_t index, Value value) {
+    if (index >= inputs.size()) inputs.resize(index + 1, absent);
+    inputs[index] = value;
+  }
+
+  template <class Op>
+  bool is() const {
+    return std::holds_alternative<Op>(operation);
+  }
+  template <class Op>
+  const Op& as() const {
+    return std::get<Op>(operation);
+  }
+  template <class Op>
+  Op& as() {
+    return std::get<Op>(operation);
+  }
 
   Operation operation;
   std::vector<Value> inputs;
@@ -45,7 +65,7 @@ struct Graph {
   /// The same for a node whose outputs were made by `add_value`.
   void add(Node node);
 
-  const Tensor& operator[](Value value) const { return values[static_cast<std::size_t>(value)]; }
+  const Tensor& operator[](Value value) const { return values[index_of(value)]; }
 
   Sizes sizes;
   std::vector<Tensor> values;

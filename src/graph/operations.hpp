@@ -42,6 +42,15 @@ struct Expand {
 /// Which of the graph's recipes packs a node's weights. Its weights are then absent.
 using Packed = std::optional<std::size_t>;
 
+/// The inputs that LinearOp and ConvOp share.
+namespace slot {
+inline constexpr std::size_t input = 0;
+inline constexpr std::size_t weight = 1;
+inline constexpr std::size_t bias = 2;
+inline constexpr std::size_t residual = 3;
+inline constexpr std::size_t count = 4;
+}  // namespace slot
+
 /// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
 struct LinearOp {
   Math math = Math::f32;
@@ -94,6 +103,9 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
 
 /// Such as "conv" or "attention".
 const char* name_of(const Operation& operation);
+
+/// How many of its first inputs cannot be absent, unless they are packed.
+std::size_t needed_inputs(const Operation& operation);
 
 bool is_view(const Operation& operation);
 

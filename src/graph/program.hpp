@@ -51,4 +51,7 @@ class Program {
   std::shared_ptr<const Compiled> compiled_;
 };
 
+/// Runs share their arenas and scratch, and keep them for the next. This frees those not in use.
+void release_kept_memory();
+
 }  // namespace treadle::graph

@@ -40,6 +40,9 @@ class Sizes {
   /// Its value, if that is the same in every call.
   std::optional<Index> known(Size size) const;
 
+  /// `left` minus `right`, if they are the same sum but for a constant.
+  std::optional<Index> difference(Size left, Size right) const;
+
   /// Throws Error on too few symbols, an overflow or a division by zero.
   Values evaluate(std::span<const Index> symbols) const;
 
@@ -48,6 +51,8 @@ class Sizes {
   using Formula = std::tuple<Kind, Arithmetic, Index, Index>;
 
   Size intern(const Formula& formula);
+  /// Returns the constant part of a sum, and appends its other terms.
+  Index split_sum(Size size, std::vector<Size>& terms) const;
 
   std::vector<Formula> formulas_;
   std::map<Formula, Size> index_;

@@ -17,6 +17,7 @@ class PackedFrame {
   PackedFrame(std::string_view description, Index payload_bytes);
 
   std::size_t bytes() const;
+  std::string_view tag() const { return tag_; }
 
   /// Memory for `begin`, which the result owns.
   PackedWeights allocate() const;

@@ -1,7 +1,7 @@
 #include "treadle/matmul.hpp"
 
 #include "base/tensor_matrix.hpp"
-#include "ops/product/product.hpp"
+#include "ops/matmul/call.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/trace.hpp"
@@ -43,7 +43,6 @@ struct Matmul::Operator {
   explicit Operator(const MatmulSpec& checked_spec) : spec(checked_spec) {}
 
   MatmulSpec spec;
-  const KernelTable& kernels = active_kernels();
 };
 
 Matmul::Matmul(const MatmulSpec& spec) {
@@ -88,51 +87,59 @@ std::size_t Matmul::scratch_bytes(const Dims& left, const Dims& right, int worke
       .scratch_bytes();
 }
 
-void Matmul::forward(const ConstTensorView& left, const ConstTensorView& right,
-                     const TensorView& output, const Context& context) const {
-  const Trace trace;
+MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensorView& right,
+                       const TensorView& output, int workers)
+    : math_(math), left_(left), right_(right), output_(output) {
   const Argument a("left", left);
   const Argument b("right", right);
   const Argument c("output", output);
   check_tensor(a, 2);
   check_tensor(b, 2);
-  const Dims shape = output_shape(left.shape, right.shape);
-  check_tensor(c, shape);
-  check_type(c, spec().output_type);
+  check_tensor(c, Matmul::output_shape(left.shape, right.shape));
   check_no_overlap({c}, {a, b});
 
-  const auto product_at = [&](Index entry) {
-    return Product{.rows = size_from_end(shape, 2),
-                   .columns = size_from_end(shape, 1),
-                   .depth = size_from_end(left.shape, 1),
-                   .math = spec().math,
-                   .a = matrix_at(a, shape, entry),
-                   .b = matrix_at(b, shape, entry),
-                   .output = matrix_at(c, shape, entry)};
-  };
-  Product first = product_at(0);
-  Index batch = batch_size(shape);
+  first_ = product_at(0);
+  batch_ = batch_size(output.shape);
   // A batch that shares its right factor is one tall product, if its rows line up.
-  if (batch > 1 && batch_size(right.shape) == 1 && try_rows(a) && try_rows(c)) {
-    first.rows *= batch;
-    first.a = as_rows(a);
-    first.output = as_rows(c);
-    batch = 1;
+  if (batch_ > 1 && batch_size(right.shape) == 1 && try_rows(a) && try_rows(c)) {
+    first_.rows *= batch_;
+    first_.a = as_rows(a);
+    first_.output = as_rows(c);
+    batch_ = 1;
   }
+  plan_ = plan_product(active_kernels(), first_, workers, batch_);
+}
 
-  const ProductPlan plan = plan_product(operator_->kernels, first, worker_count(context), batch);
-  run_team(context, plan.needs, [&](Worker& worker) {
-    if (batch == 1) {
-      run_product(worker, first, plan, worker.shared_scratch());
-      return;
-    }
-    worker.phase(batch * plan.tiles(), [&](Index tile) {
-      run_product_tile(product_at(tile / plan.tiles()), plan, tile % plan.tiles(),
-                       worker.own_scratch());
-    });
+Product MatmulCall::product_at(Index entry) const {
+  const Dims& shape = output_.shape;
+  return {.rows = size_from_end(shape, 2),
+          .columns = size_from_end(shape, 1),
+          .depth = size_from_end(left_.shape, 1),
+          .math = math_,
+          .a = matrix_at({"left", left_}, shape, entry),
+          .b = matrix_at({"right", right_}, shape, entry),
+          .output = matrix_at({"output", output_}, shape, entry)};
+}
+
+void MatmulCall::run(Worker& worker) const {
+  if (batch_ == 1) {
+    run_product(worker, first_, plan_, worker.shared_scratch());
+    return;
+  }
+  worker.phase(batch_ * plan_.tiles(), [&](Index tile) {
+    run_product_tile(product_at(tile / plan_.tiles()), plan_, tile % plan_.tiles(),
+                     worker.own_scratch());
   });
-  trace.finish("matmul forward", "kernel=", plan.kernel->name, " left=", left.shape,
-               " right=", right.shape, " math=", spec().math, " workers=", plan.needs.workers);
+}
+
+void Matmul::forward(const ConstTensorView& left, const ConstTensorView& right,
+                     const TensorView& output, const Context& context) const {
+  const Trace trace;
+  const MatmulCall call(spec().math, left, right, output, worker_count(context));
+  check_type({"output", output}, spec().output_type);
+  run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
+  trace.finish("matmul forward", "kernel=", call.kernel(), " left=", left.shape,
+               " right=", right.shape, " math=", spec().math, " workers=", call.needs().workers);
 }
 
 }  // namespace treadle

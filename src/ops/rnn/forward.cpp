@@ -2,70 +2,18 @@
 // chunk at once, and then its steps.
 #include <array>
 
-#include "ops/buffers.hpp"
 #include "ops/copy_block.hpp"
-#include "ops/rnn/operator.hpp"
+#include "ops/rnn/forward_call.hpp"
 #include "ops/rnn/step_product.hpp"
-#include "ops/rnn/workspace.hpp"
 #include "runtime/trace.hpp"
 
 namespace treadle {
 namespace {
 
-struct Scratch {
-  Scratch(const RnnModel& model, Index batch_size, Index rows, bool packs, int workers) {
-    // Enough rows to hide the reading of the input's weights, and few enough to stay in the cache.
-    constexpr Index chunk_sums = 512 * kib;
-    const Index wanted = larger(96, smaller(384, chunk_sums / model.sums));
-    chunk_rows = smaller(rows, larger(batch_size, wanted));
-
-    const Index directions = model.directions;
-    needs = product_needs_bound(
-        larger(chunk_rows, batch_size), larger(model.hidden_layer.columns(), model.width),
-        larger(model.widest_input(), larger(model.hidden, model.width)), workers);
-    Layout layout;
-    layout.add(needs.shared_bytes);
-    tables = layout.add(Schedule::table_bytes(batch_size));
-    hidden = {layout, 2 * directions, batch_size, model.width};
-    cell = {layout, directions, batch_size, model.hidden};
-    unprojected = {layout, model.projects() ? directions : 0, batch_size, model.hidden};
-    hidden_sums = {layout, directions, batch_size, model.hidden_layer.columns()};
-    input = {layout, directions, chunk_rows, model.widest_input()};
-    input_sums = {layout, directions, chunk_rows, model.sums};
-    between_layers = {layout, smaller(model.spec.layers - 1, 2), rows, directions * model.width};
-    packed = layout.add(packs ? directions * model.recurrent_bytes() : 0);
-    needs.shared_bytes = layout.bytes();
-  }
-
-  Index chunk_rows;
-  Index tables;
-  Buffers hidden;  ///< Two for each direction: a step reads one while it writes the other.
-  Buffers cell;
-  Buffers unprojected;
-  Buffers hidden_sums;
-  Buffers input;
-  Buffers input_sums;
-  Buffers between_layers;
-  Index packed;
-  TeamNeeds needs;
-};
-
-struct Call {
-  const RnnModel& model;
-  std::byte* packed_weights;
-  std::span<const RnnWeights> plain_weights;
-  bool packs;
-  const RnnExtras& extras;
-  Sequences input;
-  Sequences output;
-  const Workspace& workspace;
-  const Scratch& scratch;
-};
-
 /// One worker's view of one layer.
 class Layer {
  public:
-  Layer(const Call& call, Worker& worker, const Schedule& schedule, Index layer)
+  Layer(const RnnForwardCall& call, Worker& worker, const Schedule& schedule, Index layer)
       : call_(call),
         model_(call.model),
         kernels_(call.model.kernels),
@@ -133,7 +81,7 @@ class Layer {
   }
 
   Direction prepare(Index direction) const {
-    const Scratch& scratch = call_.scratch;
+    const RnnForwardScratch& scratch = call_.scratch;
     const Index entry = layer_ * model_.directions + direction;
     Direction d{.entry = entry,
                 .products = weights_of(direction),
@@ -255,7 +203,7 @@ class Layer {
                d.saved.previous_hidden.from(schedule_.first_row(step) + ranks.begin, units.begin));
   }
 
-  const Call& call_;
+  const RnnForwardCall& call_;
   const RnnModel& model_;
   const KernelTable& kernels_;
   Worker& worker_;
@@ -267,14 +215,12 @@ class Layer {
   StepProduct projection_step_;
 };
 
-void run_forward(const RnnModel& model, const Argument& input, std::byte* packed_weights,
-                 std::span<const RnnWeights> plain_weights, const Argument& output,
-                 const Context& context, const RnnExtras& extras) {
-  const Trace trace;
+Batch checked_batch(const RnnModel& model, const Argument& input, bool is_packed,
+                    std::span<const RnnWeights> plain_weights, const Argument& output,
+                    const RnnExtras& extras) {
   check_features(input, model.spec.input_size);
   const Batch batch = Batch::of("input", input.shape, extras.lengths, extras.batch_sizes);
-  const Index features = model.directions * model.width;
-  check_tensor(output, batch.sequence_shape(features));
+  check_tensor(output, batch.sequence_shape(model.directions * model.width));
   check_type(output, model.spec.output_type);
   const std::array<Argument, 2> initial{
       {{"initial_hidden", extras.initial_hidden}, {"initial_cell", extras.initial_cell}}};
@@ -289,43 +235,82 @@ void run_forward(const RnnModel& model, const Argument& input, std::byte* packed
   for (std::size_t i = 0; i < initial.size(); ++i) {
     if (!same_view(initial[i], written[i])) check_no_overlap(written, std::array{initial[i]});
   }
-  if (packed_weights == nullptr) model.check_weights(plain_weights, written);
-  const Workspace workspace(model, extras.workspace, batch, {extras.seed, extras.dropout});
+  if (!is_packed) model.check_weights(plain_weights, written);
+  return batch;
+}
 
-  const bool packs =
-      packed_weights == nullptr && StepProduct::repays_packing(batch.steps, batch.size);
-  const int workers = workers_for(model.cycles(batch.steps, batch.rows), worker_count(context));
-  const Scratch scratch(model, batch.size, batch.rows, packs, workers);
-  const Call call{.model = model,
-                  .packed_weights = packed_weights,
-                  .plain_weights = plain_weights,
-                  .packs = packs,
-                  .extras = extras,
-                  .input = Sequences::of(input, batch),
-                  .output = Sequences::of(output, batch),
-                  .workspace = workspace,
-                  .scratch = scratch};
-  run_team(context, scratch.needs, [&](Worker& worker) {
-    const Schedule schedule(worker, batch, worker.shared_scratch() + scratch.tables);
-    for (Index layer = 0; layer < model.spec.layers; ++layer) {
-      Layer(call, worker, schedule, layer).run();
-    }
-    schedule.clear_padding(worker, model.kernels, call.output, features);
+void run_forward(const RnnModel& model, const Argument& input, std::byte* packed_weights,
+                 std::span<const RnnWeights> plain_weights, const Argument& output,
+                 const Context& context, const RnnExtras& extras) {
+  const Trace trace;
+  const RnnForwardCall call(model, input, packed_weights, plain_weights, output, extras,
+                            worker_count(context));
+  run_team(context, call.scratch.needs, [&](Worker& worker) {
+    call.run(worker, worker.shared_scratch() + call.scratch.tables);
   });
-  workspace.seal();
+  call.workspace.seal();
   trace.finish("rnn forward", "kernel=", model.hidden_layer.kernel().name,
-               " cell=", model.spec.cell, " steps=", batch.steps, " batch=", batch.size,
+               " cell=", model.spec.cell, " steps=", call.batch.steps, " batch=", call.batch.size,
                " in=", model.spec.input_size, " hidden=", model.hidden,
                " layers=", model.spec.layers,
                " weights=", packed_weights != nullptr ? "packed" : "plain",
-               " math=", model.spec.math, " workers=", workers);
+               " math=", model.spec.math, " workers=", call.scratch.needs.workers);
 }
 
 }  // namespace
 
+RnnForwardScratch::RnnForwardScratch(const RnnModel& model, Index batch_size, Index rows,
+                                     bool packs, int workers) {
+  // Enough rows to hide the reading of the input's weights, and few enough to stay in the cache.
+  constexpr Index chunk_sums = 512 * kib;
+  const Index wanted = larger(96, smaller(384, chunk_sums / model.sums));
+  chunk_rows = smaller(rows, larger(batch_size, wanted));
+
+  const Index directions = model.directions;
+  needs = product_needs_bound(
+      larger(chunk_rows, batch_size), larger(model.hidden_layer.columns(), model.width),
+      larger(model.widest_input(), larger(model.hidden, model.width)), workers);
+  Layout layout;
+  layout.add(needs.shared_bytes);
+  tables = layout.add(Schedule::table_bytes(batch_size));
+  hidden = {layout, 2 * directions, batch_size, model.width};
+  cell = {layout, directions, batch_size, model.hidden};
+  unprojected = {layout, model.projects() ? directions : 0, batch_size, model.hidden};
+  hidden_sums = {layout, directions, batch_size, model.hidden_layer.columns()};
+  input = {layout, directions, chunk_rows, model.widest_input()};
+  input_sums = {layout, directions, chunk_rows, model.sums};
+  between_layers = {layout, smaller(model.spec.layers - 1, 2), rows, directions * model.width};
+  packed = layout.add(packs ? directions * model.recurrent_bytes() : 0);
+  needs.shared_bytes = layout.bytes();
+}
+
+RnnForwardCall::RnnForwardCall(const RnnModel& layers, const Argument& from, std::byte* packed,
+                               std::span<const RnnWeights> plain, const Argument& to,
+                               const RnnExtras& options, int workers)
+    : model(layers),
+      packed_weights(packed),
+      plain_weights(plain),
+      extras(options),
+      batch(checked_batch(model, from, packed != nullptr, plain, to, extras)),
+      packs(packed == nullptr && StepProduct::repays_packing(batch.steps, batch.size)),
+      input(Sequences::of(from, batch)),
+      output(Sequences::of(to, batch)),
+      workspace(model, extras.workspace, batch, {extras.seed, extras.dropout}),
+      scratch(model, batch.size, batch.rows, packs,
+              workers_for(model.cycles(batch.steps, batch.rows), workers)) {}
+
+void RnnForwardCall::run(Worker& worker, std::byte* tables) const {
+  const Schedule schedule(worker, batch, tables);
+  for (Index layer = 0; layer < model.spec.layers; ++layer) {
+    Layer(*this, worker, schedule, layer).run();
+  }
+  schedule.clear_padding(worker, model.kernels, output, model.directions * model.width);
+}
+
 TeamNeeds forward_needs_bound(const RnnModel& model, Index steps, Index batch_size, int workers) {
   const Index rows = checked_product(steps, batch_size, "input");
-  return Scratch(model, batch_size, rows, StepProduct::repays_packing(steps, batch_size), workers)
+  return RnnForwardScratch(model, batch_size, rows, StepProduct::repays_packing(steps, batch_size),
+                           workers)
       .needs;
 }
 

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/fail.hpp"
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+
+/// Calls `work`, and names the node in any Error that it throws.
+template <class Work>
+auto labelled(const Node& node, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(error.what(), " (in ", name_of(node.operation), node.label.empty() ? "" : " ", node.label,
+         ")");
+  }
+}
+
+}  // namespace treadle::graph

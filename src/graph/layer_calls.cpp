@@ -1,0 +1,121 @@
+#include "graph/layer_calls.hpp"
+
+#include "base/tensor_matrix.hpp"
+#include "graph/rnn_operands.hpp"
+#include "ops/conv/operator.hpp"
+#include "ops/internals.hpp"
+#include "ops/linear/operator.hpp"
+#include "runtime/cpu.hpp"
+
+namespace treadle::graph {
+namespace {
+
+template <class Layer>
+std::byte* payload(const Layer& layer, const Packed& packed, const Operands& operands) {
+  return packed ? Internals::of(layer).frame.open(operands.arguments.packed[*packed]) : nullptr;
+}
+
+Product weights_of(const LinearOp& op, const Argument& weight, const Argument& bias,
+                   const Operands& operands) {
+  if (op.packed) {
+    const auto& linear = std::get<Linear>(operands.graph.recipes[*op.packed].layer);
+    return Internals::of(linear).layer.product(payload(linear, op.packed, operands));
+  }
+  check_tensor(weight, {weight.shape[0], weight.shape[1]});
+  check_optional(bias, {weight.shape[0]});
+  return plain_product(op.math, weight.shape[1], weight.shape[0], as_rows(weight), as_rows(bias));
+}
+
+Product product_of(const LinearOp& op, std::size_t part, const Operands& operands) {
+  const auto argument = [&](std::string_view name, std::size_t place) {
+    return Argument(name, operands.input(part * slot::count + place));
+  };
+  const Argument input = argument("input", slot::input);
+  const Argument residual = argument("residual", slot::residual);
+  const Argument output("output", operands.outputs[part]);
+  Product product =
+      weights_of(op, argument("weight", slot::weight), argument("bias", slot::bias), operands);
+  const Index rows = input.shape[0];
+  check_tensor(input, {rows, product.depth});
+  check_tensor(output, {rows, product.columns});
+  check_optional(residual, output.shape);
+  product.residual = as_rows(residual);
+  product.activation = op.activation;
+  return applied(product, rows, as_rows(input), as_rows(output));
+}
+
+/// The weight, once all the tensors have been checked.
+Argument checked_weight(const ConvOp& op, const Conv& conv, const Operands& operands) {
+  const Argument weight("weight", operands.input(slot::weight));
+  if (!op.packed) Internals::of(conv).check_weights(weight, {"bias", operands.input(slot::bias)});
+  const Dims shape = conv.output_shape(operands.input(slot::input).shape);
+  check_tensor({"output", operands.outputs[0]}, shape);
+  check_optional({"residual", operands.input(slot::residual)}, shape);
+  return weight;
+}
+
+Image checked_input(const Pool& pool, const Operands& operands) {
+  check_tensor({"output", operands.outputs[0]}, pool.output_shape(operands.input(0).shape));
+  return Image::of({"input", operands.input(0)});
+}
+
+TensorView output_or_none(const Operands& operands, std::size_t index) {
+  return index < operands.outputs.size() ? operands.outputs[index] : TensorView{};
+}
+
+}  // namespace
+
+LinearCall::LinearCall(std::span<const LinearOp> parts, const Operands& operands) {
+  parts_.reserve(parts.size());
+  for (const LinearOp& op : parts) {
+    const Product product = product_of(op, parts_.size(), operands);
+    const ProductPlan plan =
+        plan_product(active_kernels(), product, operands.workers, std::ssize(parts));
+    parts_.push_back({product, plan});
+    tiles_ += plan.tiles();
+    needs_.include(plan.needs);
+  }
+}
+
+void LinearCall::run(Worker& worker) const {
+  if (parts_.size() == 1) {
+    run_product(worker, parts_[0].product, parts_[0].plan, worker.shared_scratch());
+    return;
+  }
+  worker.phase(tiles_, [&](Index tile) {
+    const Part* part = parts_.data();
+    for (; tile >= part->plan.tiles(); ++part) tile -= part->plan.tiles();
+    run_product_tile(part->product, part->plan, tile, worker.own_scratch());
+  });
+}
+
+ConvCall::ConvCall(const ConvOp& op, const Conv& conv, const Operands& operands)
+    : filter_(Internals::of(conv).to_output.correlation(), checked_weight(op, conv, operands)),
+      call_(
+          Internals::of(conv).to_output,
+          {pixel_sizes(operands.input(slot::input).shape), pixel_sizes(operands.outputs[0].shape)},
+          {Image::of({"input", operands.input(slot::input)})},
+          {.output = Image::of({"output", operands.outputs[0]}),
+           .residual = Image::of({"residual", operands.input(slot::residual)}),
+           .activation = op.spec.activation},
+          {payload(conv, op.packed, operands), op.packed ? nullptr : &filter_,
+           as_rows({"bias", operands.input(slot::bias)})},
+          operands.workers) {}
+
+RnnCall::RnnCall(const RnnOp& op, const Rnn& rnn, const Operands& operands)
+    : weights_(op.packed ? std::vector<RnnWeights>()
+                         : rnn_weights(operands.inputs.subspan(first_rnn_weight))),
+      extras_{.initial_hidden = operands.input(1),
+              .initial_cell = operands.input(2),
+              .final_hidden = output_or_none(operands, 1),
+              .final_cell = output_or_none(operands, 2)},
+      call_(Internals::of(rnn), {"input", operands.input(0)}, payload(rnn, op.packed, operands),
+            weights_, {"output", operands.outputs[0]}, extras_, operands.workers),
+      tables_(Schedule::table_bytes(call_.batch.size) / sizeof(Index)) {}
+
+PoolCall::PoolCall(const Pool& pool, const Operands& operands)
+    : input_(checked_input(pool, operands)),
+      output_{Image::of({"output", operands.outputs[0]})},
+      plan_(pool, operands.input(0).shape, input_.channel_stride == 1, operands.workers) {}
+
+}  // namespace treadle::graph

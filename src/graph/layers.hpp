@@ -1,0 +1,29 @@
+// The operators behind the nodes that have weights. Activation and output type belong to the node,
+// so that they do not keep two nodes from sharing packed weights.
+#pragma once
+
+#include "graph/graph.hpp"
+#include "graph/rnn_operands.hpp"
+
+namespace treadle::graph {
+
+/// Of a ConvOp that is not yet packed.
+inline Conv conv_of(const Graph& graph, const Node& node) {
+  const auto& conv = node.as<ConvOp>();
+  ConvSpec spec = conv.spec;
+  spec.activation = {};
+  spec.weight_type = conv.epsilon ? DataType::f32 : graph[node.input(slot::weight)].type;
+  spec.output_type = DataType::f32;
+  return Conv(spec);
+}
+
+/// Of an RnnOp that is not yet packed.
+inline Rnn rnn_of(const Graph& graph, const Node& node) {
+  RnnSpec spec = node.as<RnnOp>().spec;
+  const Value weight = node.input(first_rnn_weight);
+  if (weight != absent) spec.weight_type = graph[weight].type;
+  spec.output_type = graph[node.output()].type;
+  return Rnn(spec);
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,152 @@
+// The passes that give a product or a convolution the work of the nodes around it.
+#include <algorithm>
+#include <map>
+
+#include "graph/passes/passes.hpp"
+#include "graph/passes/rewriter.hpp"
+
+namespace treadle::graph {
+namespace {
+
+Activation& activation_of(Node& layer) {
+  return layer.is<ConvOp>() ? layer.as<ConvOp>().spec.activation : layer.as<LinearOp>().activation;
+}
+
+/// A copy of the layer that makes `value` for one reader, if its epilogue is still open. A product
+/// may be behind a reshape.
+std::optional<Node> open_layer(const Rewriter& rewriter, Value value) {
+  const Node* reshape = rewriter.made_for_one<Reshape>(value);
+  const Node* found = rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : value);
+  if (found == nullptr) found = rewriter.made_for_one<ConvOp>(value);
+  if (found == nullptr) return std::nullopt;
+  Node layer = *found;
+  return activation_of(layer) == Activation{} ? std::optional(layer) : std::nullopt;
+}
+
+/// Makes `node` the layer, or a reshape of it.
+void become(const Graph& graph, Rewriter& rewriter, Node& node, const Node& layer) {
+  const Tensor result{graph[node.output()].type, graph[layer.output()].shape};
+  if (result == graph[node.output()]) return take_over(node, layer);
+  node.inputs = {rewriter.add(layer.operation, layer.inputs, result, layer.label)};
+  node.operation = Reshape{};
+}
+
+/// Whether `addend` varies along the layer's output channels alone, in a sum of that shape.
+bool is_per_channel(const Graph& graph, const Node& layer, const Shape& sum, const Shape& addend) {
+  const Shape& output = graph[layer.output()].shape;
+  if (output.size() < 2) return false;
+  const std::size_t from_end = output.size() - 1;
+  if (addend.size() < from_end || addend.size() > sum.size()) return false;
+  for (std::size_t axis = 0; axis < addend.size(); ++axis) {
+    const bool is_channel = addend.size() - axis == from_end;
+    if (is_channel ? addend[axis] != output[1] : graph.sizes.known(addend[axis]) != 1) return false;
+  }
+  return sum[sum.size() - from_end] == output[1];
+}
+
+bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, Value addend) {
+  std::optional<Node> layer = open_layer(rewriter, result);
+  const Shape sum = graph[node.output()].shape;
+  if (!layer || result == addend || graph[result].shape != sum ||
+      layer->input(slot::residual) != absent) {
+    return false;
+  }
+  const Shape output = graph[layer->output()].shape;
+  const bool lacks_bias = layer->input(slot::bias) == absent && layer->inputs.size() <= slot::count;
+  if (lacks_bias && is_per_channel(graph, *layer, sum, graph[addend].shape)) {
+    // Packed weights hold their bias, so one that is computed would keep them from being packed.
+    const Value bias = rewriter.reshaped(addend, {output[1]});
+    if (rewriter.frozen_input(bias)) {
+      layer->set_input(slot::bias, bias);
+      become(graph, rewriter, node, *layer);
+      return true;
+    }
+  }
+  if (graph[addend].shape != sum) {
+    if (!is_per_channel(graph, *layer, sum, graph[addend].shape)) return false;
+    addend = rewriter.add(Expand{}, {addend}, {graph[addend].type, sum});
+  }
+  layer->set_input(slot::residual, rewriter.reshaped(addend, output));
+  become(graph, rewriter, node, *layer);
+  return true;
+}
+
+}  // namespace
+
+void fold_padding(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    const Node* pad = rewriter.made_by<PadSpec>(node.input(0));
+    if (!node.is<ConvOp>() || pad == nullptr) return;
+    const auto& padding = pad->as<PadSpec>();
+    ConvSpec spec = node.as<ConvOp>().spec;
+    const Shape& inner = graph[pad->inputs[0]].shape;
+    const Shape& outer = graph[pad->output()].shape;
+    const int rank = spec.kernel.rank() + 2;
+    if (spec.transposed || padding.mode != PadMode::constant || padding.value != 0 ||
+        std::ssize(inner) != rank || std::ssize(outer) != rank) {
+      return;
+    }
+    for (int axis = 0; axis < rank; ++axis) {
+      const Index before = padding.before[axis];
+      const Index both = graph.sizes.difference(outer[axis], inner[axis]).value_or(-1);
+      if (before < 0 || both < before || (axis < 2 && both > 0)) return;
+      if (axis < 2) continue;
+      spec.padding[axis - 2] += before;
+      spec.padding_end[axis - 2] += both - before;
+    }
+    node.as<ConvOp>().spec = spec;
+    node.inputs[0] = pad->inputs[0];
+  });
+}
+
+void fuse_epilogues(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    if (lone_instruction(&node, Function::add) != nullptr) {
+      const Value left = node.inputs[0];
+      const Value right = node.inputs[1];
+      if (!fuse_sum(graph, rewriter, node, left, right))
+        fuse_sum(graph, rewriter, node, right, left);
+    } else if (const Instruction* instruction = lone_instruction(&node, Function::activation)) {
+      std::optional<Node> layer = open_layer(rewriter, node.inputs[0]);
+      if (!layer || graph[node.inputs[0]].shape != graph[node.output()].shape) return;
+      activation_of(*layer) = instruction->activation;
+      become(graph, rewriter, node, *layer);
+    }
+  });
+}
+
+void merge_linears(Graph& graph) {
+  // Each part's output lives from the first's place on, so a long list would cost memory.
+  constexpr std::size_t most_parts = 4;
+  std::vector<Node> nodes;
+  std::vector<std::size_t> ready_at(graph.values.size());  // The first place that can read a value.
+  std::map<Value, std::size_t> place_by_input;
+  for (Node& node : graph.nodes) {
+    std::size_t place = nodes.size();
+    if (node.is<LinearOp>()) {
+      node.inputs.resize(slot::count, absent);
+      std::size_t& first = place_by_input.try_emplace(node.inputs[0], place).first->second;
+      const auto is_ready = [&](Value v) { return v == absent || ready_at[index_of(v)] <= first; };
+      if (first < place && nodes[first].outputs.size() < most_parts &&
+          std::ranges::all_of(node.inputs, is_ready)) {
+        place = first;
+      }
+      first = place;
+    }
+    for (const Value output : node.outputs) {
+      if (output != absent) ready_at[index_of(output)] = place + 1;
+    }
+    if (place == nodes.size()) {
+      nodes.push_back(std::move(node));
+      continue;
+    }
+    Node& merged = nodes[place];
+    if (merged.is<LinearOp>()) merged.operation = MergedLinears{{merged.as<LinearOp>()}};
+    merged.as<MergedLinears>().parts.push_back(node.as<LinearOp>());
+    merged.inputs.insert(merged.inputs.end(), node.inputs.begin(), node.inputs.end());
+    merged.outputs.push_back(node.output());
+  }
+  graph.nodes = std::move(nodes);
+}
+
+}  // namespace treadle::graph

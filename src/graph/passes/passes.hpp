@@ -1,0 +1,41 @@
+// Each pass leaves a graph that gives the same outputs, but for rounding. They are listed in the
+// order in which `optimize` runs them.
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+
+void remove_dead_nodes(Graph& graph);
+/// Joins views of views, and drops views and conversions that change nothing.
+void simplify_views(Graph& graph);
+/// Of views and chains.
+void merge_equal_nodes(Graph& graph);
+
+/// The tanh form of GELU, as GPT-2 spells it.
+void recognise_gelu(Graph& graph);
+void recognise_rms_norm(Graph& graph);
+
+/// A layer that multiplies in bf16 rounds its weights itself, and can then pack the originals.
+void absorb_weight_casts(Graph& graph);
+/// Constant amounts of zeros, into the convolution that reads them.
+void fold_padding(Graph& graph);
+/// Into the convolution before it, if the tensors of both are frozen.
+void fold_batch_norms(Graph& graph);
+/// Bias, residual and activation, into the product or convolution before them.
+void fuse_epilogues(Graph& graph);
+/// Gives each layer whose weights are frozen a recipe in their place.
+void pack_frozen_weights(Graph& graph);
+/// Products that share their input, such as attention's three.
+void merge_linears(Graph& graph);
+
+/// Into chains. No operator runs a BatchNorm, so every Program needs this pass.
+void expand_batch_norms(Graph& graph);
+void fuse_chains(Graph& graph);
+
+/// Numbers the values afresh, so that a plan's tables are short.
+void remove_unused_values(Graph& graph);
+
+void optimize(Graph& graph);
+
+}  // namespace treadle::graph

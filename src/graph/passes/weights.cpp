@@ -1,0 +1,120 @@
+// The passes that bring a layer's weights back to the graph's inputs, and pack them.
+#include <algorithm>
+
+#include "graph/layers.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/passes/rewriter.hpp"
+
+namespace treadle::graph {
+namespace {
+
+Value before_cast(const Graph& graph, Rewriter& rewriter, Value value) {
+  const Node* node = rewriter.producer(value);
+  if (lone_instruction(node, Function::round_to_bf16) != nullptr) {
+    return graph[node->inputs[0]].shape == graph[value].shape ? node->inputs[0] : value;
+  }
+  if (node == nullptr || !node->is<Permute>()) return value;
+  const Value original = before_cast(graph, rewriter, node->inputs[0]);
+  if (original == node->inputs[0]) return value;
+  return rewriter.add(node->operation, {original}, {graph[original].type, graph[value].shape});
+}
+
+bool are_frozen(const Rewriter& rewriter, const std::vector<Value>& values) {
+  return std::ranges::all_of(
+      values, [&](Value value) { return value == absent || rewriter.frozen_input(value); });
+}
+
+/// The inputs of a layer that hold its weights.
+std::vector<std::size_t> weight_slots(const Node& node) {
+  std::vector<std::size_t> slots;
+  const auto append = [&](std::size_t first, std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) slots.push_back(first + i);
+  };
+  if (node.is<LinearOp>() || node.is<ConvOp>()) append(slot::weight, 2);
+  if (node.is<ConvOp>() && node.as<ConvOp>().epsilon) append(slot::count, 4);
+  if (node.is<RnnOp>()) append(first_rnn_weight, rnn_weight_count(node.as<RnnOp>().spec));
+  return slots;
+}
+
+/// It lacks its sources.
+std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
+  if (node.is<RnnOp>()) return Recipe{rnn_of(graph, node), {}};
+  if (node.is<ConvOp>()) return Recipe{conv_of(graph, node), {}, false, node.as<ConvOp>().epsilon};
+  const Tensor& weight = graph[node.input(slot::weight)];
+  if (weight.shape.size() != 2) return std::nullopt;
+  const std::optional<Index> outputs = graph.sizes.known(weight.shape[0]);
+  const std::optional<Index> inputs = graph.sizes.known(weight.shape[1]);
+  if (!inputs || !outputs) return std::nullopt;
+  return Recipe{Linear({.in_features = *inputs,
+                        .out_features = *outputs,
+                        .weight_type = weight.type,
+                        .math = node.as<LinearOp>().math}),
+                {}};
+}
+
+std::size_t find_or_add(std::vector<Recipe>& recipes, const Recipe& recipe) {
+  for (std::size_t place = 0; place < recipes.size(); ++place) {
+    const Recipe& other = recipes[place];
+    if (other.sources == recipe.sources && other.key() == recipe.key()) return place;
+  }
+  recipes.push_back(recipe);
+  return recipes.size() - 1;
+}
+
+}  // namespace
+
+void absorb_weight_casts(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    const bool rounds = (node.is<LinearOp>() && node.as<LinearOp>().math == Math::bf16) ||
+                        (node.is<ConvOp>() && node.as<ConvOp>().spec.math == Math::bf16);
+    if (!rounds) return;
+    for (const std::size_t place : {slot::weight, slot::bias}) {
+      node.set_input(place, before_cast(graph, rewriter, node.input(place)));
+    }
+  });
+}
+
+void fold_batch_norms(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    const Node* conv = rewriter.made_for_one<ConvOp>(node.input(0));
+    if (!node.is<BatchNorm>() || conv == nullptr) return;
+    const std::vector statistics{node.input(1), node.input(2), node.input(3), node.input(4)};
+    const auto& op = conv->as<ConvOp>();
+    if (op.epsilon || op.spec.activation != Activation{} || conv->input(slot::residual) != absent ||
+        !are_frozen(rewriter, statistics) ||
+        !are_frozen(rewriter, {conv->input(slot::weight), conv->input(slot::bias)})) {
+      return;
+    }
+    const float epsilon = node.as<BatchNorm>().epsilon;
+    take_over(node, *conv);
+    node.as<ConvOp>().epsilon = epsilon;
+    node.inputs.resize(slot::count, absent);
+    node.inputs.insert(node.inputs.end(), statistics.begin(), statistics.end());
+  });
+}
+
+void pack_frozen_weights(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    const std::vector<std::size_t> slots = weight_slots(node);
+    std::vector<Value> weights;
+    for (const std::size_t place : slots) weights.push_back(node.input(place));
+    if (weights.empty() || weights[0] == absent) return;
+    const Node* permute = rewriter.made_by<Permute>(weights[0]);
+    const bool transposed =
+        node.is<LinearOp>() && permute != nullptr && permute->as<Permute>() == Permute{{1, 0}};
+    if (transposed) weights[0] = permute->inputs[0];
+    if (!are_frozen(rewriter, weights)) return;
+    std::optional<Recipe> recipe = recipe_for(graph, node);
+    if (!recipe) return;
+
+    recipe->transposed = transposed;
+    for (const Value weight : weights) recipe->sources.push_back(rewriter.frozen_input(weight));
+    const Packed packed = find_or_add(graph.recipes, *recipe);
+    if (node.is<LinearOp>()) node.as<LinearOp>().packed = packed;
+    if (node.is<ConvOp>()) node.as<ConvOp>().packed = packed;
+    if (node.is<RnnOp>()) node.as<RnnOp>().packed = packed;
+    for (const std::size_t place : slots) node.set_input(place, absent);
+  });
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,216 @@
+#include "graph/plan.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/checks.hpp"
+#include "graph/labelled.hpp"
+#include "graph/strides.hpp"
+
+namespace treadle::graph {
+namespace {
+
+void check_count(std::string_view name, std::size_t count, std::size_t expected) {
+  if (count != expected) fail(name, " has ", count, " entries, expected ", expected);
+}
+
+/// The elements that a view names, counting those that it repeats once.
+Index distinct_elements(const TensorView& view) {
+  Index elements = 1;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.strides[axis] != 0) elements *= view.shape[axis];
+  }
+  return elements;
+}
+
+void check_slice(const Slice& slice, Index start, const Dims& whole, const Dims& part) {
+  bool fits = whole.rank() == part.rank() && slice.axis >= 0 && slice.axis < whole.rank() &&
+              slice.step >= 1 && slice.step <= max_elements;
+  for (int axis = 0; fits && axis < whole.rank(); ++axis) {
+    fits = axis != slice.axis
+               ? whole[axis] == part[axis]
+               : part[axis] == 0 || (start >= 0 && start < whole[axis] &&
+                                     part[axis] <= ceil_div(whole[axis] - start, slice.step));
+  }
+  if (!fits) fail("a slice of ", part, " from ", start, " does not fit in ", whole);
+}
+
+}  // namespace
+
+Plan::Plan(const Graph& graph, const std::vector<bool>& reads, const Arguments& arguments)
+    : graph_(graph),
+      arguments_(arguments),
+      sizes_(graph.sizes.evaluate(arguments.symbols)),
+      places_(graph.values.size()),
+      is_read_(graph.values.size()) {
+  check_count("inputs", arguments.inputs.size(), graph.inputs.size());
+  check_count("packed", arguments.packed.size(), graph.recipes.size());
+  check_count("outputs", arguments.outputs.size(), graph.outputs.size());
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (reads[i]) place_outside(graph.inputs[i].value, "an input", arguments.inputs[i]);
+  }
+  for (const Node& node : graph.nodes) {
+    for (const Value input : node.inputs) {
+      if (input != absent) is_read_[index_of(input)] = true;
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    labelled(node, [&] {
+      if (!is_view(node.operation) || !place_view(node)) place_results(node);
+    });
+  }
+  place_outputs();
+  overwrite_residuals();
+  arena_bytes_ = place_in_arena(lifetimes_);
+}
+
+TensorView Plan::view(Value value, std::byte* arena) const {
+  if (value == absent) return {};
+  const Place& place = places_[index_of(value)];
+  std::byte* start =
+      buffers_[place.buffer].outside.value_or(arena + lifetimes_[homes_[place.buffer]].offset);
+  TensorView view = place.view;
+  view.data = start + place.offset * element_bytes(view.type);
+  return view;
+}
+
+void Plan::place_outside(Value value, std::string_view name, const ConstTensorView& tensor) {
+  const Argument argument(name, tensor);
+  check_tensor(argument, sizes_[graph_[value].shape]);
+  check_type(argument, graph_[value].type);
+  place_of(value) = {{nullptr, tensor.type, tensor.shape, tensor.strides}, buffers_.size()};
+  buffers_.push_back({argument.data});
+  lifetimes_.emplace_back();
+}
+
+bool Plan::place_view(const Node& node) {
+  const Place& source = place_of(node.inputs[0]);
+  Place place = source;
+  const Dims shape = place.view.shape = sizes_[graph_[node.output()].shape];
+  const Index elements = checked_elements("a view", shape);
+  if (graph_[node.output()].type != source.view.type) fail("a view cannot change the type");
+
+  if (const auto* permute = std::get_if<Permute>(&node.operation)) {
+    Dims permuted = source.view.shape;
+    for (int axis = 0; axis < permuted.rank(); ++axis) {
+      permuted[axis] = source.view.shape[permute->axes[axis]];
+      place.view.strides[axis] = source.view.strides[permute->axes[axis]];
+    }
+    if (permuted != shape) fail("output has shape ", shape, ", expected ", permuted);
+  } else if (const auto* slice = std::get_if<Slice>(&node.operation)) {
+    check_slice(*slice, sizes_[slice->start], source.view.shape, shape);
+    Index& stride = place.view.strides[slice->axis];
+    if (elements > 0) place.offset += sizes_[slice->start] * stride;
+    if (elements > 0 && shape[slice->axis] > 1) stride *= slice->step;
+  } else if (node.is<Expand>()) {
+    place.view.strides = broadcast_strides(source.view, shape);
+  } else {
+    if (elements != checked_elements("input", source.view.shape)) {
+      fail("input has shape ", source.view.shape, ", expected as many elements as ", shape);
+    }
+    const std::optional<Dims> strides = reshaped_strides(source.view, shape);
+    if (!strides) return false;
+    place.view.strides = *strides;
+  }
+  place_of(node.output()) = place;
+  return true;
+}
+
+void Plan::place_results(const Node& node) {
+  const std::size_t step = steps_.size();
+  steps_.push_back(&node);
+  for (const Value input : node.inputs) {
+    if (input != absent) lifetimes_[place_of(input).buffer].last_step = step;
+  }
+  for (const Value result : node.outputs) {
+    if (result == absent) continue;
+    // The caller's layout may be a poor one to read, but a growing cache is not worth copying
+    // twice.
+    const auto output = std::ranges::find(graph_.outputs, result);
+    if (output != graph_.outputs.end() && !node.is<Reshape>() &&
+        (!is_read_[index_of(result)] || node.is<ConcatSpec>())) {
+      place_outside(result, "an output", arguments_.outputs[output - graph_.outputs.begin()]);
+      continue;
+    }
+    const DataType type = graph_[result].type;
+    const Dims shape = sizes_[graph_[result].shape];
+    const Index elements = checked_elements("a result", shape);
+    place_of(result) = {{nullptr, type, shape, preferred_strides(node, shape)}, buffers_.size()};
+    buffers_.push_back({.elements = elements});
+    lifetimes_.push_back({elements * element_bytes(type), step, step});
+  }
+}
+
+Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
+  if (node.is<ConvOp>() || node.is<PoolSpec>() || node.is<ResizeSpec>() ||
+      node.is<GroupNormSpec>()) {
+    return channels_last_strides(shape);
+  }
+  if (node.is<AttentionSpec>() && shape.rank() == 4) {
+    // The heads side by side, as the next product takes them.
+    const Dims strides = dense_strides({shape[0], shape[2], shape[1], shape[3]});
+    return {strides[0], strides[2], strides[1], strides[3]};
+  }
+  if (!node.is<ChainSpec>() && !node.is<ConcatSpec>() && !node.is<PadSpec>())
+    return dense_strides(shape);
+  // As its largest input, and rather as one whose layout was chosen here.
+  const Place* model = nullptr;
+  const auto merit = [&](const Place& place) {
+    return std::pair(distinct_elements(place.view), !buffers_[place.buffer].outside);
+  };
+  for (const Value input : node.inputs) {
+    const Place& place = place_of(input);
+    const bool is_better = model == nullptr || merit(place) > merit(*model);
+    if (place.view.shape.rank() == shape.rank() && is_better) model = &place;
+  }
+  return model != nullptr ? strides_like(shape, model->view) : dense_strides(shape);
+}
+
+void Plan::place_outputs() {
+  for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+    const Argument output("an output", arguments_.outputs[i]);
+    const Place& place = place_of(graph_.outputs[i]);
+    check_tensor(output, place.view.shape);
+    check_type(output, place.view.type);
+    check_no_overlap({output}, {});
+    Buffer& buffer = buffers_[place.buffer];
+    const bool has_layout =
+        place.offset == 0 && are_equivalent(output.shape, output.strides, place.view.strides);
+    if (has_layout && !buffer.outside && buffer.elements == distinct_elements(place.view)) {
+      buffer.outside = output.data;
+      lifetimes_[place.buffer].bytes = 0;
+    }
+    if (has_layout && buffer.outside == output.data) continue;
+    copied_outputs_.push_back(i);
+    lifetimes_[place.buffer].last_step = steps_.size();
+  }
+}
+
+/// A layer writes over a residual that nothing reads later, since those lines are in the cache.
+void Plan::overwrite_residuals() {
+  homes_.resize(buffers_.size());
+  std::iota(homes_.begin(), homes_.end(), 0);
+  for (std::size_t step = 0; step < steps_.size(); ++step) {
+    const Node& node = *steps_[step];
+    if (!(node.is<LinearOp>() || node.is<ConvOp>()) || node.input(slot::residual) == absent)
+      continue;
+    const Place& residual = place_of(node.input(slot::residual));
+    const Place& output = place_of(node.output());
+    const std::size_t home = homes_[residual.buffer];
+    const auto is_there = [&](Value v) {
+      return v != absent && homes_[place_of(v).buffer] == home;
+    };
+    Lifetime& lifetime = lifetimes_[output.buffer];
+    if (lifetime.bytes == 0 || lifetimes_[home].bytes != lifetime.bytes ||
+        lifetimes_[home].last_step != step || std::ranges::count_if(node.inputs, is_there) > 1 ||
+        residual.view.type != output.view.type || residual.view.shape != output.view.shape ||
+        !are_equivalent(output.view.shape, output.view.strides, residual.view.strides)) {
+      continue;
+    }
+    homes_[output.buffer] = home;
+    lifetimes_[home].last_step = lifetime.last_step;
+    lifetime.bytes = 0;
+  }
+}
+
+}  // namespace treadle::graph

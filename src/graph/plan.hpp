@@ -1,0 +1,64 @@
+// Where each value of one run lies, and which nodes have work to do. It is arithmetic on the
+// call's shapes and strides, and takes so little that each run makes its own.
+#pragma once
+
+#include <vector>
+
+#include "graph/arena.hpp"
+#include "graph/program.hpp"
+
+namespace treadle::graph {
+
+class Plan {
+ public:
+  /// Checks the arguments. `reads` tells for each input of the graph whether a node reads it.
+  Plan(const Graph& graph, const std::vector<bool>& reads, const Arguments& arguments);
+
+  Index arena_bytes() const { return arena_bytes_; }
+
+  /// The nodes that compute or copy, in order.
+  const std::vector<const Node*>& steps() const { return steps_; }
+  /// The outputs that no step writes in place, and that are copied last.
+  const std::vector<std::size_t>& copied_outputs() const { return copied_outputs_; }
+
+  const Dims& shape(Value value) const { return places_[index_of(value)].view.shape; }
+  /// It is not given if the value is absent.
+  TensorView view(Value value, std::byte* arena) const;
+
+ private:
+  /// A view whose data is still an offset into a buffer.
+  struct Place {
+    TensorView view;
+    std::size_t buffer = 0;
+    Index offset = 0;  ///< In elements.
+  };
+
+  struct Buffer {
+    std::optional<std::byte*> outside = {};  ///< Of an input or an output; else it is in the arena.
+    Index elements = 0;
+  };
+
+  Place& place_of(Value value) { return places_[index_of(value)]; }
+
+  void place_outside(Value value, std::string_view name, const ConstTensorView& tensor);
+  /// False if it has to be a copy.
+  bool place_view(const Node& node);
+  void place_results(const Node& node);
+  Dims preferred_strides(const Node& node, const Dims& shape);
+  void place_outputs();
+  void overwrite_residuals();
+
+  const Graph& graph_;
+  const Arguments& arguments_;
+  Sizes::Values sizes_;
+  std::vector<Place> places_;
+  std::vector<Buffer> buffers_;
+  std::vector<Lifetime> lifetimes_;  ///< Of each buffer.
+  std::vector<std::size_t> homes_;   ///< Of each buffer: itself, or the one that it overwrites.
+  std::vector<bool> is_read_;        ///< Of each value: by a node.
+  std::vector<const Node*> steps_;
+  std::vector<std::size_t> copied_outputs_;
+  Index arena_bytes_ = 0;
+};
+
+}  // namespace treadle::graph
