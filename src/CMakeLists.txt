@@ -41,6 +41,8 @@ add_library(treadle_objects OBJECT
   base/fail.cpp
   base/memory.cpp
   base/tensor.cpp
+  ops/attention/plan.cpp
+  ops/attention/run.cpp
   ops/conv/backward.cpp
   ops/conv/bias_gradient.cpp
   ops/conv/conv.cpp
@@ -60,6 +62,13 @@ add_library(treadle_objects OBJECT
   ops/linear/forward.cpp
   ops/linear/linear.cpp
   ops/matmul/matmul.cpp
+  ops/norm/axes.cpp
+  ops/norm/group_norm.cpp
+  ops/norm/lines.cpp
+  ops/norm/norm.cpp
+  ops/norm/reduction.cpp
+  ops/norm/rows.cpp
+  ops/norm/softmax.cpp
   ops/packed_memory.cpp
   ops/pool/plan.cpp
   ops/pool/pool.cpp

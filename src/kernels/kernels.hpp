@@ -5,6 +5,7 @@
 #include "kernels/cell_step.hpp"
 #include "kernels/contraction.hpp"
 #include "kernels/conv_steps.hpp"
+#include "kernels/norm_steps.hpp"
 #include "kernels/pool_line.hpp"
 #include "treadle/options.hpp"
 
@@ -61,6 +62,7 @@ struct KernelTable {
   void (*spread)(const Spread&);
   WinogradKernels winograd_squares[2];  ///< Tiles of 4 x 4, and of 2 x 2.
   WinogradKernels winograd_line;
+  NormKernels norms;
   void (*pool)(const PoolLine&);
 
   bool has_bf16() const { return bf16.contract != nullptr; }

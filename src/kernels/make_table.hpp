@@ -8,8 +8,10 @@
 #include "kernels/dot.hpp"
 #include "kernels/epilogue.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/norms.hpp"
 #include "kernels/pack.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/softmax.hpp"
 #include "kernels/winograd.hpp"
 
 namespace treadle::kernels {
@@ -60,6 +62,11 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {},
           .spread = spread<Isa>,
           .winograd_squares = {winograd_kernels<Isa, 4, true>(), winograd_kernels<Isa, 2, true>()},
           .winograd_line = winograd_kernels<Isa, 4, false>(),
+          .norms = {.normalize = Norms<Isa>::normalize,
+                    .softmax = Softmax<Isa>::along_rows,
+                    .sum_lines = Norms<Isa>::sum_lines,
+                    .scale_lines = Norms<Isa>::scale_lines,
+                    .weigh_scores = Softmax<Isa>::weigh_scores},
           .pool = Pooling<Isa>::run};
 }
 

@@ -27,6 +27,7 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC googletest treadle_static)
 
 add_executable(treadle_tests
+  attention_test.cpp
   conv_case.cpp
   conv_errors_test.cpp
   conv_promises_test.cpp
@@ -38,6 +39,7 @@ add_executable(treadle_tests
   matmul_case.cpp
   matmul_test.cpp
   memory_test.cpp
+  norm_test.cpp
   pool_test.cpp
   rnn_case.cpp
   rnn_errors_test.cpp

@@ -24,6 +24,9 @@ class AttentionCall {
   void run(Worker& worker) const;
 
  private:
+  /// Of queries: one panel of the widest ISA.
+  static constexpr Index widest_block = 64;
+
   /// A matrix for each batch entry and head.
   struct Heads {
     Heads() = default;
@@ -57,15 +60,16 @@ class AttentionCall {
     Index sums;
   };
 
-  void plan_blocks(int workers);
+  void plan_blocks();
   void plan_dots();
   Unit unit(Index number) const;
+  Index visible_keys(const Unit& unit) const;
 
   void attend_in_blocks(const Unit& unit, const Unit& next, bool has_mask_staged,
                         std::byte* scratch) const;
   void score(const Unit& unit, Range keys, const Panels& query, std::byte* scratch) const;
   Matrix stage_mask(const Unit& unit, Range keys, bool is_staged, std::byte* scratch) const;
-  void add_values(const Unit& unit, Range keys, Lookahead ahead, std::byte* scratch) const;
+  void add_values(const Unit& unit, Range keys, const Unit& next, std::byte* scratch) const;
   void attend_by_dots(const Unit& unit, std::byte* scratch) const;
 
   const AttentionSpec* spec_;
@@ -87,7 +91,7 @@ class AttentionCall {
   bool reads_values_in_place_ = false;
   Index query_blocks_ = 1;
   Index key_block_ = 0;
-  Index units_ = 0;  ///< For each block of queries.
+  Index units_ = 0;
   Index score_stride_ = 0;
   Index sum_stride_ = 0;
   Offsets offsets_ = {};

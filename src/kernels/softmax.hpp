@@ -1,0 +1,111 @@
+// Softmax along whole rows, and the running softmax down the columns of attention's scores.
+#pragma once
+
+#include "kernels/folds.hpp"
+#include "kernels/functions.hpp"
+#include "kernels/norm_steps.hpp"
+
+namespace treadle::kernels {
+
+template <class Isa>
+class Softmax {
+  using Vec = typename Isa::Vec;
+  using Fold = Folds<Isa>;
+  static constexpr Index lanes = Isa::lanes;
+
+ public:
+  static void along_rows(const SoftmaxRows& given) {
+    const SoftmaxRows work = given;
+    for (Index row = 0; row < work.rows; ++row) {
+      const float* input = work.input.floats() + row * work.input.row_stride;
+      float* output = work.output.floats() + row * work.output.row_stride;
+      float maximum = Fold::maximum(input, work.length);
+      if (work.zeroes_masked_rows && maximum == minus_infinity) maximum = 0;
+      const auto weigh = [&](Index column, Index count) TREADLE_LAMBDA {
+        const Vec weight = exp(load<Isa>(input + column, count) - maximum);
+        if (!work.logarithm) store<Isa>(output + column, weight, count);
+        return weight;
+      };
+      const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
+      const float scale = work.logarithm ? __builtin_logf(total) : 1 / total;
+      for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
+        const Vec y = total == 0       ? Vec{}
+                      : work.logarithm ? load<Isa>(input + column, count) - maximum - scale
+                                       : load<Isa>(output + column, count) * scale;
+        store<Isa>(output + column, y, count);
+      });
+    }
+  }
+
+  static void weigh_scores(const ScoreBlock& given) {
+    const ScoreBlock work = given;
+    for (Index query = 0; query < work.queries; query += lanes) {
+      const Vec before =
+          work.is_first ? Isa::splat(minus_infinity) : load<Isa>(work.maxima + query);
+      const Vec maximum = Isa::at_least(before, scale_and_mask(work, query));
+      // While a query has seen no key, its weights are zero rather than NaN.
+      const Vec shift = maximum == minus_infinity ? Vec{} : maximum;
+      Vec total = exponentiate(work, query, shift);
+      if (!work.is_first) {
+        const Vec correction = exp(before - shift);
+        store<Isa>(work.corrections + query, correction);
+        total = Isa::fma(load<Isa>(work.totals + query), correction, total);
+      }
+      if (work.is_last) total = total == 0 ? Vec{} : 1 / total;
+      store<Isa>(work.maxima + query, maximum);
+      store<Isa>(work.totals + query, total);
+    }
+  }
+
+ private:
+  TREADLE_INLINE static Vec exp(Vec x) { return Functions<Isa>::exp_of_negative(x); }
+
+  /// For one vector of queries. Returns their maxima.
+  TREADLE_INLINE static Vec scale_and_mask(const ScoreBlock& work, Index query) {
+    const Vec hidden = Isa::splat(minus_infinity);
+    const Vec scale = Isa::splat(work.scale);
+    const Index first_hidden = query + work.diagonal + 1;
+    Vec maximum = hidden;
+    const auto for_keys = [&](const auto& scaled) TREADLE_LAMBDA {
+      float* scores = work.scores.floats() + query;
+      const auto keep = [&](Vec x) TREADLE_LAMBDA {
+        maximum = Isa::at_least(maximum, x);
+        store<Isa>(scores, x);
+        scores += work.scores.row_stride;
+      };
+      Index key = 0;
+      for (; key < smaller(work.keys, first_hidden); ++key) keep(scaled(load<Isa>(scores), key));
+      for (; key < work.keys; ++key) {
+        const auto last_blind_lane = static_cast<float>(key - first_hidden);
+        keep(Fold::lane_numbers() > last_blind_lane ? scaled(load<Isa>(scores), key) : hidden);
+      }
+    };
+    const float* mask = work.mask.floats();
+    const Index stride = work.mask.row_stride;
+    if (!work.mask) {
+      for_keys([&](Vec x, Index) TREADLE_LAMBDA { return x * scale; });
+    } else if (work.mask.column_stride == 0) {
+      for_keys([&](Vec x, Index key)
+                   TREADLE_LAMBDA { return Isa::fma(x, scale, Isa::splat(mask[key * stride])); });
+    } else {
+      for_keys([&](Vec x, Index key) TREADLE_LAMBDA {
+        return Isa::fma(x, scale, load<Isa>(mask + key * stride + query, work.queries - query));
+      });
+    }
+    return maximum;
+  }
+
+  /// For one vector of queries. Returns their totals.
+  TREADLE_INLINE static Vec exponentiate(const ScoreBlock& work, Index query, Vec shift) {
+    Vec total{};
+    float* scores = work.scores.floats() + query;
+    for (Index key = 0; key < work.keys; ++key, scores += work.scores.row_stride) {
+      const Vec weight = exp(load<Isa>(scores) - shift);
+      store<Isa>(scores, weight);
+      total += weight;
+    }
+    return total;
+  }
+};
+
+}  // namespace treadle::kernels

@@ -1,0 +1,144 @@
+// Checks, the choice of kernels, and the cuts.
+#include "base/memory.hpp"
+#include "base/tensor_matrix.hpp"
+#include "ops/attention/attention.hpp"
+#include "ops/product/factors.hpp"
+#include "runtime/cpu.hpp"
+
+namespace treadle {
+namespace {
+
+/// With more, the lanes that a block of queries leaves empty cost less than the dots' folds.
+constexpr Index most_queries_for_dots = 4;
+
+void check_shapes(const Argument& query, const Argument& key, const Argument& value,
+                  const Argument& mask, const Argument& output) {
+  for (const Argument* tensor : {&query, &key, &value}) {
+    check_tensor(*tensor);
+    if (tensor->shape.rank() != 4) {
+      fail(tensor->name, " has shape ", tensor->shape, ", expected batch, heads, length and size");
+    }
+  }
+  const Index batch = query.shape[0];
+  const Index heads = query.shape[1];
+  const Index key_heads = key.shape[1];
+  check_tensor(key, {batch, key_heads, key.shape[2], query.shape[3]});
+  if (key_heads == 0 ? heads != 0 : heads % key_heads != 0) {
+    fail("key has shape ", key.shape, ", expected heads that divide the query's ", heads);
+  }
+  check_tensor(value, {batch, key_heads, key.shape[2], value.shape[3]});
+  check_tensor(output, {batch, heads, query.shape[2], value.shape[3]});
+  if (!mask.given) return;
+  check_tensor(mask);
+  const Dims scores{batch, heads, query.shape[2], key.shape[2]};
+  const int missing = 4 - mask.shape.rank();
+  bool fits = missing >= 0;
+  for (int axis = 0; fits && axis < mask.shape.rank(); ++axis) {
+    fits = mask.shape[axis] == 1 || mask.shape[axis] == scores[axis + missing];
+  }
+  if (!fits) fail("mask has shape ", mask.shape, ", expected one that broadcasts to ", scores);
+}
+
+}  // namespace
+
+AttentionCall::Heads::Heads(const Argument& tensor) {
+  const auto stride = [&](int axis) {
+    const int own_axis = axis - 4 + tensor.shape.rank();
+    return own_axis < 0 ? 0 : stride_or(tensor, own_axis, 0);
+  };
+  first = {tensor.data, tensor.type, stride(2), stride(3)};
+  batch_stride = stride(0);
+  head_stride = stride(1);
+}
+
+Matrix AttentionCall::Heads::at(Index batch, Index head) const {
+  Matrix matrix = first;
+  matrix.data += (batch * batch_stride + head * head_stride) * element_bytes(first.type);
+  return matrix;
+}
+
+AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& query,
+                             const ConstTensorView& key, const ConstTensorView& value,
+                             const ConstTensorView& mask, const TensorView& output, int workers)
+    : spec_(&spec), kernels_(&active_kernels()), scoring_(&kernels_->f32) {
+  check_option("math", spec.math);
+  check_shapes({"query", query}, {"key", key}, {"value", value}, {"mask", mask},
+               {"output", output});
+  if (checked_elements("output", output.shape) == 0) return;
+  query_ = Heads({"query", query});
+  key_ = Heads({"key", key});
+  value_ = Heads({"value", value});
+  mask_ = Heads({"mask", mask});
+  output_ = Heads({"output", output});
+  heads_ = query.shape[1];
+  heads_per_key_ = heads_ / key.shape[1];
+  queries_ = query.shape[2];
+  keys_ = key.shape[2];
+  size_ = query.shape[3];
+  value_size_ = value.shape[3];
+  units_ = query.shape[0] * heads_;
+  sum_stride_ = round_up(value_size_, kernels_->lanes);
+
+  // The kernel reads whole vectors of the values.
+  reads_values_in_place_ = value_.first.column_stride == 1 && value_size_ == sum_stride_;
+  weighing_ = value.type == DataType::f32 ? &kernels_->f32 : &kernels_->widening;
+  uses_dots_ = queries_ <= most_queries_for_dots && !spec.causal && keys_ > 0 &&
+               key_.first.column_stride == 1 && reads_values_in_place_;
+  const double vectors = static_cast<double>(units_ * larger(queries_, most_queries_for_dots)) *
+                         static_cast<double>(keys_) * static_cast<double>(size_ + value_size_) /
+                         kernels_->lanes;
+  needs_.workers = workers_for(vectors, workers);
+  if (uses_dots_) {
+    plan_dots();
+  } else {
+    plan_blocks();
+  }
+  needs_.workers = static_cast<int>(smaller(needs_.workers, units_));
+}
+
+void AttentionCall::plan_dots() {
+  scoring_ = key_.first.type == DataType::f32 ? &kernels_->dot_f32 : &kernels_->dot_bf16;
+  key_block_ = depth_block(*weighing_, keys_);
+  score_stride_ = spread_stride(keys_);
+  Layout layout;
+  offsets_.query = layout.add_floats(queries_ * size_);
+  offsets_.scores = layout.add_floats(queries_ * score_stride_);
+  offsets_.sums = layout.add_floats(queries_ * sum_stride_);
+  needs_.worker_bytes = layout.bytes();
+}
+
+void AttentionCall::plan_blocks() {
+  if (uses_bf16_instructions(*kernels_, spec_->math)) {
+    scoring_ = weighing_ = &kernels_->bf16;
+    reads_values_in_place_ = false;
+  }
+  // Narrower blocks give more workers a share, and change no sum unless they skip other keys.
+  const Index lanes = kernels_->lanes;
+  query_blocks_ = ceil_div(queries_, widest_block);
+  if (!spec_->causal) {
+    const Index wanted = smaller(ceil_div(needs_.workers, units_), ceil_div(queries_, 2 * lanes));
+    query_blocks_ = larger(query_blocks_, wanted);
+  }
+  units_ *= query_blocks_;
+  const Index width = ceil_div(ceil_div(queries_, lanes), query_blocks_) * lanes;
+
+  // A block of scores about fills L1.
+  constexpr Index longest_block = 128;
+  key_block_ = keys_ <= longest_block
+                   ? keys_
+                   : round_up(ceil_div(keys_, ceil_div(keys_, longest_block)), scoring_->tile_rows);
+  score_stride_ = spread_stride(width);
+  Layout layout;
+  offsets_.query = layout.add(PanelFormat(*scoring_, kernels_->lanes, size_, width).bytes());
+  offsets_.key = layout.add(staged_a_bytes(*scoring_, key_block_, size_));
+  offsets_.value =
+      layout.add(PanelFormat(*weighing_, kernels_->lanes, key_block_, value_size_).bytes());
+  offsets_.mask = layout.add_floats(key_block_ * score_stride_);
+  offsets_.scores = layout.add_floats(key_block_ * score_stride_);
+  offsets_.rounded_scores =
+      layout.add(round_up(key_block_, weighing_->b.group) * width * element_bytes(DataType::bf16));
+  offsets_.sums = layout.add_floats(width * sum_stride_);
+  needs_.worker_bytes = layout.bytes();
+}
+
+}  // namespace treadle

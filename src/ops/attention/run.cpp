@@ -1,0 +1,207 @@
+// The work of one unit.
+#include "ops/attention/attention.hpp"
+#include "ops/copy_block.hpp"
+#include "ops/lookahead.hpp"
+#include "ops/product/factors.hpp"
+
+namespace treadle {
+namespace {
+
+/// Plain rows, as the panels of a kernel without groups.
+Panels b_in_place(const ContractionKernel& kernel, const Matrix& b) {
+  return {b.data, b.row_bytes(), kernel.b.width * b.column_bytes()};
+}
+
+}  // namespace
+
+AttentionCall::Unit AttentionCall::unit(Index number) const {
+  const Index batch = number / query_blocks_ / heads_;
+  const Index head = number / query_blocks_ % heads_;
+  const Range queries = even_part(queries_, query_blocks_, number % query_blocks_, kernels_->lanes);
+  return {.queries = queries,
+          .query = query_.at(batch, head).from(queries.begin, 0),
+          .key = key_.at(batch, head / heads_per_key_),
+          .value = value_.at(batch, head / heads_per_key_),
+          .mask = mask_.at(batch, head).from(queries.begin, 0),
+          .output = output_.at(batch, head).from(queries.begin, 0)};
+}
+
+Index AttentionCall::visible_keys(const Unit& unit) const {
+  return spec_->causal ? smaller(keys_, unit.queries.end) : keys_;
+}
+
+void AttentionCall::run(Worker& worker) const {
+  // A tile is several units if they are small, so that each can fetch the next and pass on its
+  // mask.
+  const Index worthwhile = ceil_div(4 * kib, larger(1, keys_ * smaller(queries_, widest_block)));
+  const Index per_tile = larger(1, smaller(worthwhile, units_ / (Index{2} * worker.team_size())));
+  const bool has_one_block = query_blocks_ == 1 && keys_ <= key_block_;
+  worker.phase(ceil_div(units_, per_tile), [&](Index tile) {
+    const Index end = smaller(units_, (tile + 1) * per_tile);
+    const std::byte* staged_mask = nullptr;
+    Unit next = unit(tile * per_tile);
+    for (Index number = tile * per_tile; number < end; ++number) {
+      const Unit current = next;
+      next = number + 1 < units_ ? unit(number + 1) : Unit{};
+      if (uses_dots_) {
+        attend_by_dots(current, worker.own_scratch());
+      } else {
+        attend_in_blocks(current, next, has_one_block && current.mask.data == staged_mask,
+                         worker.own_scratch());
+        staged_mask = current.mask.data;
+      }
+    }
+  });
+}
+
+void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool has_mask_staged,
+                                     std::byte* scratch) const {
+  const Index queries = unit.queries.size();
+  const Index visible = visible_keys(unit);
+  if (visible == 0) {
+    copy_block(*kernels_, queries, value_size_, {}, unit.output);
+    return;
+  }
+  const PanelFormat query(*scoring_, kernels_->lanes, size_, queries);
+  query.pack(scratch + offsets_.query, unit.query.transposed(), {0, queries}, false);
+
+  const LineBlock sums{queries, value_size_, f32_rows(scratch + offsets_.sums, sum_stride_)};
+  alignas(cache_line_bytes) float maxima[widest_block];
+  alignas(cache_line_bytes) float totals[widest_block];
+  alignas(cache_line_bytes) float corrections[widest_block];
+  for (Index first = 0; first < visible; first += key_block_) {
+    const Range keys{first, smaller(first + key_block_, visible)};
+    score(unit, keys, query.at(scratch + offsets_.query), scratch);
+    kernels_->norms.weigh_scores(
+        {.keys = keys.size(),
+         .queries = queries,
+         .scores = f32_rows(scratch + offsets_.scores, score_stride_),
+         .mask = stage_mask(unit, keys, has_mask_staged, scratch),
+         .scale = spec_->scale,
+         .diagonal = spec_->causal ? unit.queries.begin - first : keys.size(),
+         .is_first = first == 0,
+         .is_last = keys.end == visible,
+         .maxima = maxima,
+         .totals = totals,
+         .corrections = corrections});
+    if (first > 0) kernels_->norms.scale_lines({sums, sums.values, corrections});
+    add_values(unit, keys, next, scratch);
+  }
+  const bool is_direct = unit.output.has_f32_rows();
+  kernels_->norms.scale_lines({sums, is_direct ? unit.output : sums.values, totals});
+  if (!is_direct) copy_block(*kernels_, queries, value_size_, sums.values, unit.output);
+}
+
+/// scores[key, query] = key * query^T, for whole vectors of queries.
+void AttentionCall::score(const Unit& unit, Range keys, const Panels& query,
+                          std::byte* scratch) const {
+  const ContractionKernel& kernel = *scoring_;
+  const Index rows = keys.size();
+  const Index columns = round_up(unit.queries.size(), kernels_->lanes);
+  const Matrix key = unit.key.from(keys.begin, 0);
+  Lookahead ahead = look_ahead(kernel.turns(rows, columns, size_),
+                               {stretch_of(unit.value.from(keys.begin, 0), rows, value_size_)});
+  kernel.contract({.rows = rows,
+                   .columns = columns,
+                   .depth = size_,
+                   .a = reads_a_in_place(kernel, key, size_, false)
+                            ? a_in_place(kernel, key)
+                            : stage_a(kernel, key, rows, size_, false, scratch + offsets_.key),
+                   .b = query,
+                   .sums = reinterpret_cast<float*>(scratch + offsets_.scores),
+                   .sums_stride = score_stride_,
+                   .lookahead = &ahead});
+}
+
+/// As mask[key, query]. If all queries have the same, it stays one column.
+Matrix AttentionCall::stage_mask(const Unit& unit, Range keys, bool is_staged,
+                                 std::byte* scratch) const {
+  if (!unit.mask) return {};
+  const bool is_column = unit.mask.row_stride == 0;
+  const Matrix staged = is_column ? Matrix{scratch + offsets_.mask, DataType::f32, 1, 0}
+                                  : f32_rows(scratch + offsets_.mask, score_stride_);
+  if (!is_staged) {
+    copy_block(*kernels_, is_column ? 1 : unit.queries.size(), keys.size(),
+               unit.mask.from(0, keys.begin), staged.transposed());
+  }
+  return staged;
+}
+
+/// sums[query, :] += scores^T * value
+void AttentionCall::add_values(const Unit& unit, Range keys, const Unit& next,
+                               std::byte* scratch) const {
+  const ContractionKernel& kernel = *weighing_;
+  const Index queries = unit.queries.size();
+  const Index depth = keys.size();
+  const Matrix scores = f32_rows(scratch + offsets_.scores, score_stride_);
+  Panels weights = a_in_place(kernel, scores.transposed());
+  if (kernel.a.type == DataType::bf16) {
+    // One wide panel of B has each query's groups of keys just as A needs them.
+    const Index width = round_up(queries, kernels_->lanes);
+    const Index group_bytes = kernel.a.group * element_bytes(DataType::bf16);
+    weights = {scratch + offsets_.rounded_scores, width * group_bytes,
+               kernel.a.width * group_bytes};
+    kernel.pack_b({scores, depth, width, weights, width, false});
+  }
+  const Matrix value = unit.value.from(keys.begin, 0);
+  Panels values = b_in_place(kernel, value);
+  if (!reads_values_in_place_) {
+    const PanelFormat format(kernel, kernels_->lanes, depth, value_size_);
+    format.pack(scratch + offsets_.value, value, {0, value_size_}, false);
+    values = format.at(scratch + offsets_.value);
+  }
+
+  const Index turns = kernel.turns(queries, value_size_, depth);
+  const Index left = smaller(visible_keys(unit) - keys.end, key_block_);
+  Lookahead ahead =
+      left > 0 ? look_ahead(turns, {stretch_of(unit.key.from(keys.end, 0), left, size_)})
+               : look_ahead(turns, {stretch_of(unit.output, queries, value_size_),
+                                    stretch_of(next.query, next.queries.size(), size_),
+                                    stretch_of(next.key, smaller(keys_, key_block_), size_)});
+  kernel.contract({.rows = queries,
+                   .columns = value_size_,
+                   .depth = depth,
+                   .a = weights,
+                   .b = values,
+                   .sums = reinterpret_cast<float*>(scratch + offsets_.sums),
+                   .sums_stride = sum_stride_,
+                   .accumulate = keys.begin > 0,
+                   .lookahead = &ahead});
+}
+
+/// A few queries would leave most lanes empty, so each has a whole row of scores instead.
+void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
+  const Matrix query = f32_rows(scratch + offsets_.query, size_);
+  const Matrix scores = f32_rows(scratch + offsets_.scores, score_stride_);
+  const Matrix sums = f32_rows(scratch + offsets_.sums, sum_stride_);
+  copy_block(*kernels_, queries_, size_, unit.query, query);
+  for (Index i = 0; i < queries_ * size_; ++i) query.floats()[i] *= spec_->scale;
+  if (unit.mask) copy_block(*kernels_, queries_, keys_, unit.mask, scores);
+  scoring_->contract({.rows = queries_,
+                      .columns = keys_,
+                      .depth = size_,
+                      .a = a_in_place(*scoring_, query),
+                      .b = b_in_place(*scoring_, unit.key.transposed()),
+                      .sums = scores.floats(),
+                      .sums_stride = score_stride_,
+                      .accumulate = static_cast<bool>(unit.mask)});
+  kernels_->norms.softmax({.rows = queries_,
+                           .length = keys_,
+                           .input = scores,
+                           .output = scores,
+                           .logarithm = false,
+                           .zeroes_masked_rows = true});
+  for (Index first = 0; first < keys_; first += key_block_) {
+    weighing_->contract({.rows = queries_,
+                         .columns = value_size_,
+                         .depth = smaller(key_block_, keys_ - first),
+                         .a = a_in_place(*weighing_, scores.from(0, first)),
+                         .b = b_in_place(*weighing_, unit.value.from(first, 0)),
+                         .sums = sums.floats(),
+                         .sums_stride = sum_stride_,
+                         .accumulate = first > 0});
+  }
+  copy_block(*kernels_, queries_, value_size_, sums, unit.output);
+}
+
+}  // namespace treadle
