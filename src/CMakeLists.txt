@@ -28,7 +28,7 @@ foreach(isa IN LISTS TREADLE_ISAS)
   target_include_directories(treadle_isa_${isa} PRIVATE ${include_directories})
   # g++'s scheduling before register allocation hoists loads until the tile's sums spill.
   target_compile_options(treadle_isa_${isa} PRIVATE
-    ${flags_${isa}} -fno-exceptions $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+    ${flags_${isa}} -fno-exceptions -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
   # A sanitizer's build skips the tables that it does not run, each of which would take minutes.
   if(isa IN_LIST TREADLE_UNSANITIZED_ISAS)
     target_compile_options(treadle_isa_${isa} PRIVATE -O0 -g0 -fno-sanitize=all)
@@ -41,6 +41,23 @@ add_library(treadle_objects OBJECT
   base/fail.cpp
   base/memory.cpp
   base/tensor.cpp
+  graph/arena.cpp
+  graph/describe.cpp
+  graph/graph.cpp
+  graph/layer_calls.cpp
+  graph/operations.cpp
+  graph/passes/chains.cpp
+  graph/passes/neighbours.cpp
+  graph/passes/patterns.cpp
+  graph/passes/rewriter.cpp
+  graph/passes/tidy.cpp
+  graph/passes/weights.cpp
+  graph/plan.cpp
+  graph/program.cpp
+  graph/recipe.cpp
+  graph/sizes.cpp
+  graph/step.cpp
+  graph/strides.cpp
   ops/attention/plan.cpp
   ops/attention/run.cpp
   ops/conv/backward.cpp
@@ -58,6 +75,9 @@ add_library(treadle_objects OBJECT
   ops/conv/weight_gradient.cpp
   ops/conv/winograd.cpp
   ops/conv/winograd_tiles.cpp
+  ops/elementwise/chain.cpp
+  ops/elementwise/interpreter.cpp
+  ops/elementwise/loops.cpp
   ops/linear/backward.cpp
   ops/linear/forward.cpp
   ops/linear/linear.cpp
@@ -77,6 +97,11 @@ add_library(treadle_objects OBJECT
   ops/product/packed_layer.cpp
   ops/product/plan.cpp
   ops/product/run.cpp
+  ops/rearrange/concat.cpp
+  ops/rearrange/copy.cpp
+  ops/rearrange/embedding.cpp
+  ops/rearrange/pad.cpp
+  ops/rearrange/resize.cpp
   ops/rnn/backward.cpp
   ops/rnn/forward.cpp
   ops/rnn/model.cpp
@@ -87,6 +112,7 @@ add_library(treadle_objects OBJECT
   runtime/cache.cpp
   runtime/cpu.cpp
   runtime/executor.cpp
+  runtime/kept_memory.cpp
   runtime/team.cpp
   runtime/thread_pool.cpp
   runtime/trace.cpp

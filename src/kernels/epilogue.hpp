@@ -6,14 +6,16 @@
 namespace treadle::kernels {
 
 /// The usual case, f32 rows in and contiguous rows out, with no test inside the loop.
-template <class Isa, DataType Output, class Function>
+template <class Isa, DataType Output, bool HasResidual, class Function>
 void finish_plain(const Epilogue block, const Function activate) {
   for (Index row = 0; row < block.rows; ++row) {
     const float* values = block.values.floats() + row * block.values.row_stride;
+    const float* residual = block.residual.from(row, 0).floats();
     std::byte* output = block.output.at(row, 0);
     for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
-      store<Isa, Output>(output + column * element_bytes(Output),
-                         activate.value(load<Isa>(values + column, count)), count);
+      typename Isa::Vec x = load<Isa>(values + column, count);
+      if constexpr (HasResidual) x += load<Isa>(residual + column, count);
+      store<Isa, Output>(output + column * element_bytes(Output), activate.value(x), count);
     });
   }
 }
@@ -37,17 +39,40 @@ void finish_general(const Epilogue block, const Function activate) {
 
 template <class Isa>
 void finish_rows(const Epilogue& block) {
+  using enum DataType;
   const bool plain = block.values.has_f32_rows() && block.output.column_stride == 1 &&
-                     !block.residual && !block.preactivation && !block.round_to_bf16;
-  with_activation<Isa>(block.activation, [&](const auto& activate) {
-    if (!plain) {
-      finish_general<Isa>(block, activate);
-    } else if (block.output.type == DataType::f32) {
-      finish_plain<Isa, DataType::f32>(block, activate);
-    } else {
-      finish_plain<Isa, DataType::bf16>(block, activate);
-    }
-  });
+                     !block.preactivation && !block.round_to_bf16;
+  with_activation<Isa>(
+      block.activation, [&]<Activation::Kind Kind>(const Activate<Isa, Kind>& activate) {
+        if (plain && !block.residual) {
+          return block.output.type == f32 ? finish_plain<Isa, f32, false>(block, activate)
+                                          : finish_plain<Isa, bf16, false>(block, activate);
+        }
+        // A residual before any other activation is too rare to repay a loop of its own.
+        if constexpr (Kind <= Activation::Kind::clamp) {
+          if (plain && block.residual.has_f32_rows() && block.output.type == f32) {
+            return finish_plain<Isa, f32, true>(block, activate);
+          }
+        }
+        finish_general<Isa>(block, activate);
+      });
+}
+
+/// A copy whose source has one value for each row.
+template <class Isa>
+void fill_rows(Index rows, Index columns, const Matrix source, const Matrix target) {
+  for (Index row = 0; row < rows; ++row) {
+    const std::byte* from = source.at(row, 0);
+    const typename Isa::Vec value =
+        Isa::splat(source.type == DataType::f32
+                       ? load_bytes<float>(from)
+                       : bits_as<float>(std::uint32_t{load_bytes<std::uint16_t>(from)} << 16));
+    std::byte* to = target.at(row, 0);
+    for_each_vector<Isa>(columns, [&](Index column, Index count) TREADLE_LAMBDA {
+      target.type == DataType::f32 ? store<Isa>(to + column * 4, value, count)
+                                   : store<Isa, DataType::bf16>(to + column * 2, value, count);
+    });
+  }
 }
 
 /// target[c, r] = source[r, c], where both have contiguous rows.
@@ -144,8 +169,10 @@ void finish(const Epilogue& block) {
   const bool turns_output = is_column_major(block.output);
   const bool is_copy = !block.residual && !block.preactivation && !block.round_to_bf16 &&
                        block.activation.kind == Activation::Kind::none;
-  if (block.rows < 2 || !(turns_values || turns_output || is_column_major(block.residual) ||
-                          is_column_major(block.preactivation))) {
+  if (is_copy && block.values.column_stride == 0 && block.output.column_stride == 1) {
+    fill_rows<Isa>(block.rows, block.columns, block.values, block.output);
+  } else if (block.rows < 2 || !(turns_values || turns_output || is_column_major(block.residual) ||
+                                 is_column_major(block.preactivation))) {
     finish_rows<Isa>(block);
   } else if (is_copy && turns_values && block.output.column_stride == 1) {
     transpose_any<Isa>(block.columns, block.rows, block.values.transposed(), block.output);

@@ -14,6 +14,18 @@ struct Functions {
   static constexpr std::uint32_t sign_bit = 0x80000000U;
 
   TREADLE_INLINE static Vec minus_abs(Vec x) { return bits_as<Vec>(bits_as<Words>(x) | sign_bit); }
+  TREADLE_INLINE static Vec abs(Vec x) { return bits_as<Vec>(bits_as<Words>(x) & ~sign_bit); }
+  TREADLE_INLINE static Vec with_sign_of(Vec x, Vec magnitude) {
+    return bits_as<Vec>(bits_as<Words>(abs(magnitude)) | (bits_as<Words>(x) & sign_bit));
+  }
+
+  /// Under -fno-math-errno, compilers make this one instruction.
+  TREADLE_INLINE static Vec sqrt(Vec x) {
+    Vec root;
+    TREADLE_UNROLL
+    for (int i = 0; i < Isa::lanes; ++i) root[i] = __builtin_sqrtf(x[i]);
+    return root;
+  }
 
   template <class... Rest>
   TREADLE_INLINE static Vec polynomial(Vec x, float highest, Rest... rest) {
@@ -28,13 +40,18 @@ struct Functions {
     Vec excess;
   };
 
+  /// Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
+  static constexpr float rounder = 0x1.8p23F + 127;
+
   /// For x <= 0. The scale becomes zero where e^x would be denormal.
   TREADLE_INLINE static Exponential split_exp(Vec x) {
-    // Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
-    constexpr float rounder = 0x1.8p23F + 127;
-    x = Isa::at_least(x, Isa::splat(-88.0F));
-    const Vec biased = Isa::fma(x, Isa::splat(1.44269504F), Isa::splat(rounder));
-    const Vec n = biased - rounder;
+    return split_shifted_exp(Isa::at_least(x, Isa::splat(-88.0F)), Vec{});
+  }
+
+  /// Of e^x * 2^shift, which must be in range.
+  TREADLE_INLINE static Exponential split_shifted_exp(Vec x, Vec shift) {
+    const Vec biased = Isa::fma(x, Isa::splat(1.44269504F), shift + rounder);
+    const Vec n = biased - (shift + rounder);
     // ln 2 in two parts, the first of so few bits that its product with n is exact.
     const Vec r =
         Isa::fma(n, Isa::splat(2.12194440e-4F), Isa::fma(n, Isa::splat(-0.693359375F), x));
@@ -46,6 +63,30 @@ struct Functions {
   TREADLE_INLINE static Vec exp_of_negative(Vec x) {
     const Exponential e = split_exp(x);
     return Isa::fma(e.scale, e.excess, e.scale);
+  }
+
+  /// For any x. The last product alone overflows or becomes denormal.
+  TREADLE_INLINE static Vec exp(Vec x) {
+    x = Isa::at_most(Isa::at_least(x, Isa::splat(-104)), Isa::splat(89));
+    const Exponential e = split_shifted_exp(x, x < 0 ? Isa::splat(64) : Isa::splat(-64));
+    const Vec unshift = x < 0 ? Isa::splat(0x1p-64F) : Isa::splat(0x1p64F);
+    return Isa::fma(e.scale, e.excess, e.scale) * unshift;
+  }
+
+  /// With x = 2^n * (1 + f) and s = f / (2 + f), log(1 + f) is the series of 2 * atanh(s).
+  TREADLE_INLINE static Vec log(Vec x) {
+    constexpr std::uint32_t one = 0x3f800000U;
+    constexpr std::uint32_t root_of_half = 0x3f3504f3U;
+    const auto is_denormal = x < 0x1p-126F;
+    const Words words = bits_as<Words>(is_denormal ? x * 0x1p23F : x) + (one - root_of_half);
+    const Vec n = bits_as<Vec>((words >> 23) | bits_as<std::uint32_t>(0x1.8p23F)) -
+                  (is_denormal ? Isa::splat(rounder + 23) : Isa::splat(rounder));
+    const Vec f = bits_as<Vec>((words & 0x7fffffU) + root_of_half) - 1;
+    const Vec s = f / (f + 2);
+    const Vec series = s * s * polynomial(s * s, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3);
+    const Vec result = Isa::fma(n, Isa::splat(0.693147182F), Isa::fma(s, series - f, f));
+    const Vec of_others = x == 0 ? Isa::splat(-__builtin_inff()) : Isa::splat(__builtin_nanf(""));
+    return x > 0 ? (x < __builtin_inff() ? result : x) : of_others;
   }
 
   TREADLE_INLINE static Vec sigmoid(Vec x) {
@@ -62,20 +103,39 @@ struct Functions {
   TREADLE_INLINE static Vec tanh(Vec x) {
     const Exponential e = split_exp(minus_abs(x + x));
     const Vec e_minus_one = Isa::fma(e.scale, e.excess, e.scale - 1);
-    const auto magnitude = bits_as<Words>(e_minus_one / (e_minus_one + 2)) & ~sign_bit;
-    return bits_as<Vec>(magnitude | (bits_as<Words>(x) & sign_bit));
+    return with_sign_of(x, e_minus_one / (e_minus_one + 2));
   }
 
   /// e^(-x^2 / 2)
   TREADLE_INLINE static Vec bell(Vec x) { return exp_of_negative(x * x * -0.5F); }
 
-  /// The standard normal distribution function. Its tail is the bell times a slowly varying factor.
+  /// The chance that a standard normal value exceeds |x|: the bell times a ratio of polynomials.
+  /// The three are short chains that run side by side. The square's rounding outweighs that of the
+  /// constant, so this bell is a plain power of two.
+  TREADLE_INLINE static Vec normal_tail(Vec x) {
+    const Vec a = Isa::at_most(abs(x), Isa::splat(13.27F));  // There the scale becomes zero.
+    const Vec square = a * a;
+    const Vec biased = Isa::fma(square, Isa::splat(-0.721347520F), Isa::splat(rounder));
+    // The constant as 0.28 - 1, which leaves less to round on an ISA without FMA.
+    const Vec r = Isa::fma(square, Isa::splat(0.278652480F), rounder - biased - square);
+    const Vec power = polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F,
+                                 0.693147004F, 1.0F);
+    const Vec ratio = polynomial(a, 0.0153837902F, 0.112524696F, 0.349788308F, 0.5F) /
+                      polynomial(a, 0.038570188F, 0.281748414F, 0.919908822F, 1.49745524F, 1.0F);
+    return power * bits_as<Vec>(bits_as<Words>(biased) << 23) * ratio;
+  }
+
+  /// The standard normal distribution function.
   TREADLE_INLINE static Vec normal_cdf(Vec x) {
-    const Vec t = 1 / Isa::fma(minus_abs(x), Isa::splat(-0.3F), Isa::splat(1));
-    const Vec factor = polynomial(t, 0.0359317251F, -0.158275947F, 0.208206505F, -0.0553937554F,
-                                  0.129469156F, 0.0996375084F, 0.120798357F, 0.119626388F);
-    const Vec tail = bell(x) * t * factor;
+    const Vec tail = normal_tail(x);
     return x < 0 ? tail : 1 - tail;
+  }
+
+  TREADLE_INLINE static Vec erf(Vec x) {
+    const Vec near_zero = x * polynomial(x * x, 7.85378506e-05F, -0.000801017333F, 0.00518832589F,
+                                         -0.026853811F, 0.112835854F, -0.37612626F, 1.12837911F);
+    const Vec far = Isa::fma(normal_tail(x * 1.41421356F), Isa::splat(-2), Isa::splat(1));
+    return abs(x) < 1 ? near_zero : with_sign_of(x, far);
   }
 };
 

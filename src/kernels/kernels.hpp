@@ -2,6 +2,7 @@
 // Kernels allocate nothing, start no threads and keep no state.
 #pragma once
 
+#include "kernels/application.hpp"
 #include "kernels/cell_step.hpp"
 #include "kernels/contraction.hpp"
 #include "kernels/conv_steps.hpp"
@@ -64,6 +65,8 @@ struct KernelTable {
   WinogradKernels winograd_line;
   NormKernels norms;
   void (*pool)(const PoolLine&);
+  void (*apply)(const Application&);
+  void (*interpolate)(const Interpolation&);
 
   bool has_bf16() const { return bf16.contract != nullptr; }
 };

@@ -6,7 +6,9 @@
 #include "kernels/contract.hpp"
 #include "kernels/depthwise.hpp"
 #include "kernels/dot.hpp"
+#include "kernels/elementwise.hpp"
 #include "kernels/epilogue.hpp"
+#include "kernels/interpolate.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/norms.hpp"
 #include "kernels/pack.hpp"
@@ -67,7 +69,9 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {},
                     .sum_lines = Norms<Isa>::sum_lines,
                     .scale_lines = Norms<Isa>::scale_lines,
                     .weigh_scores = Softmax<Isa>::weigh_scores},
-          .pool = Pooling<Isa>::run};
+          .pool = Pooling<Isa>::run,
+          .apply = Elementwise<Isa>::apply,
+          .interpolate = interpolate<Isa>};
 }
 
 }  // namespace treadle::kernels

@@ -32,7 +32,11 @@ add_executable(treadle_tests
   conv_errors_test.cpp
   conv_promises_test.cpp
   conv_test.cpp
+  elementwise_test.cpp
   errors_test.cpp
+  graph_case.cpp
+  graph_passes_test.cpp
+  graph_test.cpp
   kernels_test.cpp
   linear_case.cpp
   linear_test.cpp
@@ -41,6 +45,7 @@ add_executable(treadle_tests
   memory_test.cpp
   norm_test.cpp
   pool_test.cpp
+  rearrange_test.cpp
   rnn_case.cpp
   rnn_errors_test.cpp
   rnn_promises_test.cpp

@@ -1,0 +1,58 @@
+#include "ops/rearrange/copy.hpp"
+
+#include <cstring>
+
+#include "ops/copy_block.hpp"
+#include "runtime/cpu.hpp"
+
+namespace treadle {
+namespace {
+
+void copy_part(const Loops& loops, Index part, Index parts) {
+  loops.for_each_matrix(part, parts, [](Index rows, Index columns, const Matrix* matrices) {
+    copy_matrix(rows, columns, matrices[0], matrices[1]);
+  });
+}
+
+}  // namespace
+
+CopyCall::CopyCall(const ConstTensorView& input, const TensorView& output, int workers) {
+  check_tensor({"input", input});
+  check_tensor({"output", output}, input.shape);
+  loops_ = Loops({&input, 1}, output);
+  tiling_ = copy_tiling(loops_.elements(), workers);
+}
+
+void CopyCall::run(Worker& worker) const {
+  worker.phase(tiling_.tiles, [&](Index tile) { copy_part(loops_, tile, tiling_.tiles); });
+}
+
+Tiling copy_tiling(Index elements, int workers) {
+  return {2 * Tiling::cycles_per_access * static_cast<double>(elements), workers};
+}
+
+void copy_matrix(Index rows, Index columns, const Matrix& source, const Matrix& target) {
+  constexpr Index long_row = 128;
+  if (columns < long_row || source.type != target.type || source.column_stride != 1 ||
+      target.column_stride != 1) {
+    return copy_block(active_kernels(), rows, columns, source, target);
+  }
+  for (Index row = 0; row < rows; ++row) {
+    std::memmove(target.at(row, 0), source.at(row, 0), columns * source.column_bytes());
+  }
+}
+
+void copy_piece(const ConstTensorView& input, const TensorView& output, Index piece, Index tile,
+                Index tiles) {
+  // A smaller share would take less time to copy than to plan.
+  constexpr Index least_share = 1024;
+  Index elements = 1;
+  for (const Index size : output.shape) elements *= size;
+  if (elements >= tiles * least_share) {
+    copy_part(Loops({&input, 1}, output), tile, tiles);
+  } else if (piece % tiles == tile) {
+    copy_part(Loops({&input, 1}, output), 0, 1);
+  }
+}
+
+}  // namespace treadle
