@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rivals", nargs="+", choices=rivals.BY_OPTION, default=list(rivals.BY_OPTION))
     add("--filter", nargs="+", default=[], metavar="TEXT", help="a part of name/shape")
     add("--threads", nargs="+", type=_thread_count, metavar="N", help="default: 1 and all")
-    add("--seconds", type=_seconds, default=0.1, help="for each measurement (default: 0.1)")
+    add("--seconds", type=_seconds, default=0.1, help="per layer; x10 per model (default: 0.1)")
     add("--isa", choices=rivals.ISA_CAPS, help="cap Treadle, and the rivals that can be capped")
     add("--json", type=_output_path, metavar="FILE", help="also write the numbers to this file")
     add("--markdown", type=_output_path, metavar="FILE", help="also write the tables to this file")

@@ -1,5 +1,6 @@
 """The whole models and their sizes: `t` counts tokens or frames, and `ih` is an image's side."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from bench import benchdnn
@@ -24,6 +25,11 @@ ALL = parse(
     'mb64t50n"tts_angular"',
     'mb1t160n"tts_angular"',
 )
+
+
+def patient(session: Session) -> Session:
+    """A layer's time would give a model too few rounds to outlast a noisy moment."""
+    return dataclasses.replace(session, seconds=10 * session.seconds)
 
 
 def chosen(session: Session, problems: Sequence[Problem] = ALL) -> list[Problem]:

@@ -25,7 +25,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 
 def _run(session: Session) -> Iterator[Table]:
-    return contest.hold(session, chart.TITLE, problems.chosen(session), _prepare)
+    return contest.hold(problems.patient(session), chart.TITLE, problems.chosen(session), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, INDUCTOR, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])

@@ -20,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Whole models, f32, compiled, unfrozen"
-    return contest.hold(session, title, problems.chosen(session), _prepare)
+    return contest.hold(problems.patient(session), title, problems.chosen(session), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -15,7 +15,7 @@ _IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 def load() -> Showcase:
-    picture = {"pixel_values": _orange()}
+    picture = {"pixel_values": _ball()}
     try:
         folder = download(_NAME, WEIGHT_FILES)
     except UnavailableError as error:
@@ -41,7 +41,7 @@ def seeded_classifier(config: transformers.PretrainedConfig) -> torch.nn.Module:
     return model.eval()
 
 
-def _orange() -> torch.Tensor:
+def _ball() -> torch.Tensor:
     """A dimpled ball on white, lit from the upper left."""
     down, across = torch.meshgrid([torch.linspace(-1.3, 1.3, _SIZE)] * 2, indexing="ij")
     height = (1 - down**2 - across**2).clamp(min=0).sqrt()
@@ -56,4 +56,4 @@ def _orange() -> torch.Tensor:
 
 def _classify(picture: Inputs, labels: dict[int, str], model: torch.nn.Module) -> str:
     label = labels[int(model(**picture).logits.argmax())]
-    return f'In a drawing of an orange, it sees "{label}"'
+    return f'In a drawing of an orange ball, it sees "{label}"'
