@@ -1,6 +1,7 @@
 """Fast CPU operators for deep learning.
 
-`optimize` speeds up a PyTorch model in place, and `ops` works on NumPy and DLPack arrays.
+`optimize` speeds up a PyTorch model in place, `report` tells by how much, and `ops` works on NumPy
+and DLPack arrays.
 """
 
 import importlib as _importlib
@@ -17,12 +18,14 @@ __all__ = [
     "nn",
     "ops",
     "optimize",
+    "report",
     "restore",
     "set_cache_limit",
 ]
 
 if _typing.TYPE_CHECKING:
     from treadle import nn
+    from treadle._report.measure import report
     from treadle._torch.optimize import optimize, restore
 else:
 
@@ -32,6 +35,8 @@ else:
             return _importlib.import_module("treadle.nn")
         if name in ("optimize", "restore"):
             return getattr(_importlib.import_module("treadle._torch.optimize"), name)
+        if name == "report":
+            return _importlib.import_module("treadle._report.measure").report
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Marks the nodes of the modules that `optimize` was told to exclude, with no break in the graph."""
+"""Marks the nodes of the modules that `optimize` excludes, with no break in the graph."""
 
 from contextlib import AbstractContextManager
 from typing import Any

@@ -5,9 +5,8 @@ confuse libraries that look models up by their class.
 """
 
 import types
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -17,9 +16,8 @@ from treadle._compile.exclusion import marked_as_excluded
 from treadle._compile.options import Options
 from treadle._torch.internals import in_jit_trace, in_transform
 
-# For each function of one model. Training, autocast, optional arguments, and sizes of 1 each make
-# another graph, so that ordinary use passes Dynamo's own limit of 8.
-_MAX_GRAPHS = 64
+if TYPE_CHECKING:
+    from treadle._compile.graphs import Graphs
 
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__annotations__", "__code__", "__defaults__")
 
@@ -58,10 +56,10 @@ def _has_forward(module: nn.Module) -> bool:
     return "forward" in vars(module) or type(module).forward is not nn.Module.forward
 
 
-def _call(self: nn.Module, replaced: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Dynamo names the modules of a graph by their path from `self`."""
+def call_forward(module: nn.Module, replaced: Any, args: Any, kwargs: Any) -> Any:
+    """`replaced` is the `forward` attribute that the instance had before, if it had one."""
     if replaced is None:
-        return type(self).forward(self, *args, **kwargs)
+        return type(module).forward(module, *args, **kwargs)
     return replaced(*args, **kwargs)
 
 
@@ -85,41 +83,25 @@ class _Forward:
 class _ExcludedForward(_Forward):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not is_compiling():
-            return _call(self.module, self.replaced, args, kwargs)
+            return call_forward(self.module, self.replaced, args, kwargs)
         with marked_as_excluded():
-            return _call(self.module, self.replaced, args, kwargs)
+            return call_forward(self.module, self.replaced, args, kwargs)
 
 
 class CompiledForward(_Forward):
     def __init__(self, module: nn.Module, options: Options) -> None:
         super().__init__(module)
         self.options = options
-        self._compiled: Callable[..., Any] | None = None
+        self._graphs: Graphs | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or in_jit_trace() or in_transform():
-            return _call(self.module, self.replaced, args, kwargs)
-        if self._compiled is None:
-            self._compiled = _compile(self.options)
-        return self._compiled(self.module, self.replaced, args, kwargs)
+            return call_forward(self.module, self.replaced, args, kwargs)
+        if self._graphs is None:
+            from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
+
+            self._graphs = graphs.Graphs(self.module, self.options)
+        return self._graphs.current()(self.module, self.replaced, args, kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": None}
-
-
-def _compile(options: Options) -> Callable[..., Any]:
-    # These import Dynamo, which `restore` must not.
-    from treadle._compile.backend import backend
-    from treadle._compile.internals import with_model_settings
-
-    # Dynamo keeps graphs on the code object. With one of its own, a model's graphs go when it does.
-    call = types.FunctionType(_call.__code__.replace(), _call.__globals__)
-    compiled = torch.compile(
-        call,
-        backend=backend,
-        options=asdict(options),
-        dynamic=True,
-        recompile_limit=_MAX_GRAPHS,
-        isolate_recompiles=True,
-    )
-    return with_model_settings(compiled)
+        return {**vars(self), "_graphs": None}

@@ -1,10 +1,14 @@
 """Every private PyTorch name that needs Dynamo, each with a slower but correct stand-in."""
 
 import pkgutil
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from types import CodeType
 from typing import Any
+
+import torch
 
 # The names that this release of PyTorch lacks. A test keeps it empty.
 missing: list[str] = []
@@ -92,8 +96,92 @@ def substitute_when_inlining(
 
 
 _counters = _find("_dynamo.utils:counters", {})
+_break_reasons = _find("_dynamo.utils:graph_break_reasons", [])
 
 
 def graph_breaks() -> Counter[str]:
     """Dynamo's message for each break so far, and for each function that it gave up on."""
     return Counter(_counters.get("graph_break")) + Counter(_counters.get("unimplemented"))
+
+
+def place_of_break(message: str) -> str:
+    """The file and line of the latest break with that message, if Dynamo kept them."""
+    for known in reversed(_break_reasons):
+        if known.reason == message and known.user_stack:
+            frame = known.user_stack[-1]
+            return f"{Path(frame.filename).name}:{frame.lineno}"
+    return ""
+
+
+# These have no stand-in: every backend that works on PyTorch's operators is built on them.
+aot_autograd = _find("_dynamo.backends.common:aot_autograd", None)
+_operator_class = _find("_ops:OpOverload", None)
+_tracing_context = _find("_guards:TracingContext", None)
+
+
+def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Tells AOTAutograd that the function takes its inputs as one list."""
+    vars(function)["_boxed_call"] = True
+    return function
+
+
+def model_input_places() -> list[int]:
+    """Which inputs of the graph that is being compiled are parameters and buffers."""
+    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    return list(getattr(metadata, "static_input_indices", ()))
+
+
+def is_operator(node: Any) -> bool:
+    return isinstance(node.target, _operator_class)
+
+
+def may_alias(node: Any) -> bool:
+    """Whether its result may share its first input's memory. One view's schema does not say so."""
+    return is_operator(node) and (node.target.is_view or "unsafe" in node.target.name())
+
+
+def all_arguments(node: Any) -> list[Any]:
+    """Of an operator's node, in the order of its schema, and with the defaults."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+def expression_of(number: Any) -> Any:
+    """Of a symbolic number, in sympy."""
+    return number.node.expr
+
+
+def hint(number: Any) -> int:
+    """A size's value in the call that is being compiled. Unlike `int`, this adds no guard."""
+    return number if isinstance(number, int) else number.node.hint or 0
+
+
+_current_tracer = _find("_dynamo.symbolic_convert:tls", None)
+_pick_conv_kernel = _find("_C:_select_conv_backend", None)
+
+
+def pick_conv_kernels_unguarded(applies: Callable[[Any, Any], bool]) -> None:
+    """While Dynamo compiles, wherever `applies(tracer, weight)`."""
+
+    def pick(input: Any, weight: Any, *rest: Any, **keywords: Any) -> Any:
+        tracer = getattr(_current_tracer, "current_tx", None)
+        if tracer is None or not applies(tracer, weight):
+            return _pick_conv_kernel(input, weight, *rest, **keywords)
+        with tracer.output.shape_env.suppress_guards():
+            return _pick_conv_kernel(input, weight, *rest, **keywords)
+
+    if None not in (_pick_conv_kernel, _innermost_backend):
+        torch._C._select_conv_backend = pick
+
+
+# A number that changes whenever the dictionary does. The stand-in's is never the same twice.
+dict_version: Callable[[dict[Any, Any]], int] = _find(
+    "_C:_dynamo.guards.dict_version", lambda _: time.perf_counter_ns()
+)
+MODULE_TABLES = ("_modules", "_parameters", "_buffers")
+
+
+def subject_of_guard(guard: Any) -> str:
+    """The attribute that must be absent, or the other name that must stand for the same object."""
+    (subject,) = guard.orig_guard.create_fn.keywords.values()
+    return subject if isinstance(subject, str) else subject.name.replace("L['self']", "self", 1)

@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from treadle._compile import internals
-from treadle._compile.options import Options
+from treadle._compile.tracing import options_of
 from treadle._torch.dynamo import admit_to_dynamo
 from treadle.nn._rnn import LSTM
 
@@ -48,18 +48,11 @@ def _forward(
 @functools.cache
 def keep_recurrent_layers_whole() -> None:
     def admits(tracer: Any, module: object) -> bool:
-        return isinstance(module, nn.RNNBase) and _options(tracer) is not None
+        return isinstance(module, nn.RNNBase) and options_of(tracer) is not None
 
     def substitute(tracer: Any) -> tuple[Any, ...] | None:
-        options = _options(tracer)
+        options = options_of(tracer)
         return None if options is None else (_forward, options.freeze, options.fast_math)
 
     if internals.substitute_when_inlining(_STOCK_FORWARDS, substitute):
         admit_to_dynamo(admits)
-
-
-def _options(tracer: Any) -> Options | None:
-    """None if the trace is for another backend, or for export."""
-    backend, options = internals.backend_of(tracer)
-    is_ours = getattr(backend, "__module__", None) == f"{__package__}.backend"
-    return Options.parse(options) if is_ours else None

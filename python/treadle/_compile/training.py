@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from treadle._compile.exclusion import is_excluded
+from treadle._compile.internals import hint
 from treadle._compile.options import Options
 from treadle._torch.conv import conv, conv_backward
 from treadle._torch.layer_gradients import in_places
@@ -53,7 +54,9 @@ def _swap(node: Node, options: Options) -> None:
 
 
 def _order(value: Tensor | None) -> _Order:
-    return () if value is None else value.dim_order()
+    if value is None:
+        return ()
+    return tuple(sorted(range(value.dim()), key=lambda axis: -hint(value.stride(axis))))
 
 
 def _in_order(tensor: Tensor, order: _Order) -> Tensor:

@@ -50,6 +50,9 @@ tracing_types: tuple[type, ...] = (
     _find("_subclasses.functional_tensor.FunctionalTensor", Tensor),
 )
 
+# Exchanges the memory of two storages. Without it, a misaligned weight is copied on each call.
+swap_memory: Callable[[Any, Any], None] = _find("UntypedStorage._swap_data_ptr_", lambda *_: None)
+
 _raw_saved = _find("_C._FunctionBase._raw_saved_tensors", None)
 _unpack = _find("_C._autograd.SavedTensor.unpack", None)
 
@@ -80,6 +83,11 @@ def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
         return parameters["weight"], parameters["bias"]
     except (AttributeError, KeyError):
         return module.weight, module.bias
+
+
+def without_compile(module: torch.nn.Module) -> torch.nn.Module:
+    """The model that `torch.compile` wrapped, or else the module itself."""
+    return getattr(module, "_orig_mod", module)
 
 
 def edge_padding(module: Any) -> list[int]:

@@ -53,7 +53,8 @@ def optimize(
 
     restore(model)
     if compile:
-        # The layers stay stock: Dynamo traces and guards them in much less time than Treadle's.
+        # Stock layers make the same graph with fewer guards. But packed sequences break a graph.
+        _swap_layers(model, [each for each in included if isinstance(each, nn.RNNBase)], options)
         align_weights(included, model)
         compile_in_place(model, excluded, options)
     else:
@@ -71,7 +72,7 @@ def optimize(
 def restore(model: _Model) -> _Model:
     """Undoes `optimize`, frees the packed weights, and returns the model."""
     _check_model(model)
-    frozen.forget(model.parameters())
+    frozen.forget((*model.parameters(), *model.buffers()))
     for module in model.modules():
         if isinstance(module, Layer):
             module._treadle_reset()

@@ -10,15 +10,18 @@ from torch.jit import is_scripting
 from treadle._torch.conv import Form, conv, frozen_forward, packed_weights
 from treadle._torch.frozen import can_freeze, run_directly
 from treadle._torch.internals import edge_padding, weight_and_bias
-from treadle.nn._layer import WeightAndBiasLayer
+from treadle.nn._layer import Packed, WeightAndBiasLayer
 
 
 class _ConvLayer(WeightAndBiasLayer):
     _treadle_methods = ("forward", "_conv_forward")
 
-    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> None:
-        if (form := self._treadle_form(self.output_padding)) is not None:
-            packed_weights(weights, dtype, self._treadle_fast_math, form)
+    def _treadle_pack_as(
+        self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype
+    ) -> Packed | None:
+        if (form := self._treadle_form(self.output_padding)) is None:
+            return None
+        return packed_weights(weights, dtype, self._treadle_fast_math, form)
 
     def _treadle_form(self: Any, output_padding: Any) -> Form | None:
         """None if PyTorch would refuse the padding."""

@@ -2,9 +2,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from treadle._native import PackedConv, PackedLinear, PackedRnn
 from treadle._torch.frozen import can_freeze
 from treadle._torch.internals import weight_and_bias
 from treadle._torch.precision import result_type
+
+Packed = PackedConv | PackedLinear | PackedRnn
 
 
 class Layer(nn.Module):
@@ -30,19 +33,22 @@ class Layer(nn.Module):
         for name in ("_treadle_freeze", "_treadle_fast_math", "_treadle_winograd"):
             vars(self).pop(name, None)
 
-    def _treadle_pack(self) -> None:
+    def _treadle_pack(self) -> Packed | None:
         """Packs the weights as the next call would. Raises Error if Treadle refuses them."""
         raise NotImplementedError
 
 
 class WeightAndBiasLayer(Layer):
-    def _treadle_pack(self) -> None:
+    def _treadle_pack(self) -> Packed | None:
         # Merely reading a parametrized weight can change state, as spectral norm's does.
         if parametrize.is_parametrized(self):
-            return
+            return None
         weights = weight_and_bias(self)
         if can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
-            self._treadle_pack_as(weights, dtype)
+            return self._treadle_pack_as(weights, dtype)
+        return None
 
-    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> None:
+    def _treadle_pack_as(
+        self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype
+    ) -> Packed | None:
         raise NotImplementedError

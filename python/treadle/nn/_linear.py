@@ -9,7 +9,7 @@ from treadle._native import frozen_linear
 from treadle._torch.frozen import can_freeze, run_directly
 from treadle._torch.internals import weight_and_bias
 from treadle._torch.linear import linear, packed_weights
-from treadle.nn._layer import WeightAndBiasLayer
+from treadle.nn._layer import Packed, WeightAndBiasLayer
 
 
 def _scripted_forward(self: Any, input: Tensor) -> Tensor:
@@ -33,8 +33,8 @@ class _LinearLayer(WeightAndBiasLayer):
         freeze = freeze and can_freeze(weights)
         return linear.run((input, *weights), None, fast_math, freeze, transposed)
 
-    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> None:
-        packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
+    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> Packed:
+        return packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
 
 
 class Linear(_LinearLayer, nn.Linear):

@@ -15,7 +15,7 @@ from treadle._torch.precision import choose_math, result_type
 from treadle._torch.rnn import packed_weights, rnn
 from treadle._torch.rnn_form import Layout, state_shapes
 from treadle._torch.routing import any_requires_grad, is_watched
-from treadle.nn._layer import Layer
+from treadle.nn._layer import Layer, Packed
 
 # The input, the hidden state and the cell state.
 Inputs = tuple[Tensor, Any, Any]
@@ -38,14 +38,15 @@ class Recurrent(Layer):
     def _treadle_weights(self) -> tuple[tuple[Tensor, ...], Layout]:
         raise NotImplementedError
 
-    def _treadle_pack(self) -> None:
+    def _treadle_pack(self) -> Packed | None:
         # Merely reading a parametrized weight can change state, as spectral norm's does.
         if parametrize.is_parametrized(self):
-            return
+            return None
         weights, layout = self._treadle_weights()
         if frozen.can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
             math = choose_math(dtype, self._treadle_fast_math, "rnn")
-            packed_weights(weights, math, dtype, layout)
+            return packed_weights(weights, math, dtype, layout)
+        return None
 
     def _treadle_run(
         self,

@@ -1,0 +1,1 @@
+"""`treadle.report`: what a model gains, and why not more."""

@@ -1,0 +1,155 @@
+"""`report`."""
+
+import contextlib
+import functools
+import random
+import statistics
+import time
+import types
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from treadle._compile.in_place import CompiledForward
+from treadle._report.copies import copy_of, copy_of_model
+from treadle._report.data import Left, Report
+from treadle._report.error import relative_error
+from treadle._report.work import compiled_work, layer_work
+from treadle._torch.internals import without_compile
+from treadle._torch.optimize import optimize, restore
+
+_TIMING_SECONDS = 0.5
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 30
+# A shorter call follows an untimed one, which refills the caches that the other side took.
+_LONG_CALL_SECONDS = 0.05
+
+# Makes the call, and returns its result and its seconds.
+_Call = Callable[[], tuple[Any, float]]
+
+
+def report(
+    fn: Callable[..., Any],
+    args: Sequence[Any] | torch.Tensor = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    freeze: bool = False,
+    fast_math: bool | None = None,
+    winograd: bool = True,
+    compile: bool = True,
+) -> Report:
+    """Measures what `optimize` with these keywords does for the inference `fn(*args, **kwargs)`.
+
+    It runs copies of the model, in eval mode and without gradients. The result prints as tables.
+
+    Args:
+        fn: A model, or a method of one, such as `model.encode`.
+        args: The positional arguments, or one tensor.
+        kwargs: The keyword arguments.
+    """
+    model, find = _model_and_method(fn)
+    arguments = _checked(args, kwargs)
+    settings: dict[str, Any] = {
+        "freeze": freeze,
+        "fast_math": fast_math,
+        "winograd": winograd,
+        "compile": compile,
+    }
+    with torch.inference_mode(False):
+        stock = restore(copy_of_model(model)).eval()
+        optimized = copy_of_model(stock, shared=stock.parameters())
+
+    def call(twin: nn.Module) -> tuple[Any, float]:
+        method, (positional, named) = find(twin), copy_of(arguments)
+        with _keeping_generators(), torch.no_grad():
+            start = time.perf_counter()
+            result = method(*positional, **named)
+            return result, time.perf_counter() - start
+
+    theirs, ours = functools.partial(call, stock), functools.partial(call, optimized)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* stay with PyTorch")  # The report says so itself.
+        optimize(optimized, **settings)
+    try:
+        expected, _ = theirs()
+        with _graph_breaks() if compile else contextlib.nullcontext([]) as breaks:
+            actual, first_call_seconds = ours()
+        error = relative_error(actual, expected)
+        pytorch_seconds, treadle_seconds = _alternate(theirs, ours)
+        work = (compiled_work if compile else layer_work)(optimized, ours)
+    finally:
+        restore(optimized)
+    return Report(
+        settings=settings,
+        pytorch_seconds=pytorch_seconds,
+        treadle_seconds=treadle_seconds,
+        first_call_seconds=first_call_seconds,
+        error=error,
+        packed_bytes=work.packed_bytes,
+        steps=work.steps,
+        left=(*work.left, *breaks),
+    )
+
+
+def _model_and_method(fn: Any) -> tuple[nn.Module, Callable[[nn.Module], Any]]:
+    """The model, and a function that finds what stands for `fn` in a copy of it."""
+    if isinstance(fn, nn.Module):
+        return without_compile(fn), lambda twin: twin
+    if isinstance(fn, CompiledForward):
+        return fn.module, lambda twin: twin.forward
+    if not isinstance(fn, types.MethodType) or not isinstance(fn.__self__, nn.Module):
+        raise TypeError(f"fn is {type(fn).__name__}, expected a torch.nn.Module or a method of one")
+    if fn == fn.__self__.forward:
+        return fn.__self__, lambda twin: twin.forward
+    return fn.__self__, lambda twin: types.MethodType(fn.__func__, twin)
+
+
+def _checked(args: object, kwargs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(args, torch.Tensor):
+        args = (args,)
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args is {type(args).__name__}, expected a tuple of positional arguments")
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(f"kwargs is {type(kwargs).__name__}, expected a mapping or None")
+    return tuple(args), dict(kwargs or {})
+
+
+@contextlib.contextmanager
+def _keeping_generators() -> Iterator[None]:
+    """So every call draws the same random numbers, and the caller's sequence goes on unbroken."""
+    in_python, in_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(in_python)
+        np.random.set_state(in_numpy)
+
+
+@contextlib.contextmanager
+def _graph_breaks() -> Iterator[list[Left]]:
+    """Yields a list that, after the block, holds the breaks that Dynamo met in it."""
+    from treadle._compile import internals  # It imports Dynamo.
+
+    breaks: list[Left] = []
+    before = internals.graph_breaks()
+    yield breaks
+    for message in internals.graph_breaks() - before:
+        reason = " ".join(message.partition("Hint:")[0].partition("Developer debug")[0].split())
+        breaks.append(Left(internals.place_of_break(message), "graph break", reason))
+
+
+def _alternate(*calls: _Call) -> list[float]:
+    """The median seconds of each. Taking turns lets a noisy machine slow them all alike."""
+    times: dict[_Call, list[float]] = {call: [] for call in calls}
+    deadline = time.perf_counter() + _TIMING_SECONDS
+    for turn in range(_MOST_ROUNDS):
+        if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for call in reversed(calls) if turn % 2 else calls:
+            seconds = call()[1]
+            times[call].append(seconds if seconds > _LONG_CALL_SECONDS else call()[1])
+    return [statistics.median(each) for each in times.values()]
