@@ -40,6 +40,7 @@ format: venv
 
 release-check: lint test test-sanitizers estimate
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
+	.venv/bin/python -m pytest -m slow
 	scripts/test_cpp.sh clang
 	scripts/test_isa.sh --simde
 	scripts/test_fast_math.sh

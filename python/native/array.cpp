@@ -86,6 +86,10 @@ bool is_negated(nb::handle object) {
   throw Error(name + (" " + fault));
 }
 
+[[noreturn]] void refuse_misaligned(const char* name) {
+  refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
+}
+
 [[noreturn]] void refuse_type(nb::handle object, const char* name) {
   std::string kind = nb::inst_name(object).c_str();
   const nb::object dtype = nb::getattr(object, "dtype", nb::none());
@@ -103,6 +107,15 @@ nb::dlpack::dltensor describe(const ExchangeTable& table, nb::handle object, con
   return tensor;
 }
 
+Dims shape_of(const nb::dlpack::dltensor& tensor) {
+  return Dims(std::span<const Index>(tensor.shape, static_cast<std::size_t>(tensor.ndim)));
+}
+
+Dims strides_of(const nb::dlpack::dltensor& tensor, const Dims& shape) {
+  if (tensor.strides == nullptr) return dense_strides(shape);
+  return Dims(std::span<const Index>(tensor.strides, static_cast<std::size_t>(tensor.ndim)));
+}
+
 TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const char* name) {
   if (tensor.device.device_type != nb::device::cpu::value) {
     refuse(name, "is on another device, expected the CPU");
@@ -113,15 +126,12 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
     refuse(name, "has " + std::to_string(tensor.ndim) + " axes, expected at most " +
                      std::to_string(Dims::max_rank));
   }
-  const auto rank = static_cast<std::size_t>(tensor.ndim);
-  const Dims shape(std::span<const Index>(tensor.shape, rank));
+  const Dims shape = shape_of(tensor);
   if (tensor.data == nullptr && std::ranges::find(shape, 0) == shape.end()) {
     refuse(name, "has no memory, expected a dense array");
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  return {data, is_f32 ? DataType::f32 : DataType::bf16, shape,
-          tensor.strides != nullptr ? Dims(std::span<const Index>(tensor.strides, rank))
-                                    : dense_strides(shape)};
+  return {data, is_f32 ? DataType::f32 : DataType::bf16, shape, strides_of(tensor, shape)};
 }
 
 bool is_aligned(const TensorView& view) {
@@ -147,15 +157,6 @@ nb::object dense_copy(nb::handle object) {
   }
   if (producer.is_numpy) return object.attr("copy")();
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
-}
-
-nb::tuple as_tuple(const Dims& values) {
-  auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.rank()));
-  if (!tuple.is_valid()) throw nb::python_error();
-  for (int axis = 0; axis < values.rank(); ++axis) {
-    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(values[axis]).release().ptr());
-  }
-  return tuple;
 }
 
 Dims channels_last_strides(const Dims& shape) {
@@ -189,6 +190,29 @@ struct Allocator {
 
 nb::handle intern(const char* name) { return PyUnicode_InternFromString(name); }
 
+nb::tuple as_tuple(const Dims& values) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.rank()));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < values.rank(); ++axis) {
+    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(values[axis]).release().ptr());
+  }
+  return tuple;
+}
+
+IndexView index_view(nb::handle tensor, const char* name) {
+  const ExchangeTable* table = producer_of(tensor).table;
+  const auto described = table != nullptr ? describe(*table, tensor, name) : nb::dlpack::dltensor{};
+  if (described.device.device_type != nb::device::cpu::value ||
+      described.dtype != nb::dtype<Index>()) {
+    refuse(name,
+           std::string("is ") + nb::inst_name(tensor).c_str() + ", expected int64 on the CPU");
+  }
+  const void* data = static_cast<std::byte*>(described.data) + described.byte_offset;
+  if (reinterpret_cast<std::uintptr_t>(data) % alignof(Index) != 0) refuse_misaligned(name);
+  const Dims shape = shape_of(described);
+  return {static_cast<const Index*>(data), shape, strides_of(described, shape)};
+}
+
 bool requires_grad(nb::handle tensor) {
   static const nb::handle name = intern("requires_grad");
   return nb::getattr(tensor, name).ptr() == Py_True;
@@ -208,9 +232,7 @@ nb::object allocate(nb::handle target, const Dims& shape) {
 Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
   if (object_.is_none()) return;
   if (!import_by_exchange_table(name)) import_by_nanobind(name, access);
-  if (access == Access::write && !is_aligned(view_)) {
-    refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
-  }
+  if (access == Access::write && !is_aligned(view_)) refuse_misaligned(name);
 }
 
 bool Array::import_by_exchange_table(const char* name) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "ops/rearrange/spec.hpp"
 #include "treadle/tensor.hpp"
 
 namespace treadle::python {
@@ -61,6 +62,11 @@ class Bytes {
   Export export_;
   std::span<std::byte> span_;
 };
+
+/// Of a PyTorch tensor of int64, which the caller keeps alive.
+IndexView index_view(nb::handle tensor, const char* name);
+
+nb::tuple as_tuple(const Dims& values);
 
 bool requires_grad(nb::handle tensor);
 

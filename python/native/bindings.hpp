@@ -9,8 +9,10 @@ void bind_array(nanobind::module_& module);
 void bind_call(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_frozen(nanobind::module_& module);
+void bind_graph(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
+void bind_program(nanobind::module_& module);
 void bind_rnn(nanobind::module_& module);
 
 }  // namespace treadle::python

@@ -1,4 +1,6 @@
 // Tells whether frozen PyTorch tensors are still those that were packed. It runs on every call.
+#include "frozen.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -93,8 +95,8 @@ class Frozen {
 
   std::size_t place() const { return fingerprint_.place; }
 
-  /// The packed weights in `entries`, which maps places to tuples of `Frozen`, if they are current
-  /// and none of the tensors is being trained. Otherwise None.
+  /// The packed weights in `entries`, which maps places to tuples of `Frozen`, if they are current.
+  /// Otherwise None.
   static nb::object find(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
     const Fingerprint fingerprint(tensors);
     const nb::object forms = entries.get(nb::int_(fingerprint.place), nb::tuple());
@@ -133,7 +135,6 @@ class Frozen {
     for (std::size_t index = 0; index < versions_.size(); ++index) {
       const nb::handle tensor = tensors[index];
       if (tensor.is_none()) continue;
-      if (requires_grad(tensor)) return false;
       if (versions_[index] != uncounted && versions_[index] != version_of(tensor)) return false;
     }
     return true;
@@ -147,7 +148,19 @@ class Frozen {
   nb::object packed_;
 };
 
+/// None too if one of the tensors is being trained.
+nb::object find_packed(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
+  for (const nb::handle tensor : tensors) {
+    if (!tensor.is_none() && requires_grad(tensor)) return nb::none();
+  }
+  return Frozen::find(entries, tensors, mode);
+}
+
 }  // namespace
+
+nb::object find_for_inference(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
+  return Frozen::find(entries, tensors, mode);
+}
 
 void bind_frozen(nb::module_& module) {
   nb::class_<Frozen>(module, "Frozen")
@@ -155,7 +168,7 @@ void bind_frozen(nb::module_& module) {
       .def_prop_ro("place", &Frozen::place)
       .def_prop_ro("mode", &Frozen::mode)
       .def("has_same_weights", &Frozen::has_same_weights);
-  module.def("find_packed", &Frozen::find);
+  module.def("find_packed", &find_packed);
 }
 
 }  // namespace treadle::python

@@ -52,7 +52,9 @@ NB_MODULE(_native, module) {
   bind_call(module);
   bind_conv(module);
   bind_frozen(module);
+  bind_graph(module);
   bind_linear(module);
   bind_matmul(module);
+  bind_program(module);
   bind_rnn(module);
 }

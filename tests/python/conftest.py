@@ -4,7 +4,7 @@ import torch
 
 from treadle._torch import internals
 
-pytest.register_assert_rewrite("convolution", "support")
+pytest.register_assert_rewrite("compiling", "convolution", "support")
 
 hypothesis.settings.register_profile(
     "treadle", derandomize=True, deadline=None, database=None, max_examples=60

@@ -26,8 +26,8 @@ def x():
 
 @pytest.fixture
 def registry():
-    frozen._entries.clear()
-    return frozen._entries
+    frozen.entries.clear()
+    return frozen.entries
 
 
 def test_packs_once_for_every_shape(layer):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from treadle._torch.internals import swap_memory
 from treadle._torch.precision import DATA_TYPES
 from treadle._torch.routing import is_dense_on_cpu
 
@@ -26,6 +27,13 @@ def align_weights(layers: Iterable[nn.Module], model: nn.Module) -> None:
             with torch.inference_mode(tensor.is_inference()):
                 layout = tensor.storage_offset(), tensor.shape, tensor.stride()
                 tensor.data = tensor.new_empty(0).set_(storage, *layout)
+
+
+def align_storage(weight: Tensor) -> None:
+    """For a graph, which does not know its model. Every view of the storage moves with it."""
+    storage = weight.untyped_storage()
+    if _is_misaligned(weight) and not storage.is_shared():
+        swap_memory(storage, storage.clone())
 
 
 def _is_misaligned(tensor: Tensor) -> bool:

@@ -16,7 +16,7 @@ from torch.nn import Parameter
 from treadle._native import Error, Frozen, find_packed
 from treadle._torch.internals import VERSION, has_version, tracing_types
 from treadle._torch.precision import DATA_TYPES, choose_math
-from treadle._torch.routing import ALLOCATORS, Tensors, is_plain_eager
+from treadle._torch.routing import ALLOCATORS, Tensors, is_dense_on_cpu, is_plain_eager
 
 _Packed = TypeVar("_Packed")
 
@@ -29,13 +29,14 @@ class _Watch(NamedTuple):
 
 
 # By the place in memory of the tensors that were packed, one entry for each form, newest first.
-_entries: dict[int, tuple[Frozen, ...]] = {}
+# A compiled program looks its weights up here by itself.
+entries: dict[int, tuple[Frozen, ...]] = {}
 _MAX_FORMS = 8
 # For the `id` of each storage, the entries that depend on it.
 _watches: dict[int, _Watch] = {}
 
 # `find(tensors, mode)` gives the packed weights if they are current, and otherwise None.
-find = functools.partial(find_packed, _entries)
+find = functools.partial(find_packed, entries)
 
 
 def can_freeze(tensors: Tensors) -> bool:
@@ -59,17 +60,21 @@ def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, .
     result: _Packed | None = find(tensors, mode)
     if result is None:
         result = pack(tensors, *mode)
-        entry = Frozen(tensors, VERSION, mode, result)
-        watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
-        for watch in watches:
-            watch.places.add(entry.place)
-        others = [
-            other
-            for other in _entries.get(entry.place, ())
-            if other.has_same_weights(entry) and other.mode[:2] == mode[:2] and other.mode != mode
-        ]
-        _entries[entry.place] = (entry, *others)[:_MAX_FORMS]
+        store(result, tensors, mode)
     return result
+
+
+def store(result: object, tensors: Tensors, mode: tuple[object, ...]) -> None:
+    entry = Frozen(tensors, VERSION, mode, result)
+    watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
+    for watch in watches:
+        watch.places.add(entry.place)
+    others = [
+        other
+        for other in entries.get(entry.place, ())
+        if other.has_same_weights(entry) and other.mode[:2] == mode[:2] and other.mode != mode
+    ]
+    entries[entry.place] = (entry, *others)[:_MAX_FORMS]
 
 
 def run_directly(
@@ -101,7 +106,7 @@ def run_directly(
 def forget(tensors: Iterable[torch.Tensor]) -> None:
     """Frees all that was packed from the storage of any of these tensors."""
     for tensor in tensors:
-        if type(tensor) is Parameter and tensor.layout is torch.strided:
+        if type(tensor) in (torch.Tensor, Parameter) and is_dense_on_cpu(tensor):
             _drop(id(tensor.untyped_storage()))
 
 
@@ -122,4 +127,4 @@ def _watch(storage: torch.UntypedStorage) -> _Watch:
 def _drop(key: int) -> None:
     if (watch := _watches.pop(key, None)) is not None:
         for place in watch.places.copy():
-            _entries.pop(place, None)
+            entries.pop(place, None)

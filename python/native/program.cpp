@@ -1,0 +1,180 @@
+// A compiled graph's whole call, from PyTorch's tensors to new ones, with no Python in between.
+#include "graph/program.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "array.hpp"
+#include "bindings.hpp"
+#include "call.hpp"
+#include "frozen.hpp"
+#include "numbers.hpp"
+#include "treadle/error.hpp"
+
+namespace treadle::python {
+namespace {
+
+using graph::Recipe;
+
+/// What the caller supplies, which is the same for all programs.
+struct Host {
+  nb::dict entries;     ///< Of the registry of packed weights.
+  nb::object mode;      ///< mode(math, key) is a recipe's mode in the registry.
+  nb::object store;     ///< store(packed, tensors, mode) adds to the registry.
+  nb::object align;     ///< align(tensor) moves a weight to an aligned address.
+  nb::object allocate;  ///< allocate(sizes, strides, dtype)
+  nb::tuple dtypes;     ///< In the order of DataType.
+};
+
+/// A call's arguments are the graph's inputs, then its index tensors, then its symbols.
+class BoundProgram {
+ public:
+  /// `strides` are those of each output. `lasting` tells which inputs are the model's own tensors.
+  BoundProgram(const graph::Graph& described, const std::vector<Numbers>& strides,
+               std::vector<bool> lasting, std::size_t index_count, Host host)
+      : program_(described),
+        lasting_(std::move(lasting)),
+        index_count_(index_count),
+        host_(std::move(host)) {
+    for (const Numbers& each : strides) strides_.push_back(numbered<graph::Size>(each));
+    for (const Recipe& recipe : program_.graph().recipes) {
+      const Math math =
+          std::visit([](const auto& layer) { return layer.spec().math; }, recipe.layer);
+      const std::string key = recipe.key();
+      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size())));
+    }
+  }
+
+  nb::list run_plainly(const nb::tuple& given, nb::handle threads) const {
+    const Call call = prepare(given, threads);
+    run("program", threads,
+        [&](const Context& context) { program_.run(call.arguments(), context); });
+    return call.results;
+  }
+
+  /// The outputs, the steps, and the bytes of each packed weight by its address.
+  nb::tuple profile(const nb::tuple& given, nb::handle threads) const {
+    const Call call = prepare(given, threads);
+    std::vector<graph::StepTime> times;
+    run("program", threads,
+        [&](const Context& context) { times = program_.profile(call.arguments(), context); });
+    nb::list steps;
+    for (const graph::StepTime& time : times) {
+      steps.append(nb::make_tuple(time.label, time.operation, time.kernel, as_tuple(time.shape),
+                                  time.seconds));
+    }
+    const nb::dict packed;
+    for (const PackedWeights& weights : call.packed) {
+      const auto address = reinterpret_cast<std::uintptr_t>(weights.bytes().data());
+      packed[nb::int_(address)] = weights.bytes().size();
+    }
+    return nb::make_tuple(call.results, steps, packed);
+  }
+
+ private:
+  struct Call {
+    graph::Arguments arguments() const { return {symbols, inputs, indices, packed, outputs}; }
+
+    std::vector<Index> symbols;
+    std::vector<ConstTensorView> inputs;
+    std::vector<IndexView> indices;
+    std::vector<PackedWeights> packed;
+    std::vector<TensorView> outputs;
+    std::vector<nb::object> alive;  ///< An input may be a copy of its argument.
+    nb::list results;
+  };
+
+  Call prepare(const nb::tuple& given, nb::handle threads) const {
+    const graph::Graph& graph = program_.graph();
+    const std::size_t input_count = graph.inputs.size();
+    if (given.size() < input_count + index_count_) {
+      throw Error("a program has " + std::to_string(given.size()) +
+                  " arguments, expected at least " + std::to_string(input_count + index_count_));
+    }
+    Call call;
+    call.inputs.resize(input_count);
+    for (std::size_t place = 0; place < given.size(); ++place) {
+      if (place >= input_count + index_count_) {
+        call.symbols.push_back(nb::cast<Index>(given[place]));
+      } else if (place >= input_count) {
+        call.indices.push_back(index_view(given[place], "indices"));
+      } else if (program_.reads(place)) {
+        const Array array = input(given[place], lasting_[place]);
+        call.inputs[place] = array.view();
+        call.alive.push_back(array.object());
+      }
+    }
+    call.packed.reserve(modes_.size());
+    for (std::size_t index = 0; index < modes_.size(); ++index) {
+      call.packed.push_back(packed_weights(graph.recipes[index], modes_[index], given, threads));
+    }
+    const graph::Sizes::Values sizes = graph.sizes.evaluate(call.symbols);
+    for (std::size_t index = 0; index < strides_.size(); ++index) {
+      const graph::Tensor& tensor = graph[graph.outputs[index]];
+      const nb::object result =
+          host_.allocate(as_tuple(sizes[tensor.shape]), as_tuple(sizes[strides_[index]]),
+                         host_.dtypes[static_cast<std::size_t>(tensor.type)]);
+      call.outputs.push_back(Array::stored(result, "an output").view());
+      call.results.append(result);
+    }
+    return call;
+  }
+
+  /// A misaligned tensor is read through a copy, so one that will come again is moved for good.
+  Array input(nb::handle tensor, bool lasting) const {
+    Array array = Array::input(tensor, "an input");
+    if (lasting && !array.object().is(tensor)) host_.align(tensor);
+    return array;
+  }
+
+  PackedWeights packed_weights(const Recipe& recipe, nb::handle mode, const nb::tuple& given,
+                               nb::handle threads) const {
+    nb::list listed;
+    for (const auto& source : recipe.sources) {
+      listed.append(source ? nb::handle(given[*source]) : nb::none());
+    }
+    const nb::tuple tensors(listed);
+    const nb::object found = find_for_inference(host_.entries, tensors, mode);
+    if (!found.is_none()) return nb::cast<const PackedWeights&>(found);
+
+    std::vector<Array> arrays;
+    std::vector<ConstTensorView> views;
+    for (const nb::handle tensor : tensors) {
+      views.emplace_back(arrays.emplace_back(Array::input(tensor, "a weight")).view());
+    }
+    PackedWeights packed;
+    run("pack_program", threads,
+        [&](const Context& context) { packed = recipe.pack(views, context); });
+    host_.store(nb::cast(packed, nb::rv_policy::copy), tensors, mode);
+    return packed;
+  }
+
+  graph::Program program_;
+  std::vector<graph::Shape> strides_;
+  std::vector<bool> lasting_;
+  std::size_t index_count_;
+  Host host_;
+  std::vector<nb::object> modes_;
+};
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  const nb::class_<PackedWeights> packed(module, "PackedWeights");
+  nb::class_<Host>(module, "Host")
+      .def(nb::init<nb::dict, nb::object, nb::object, nb::object, nb::object, nb::tuple>());
+  nb::class_<BoundProgram>(module, "Program")
+      .def(nb::init<const graph::Graph&, const std::vector<Numbers>&, std::vector<bool>,
+                    std::size_t, Host>())
+      .def("run", &BoundProgram::run_plainly)
+      .def("profile", &BoundProgram::profile);
+}
+
+}  // namespace treadle::python

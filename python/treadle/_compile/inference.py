@@ -1,0 +1,111 @@
+"""Rewrites a graph that needs no gradient as calls of Programs, with PyTorch's nodes between."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+
+from treadle._compile import internals
+from treadle._compile.builder import ELEMENTWISE, VIEWS
+from treadle._compile.formulas import in_python
+from treadle._compile.options import Options
+from treadle._compile.partition import Partition, Source
+from treadle._compile.runner import REASON, graph_runner, partition_runner
+from treadle._compile.schedule import Stage, schedule
+from treadle._compile.simplify import remove_repeats
+from treadle._compile.translation import Translations
+from treadle._native import Error
+
+# With fewer elements than this in all, elementwise work is over before a Program has started.
+_FEW_ELEMENTS = 4096
+
+
+def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]], Any]:
+    """A function of the list of the graph's inputs."""
+    remove_repeats(gm.graph)
+    inputs = gm.graph.find_nodes(op="placeholder")
+    lasting = {inputs[place] for place in internals.model_input_places()}
+    translations = Translations(gm.graph, options, lasting)
+    rewriter = _Rewriter(translations)
+    for node in inputs:
+        rewriter.add_input(node)
+    for stage in schedule(gm.graph, translations):
+        reason = None
+        if not stage.is_treadles or (reason := rewriter.add_program(stage)):
+            for node in stage.nodes:
+                rewriter.copy(node, reason)
+    rewriter.copy(gm.graph.output_node())
+    return internals.boxed(graph_runner(GraphModule(gm, rewriter.graph), gm))
+
+
+def _too_little(partition: Partition, stage: Stage) -> str | None:
+    kinds = {step.kind for step, _ in partition.steps} - {*VIEWS, "same"}
+    if not kinds:
+        return "it only copies"
+    if kinds <= {*ELEMENTWISE, "concat"}:
+        examples = [node.meta["val"] for node in stage.nodes]
+        sizes = [internals.hint(each.numel()) for each in examples if isinstance(each, Tensor)]
+        if sum(sizes) < _FEW_ELEMENTS:
+            return "it is too little work for a program"
+    return None
+
+
+class _Rewriter:
+    """Builds a new graph. It copies a node of the old one when something first needs it."""
+
+    def __init__(self, translations: Translations) -> None:
+        self.graph = Graph()
+        self._translations = translations
+        self._copies: dict[Node, Any] = {}
+
+    def add_input(self, node: Node) -> None:
+        self._copies[node] = self.graph.placeholder(node.name)
+
+    def copy(self, node: Node, reason: str | None = None) -> Any:
+        if node in self._copies:
+            return self._copies[node]
+        translations = self._translations
+        if node in translations.sizes:
+            copy = in_python(translations.sizes[node], self.graph, self._symbols())
+        else:
+            is_free = node in translations.done and translations.done[node].is_free
+            copy = self.graph.node_copy(node, self.copy)
+            copy.meta = {"nn_module_stack": node.meta.get("nn_module_stack")}
+            if node.op == "call_function" and node.target is not operator.getitem:
+                otherwise = "it is a view or a constant outside a program" if is_free else reason
+                copy.meta[REASON] = translations.reasons.get(node, otherwise)
+        self._copies[node] = copy
+        return copy
+
+    def add_program(self, stage: Stage) -> str | None:
+        """Or returns the reason for leaving the stage to PyTorch."""
+        partition = Partition(stage, self._translations)
+        if (reason := _too_little(partition, stage)) is not None:
+            return reason
+        try:
+            run = partition_runner(partition)
+        except Error as refusal:
+            return str(refusal)
+        sources = [*partition.inputs, *partition.indices]
+        sources += [(self._translations.symbols[name], None) for name in partition.symbols]
+        results = self.graph.call_function(run, tuple(map(self._argument, sources)))
+        for place, node in enumerate(stage.results):
+            self._copies[node] = self.graph.call_function(operator.getitem, (results, place))
+        return None
+
+    def _argument(self, source: Source) -> Any:
+        node, dtype = source
+        if dtype is None or getattr(node.meta["val"], "dtype", None) is dtype:
+            return self.copy(node)
+        return self.graph.call_function(_cast, (self.copy(node), dtype))
+
+    def _symbols(self) -> Mapping[str, Node]:
+        symbols = self._translations.symbols
+        return {name: self._copies[node] for name, node in symbols.items() if node in self._copies}
+
+
+def _cast(operand: Any, dtype: torch.dtype) -> Tensor:
+    return torch.as_tensor(operand, dtype=dtype, device="cpu")

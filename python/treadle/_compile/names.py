@@ -1,0 +1,19 @@
+"""Which module a node came from."""
+
+import re
+
+from torch.fx import Node
+
+# Dynamo spells a module's path as the expression that reaches it from a local or global variable.
+_ROOT = re.compile(r"^(?:getattr\()*[LG]\['(?:self|args)'\](?:\[0\])?")
+_NAME = re.compile(r"\w+")
+_SYNTAX = {"L", "G", "getattr", "_modules", "_orig_mod"}
+
+
+def module_path(node: Node) -> str:
+    """Such as "encoder.layer.0", or "" in the outermost module."""
+    stack = node.meta.get("nn_module_stack")
+    if not stack:
+        return ""
+    expression, _ = next(reversed(stack.values()))
+    return ".".join(n for n in _NAME.findall(_ROOT.sub("", expression)) if n not in _SYNTAX)

@@ -1,0 +1,5 @@
+"""The translation of each of PyTorch's operators. Importing a module registers its own."""
+
+from treadle._compile.ops import elementwise, images, norms, products, shapes, transformer
+
+__all__ = ["elementwise", "images", "norms", "products", "shapes", "transformer"]

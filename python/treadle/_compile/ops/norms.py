@@ -1,0 +1,116 @@
+"""The operators that sum along axes."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import torch
+
+from treadle._compile.builder import Builder, Value, fixed, require, translates
+
+
+def layer_norm(
+    b: Builder, x: Value, axes: int, weight: Value | None, bias: Value | None, epsilon: float
+) -> Value:
+    """Over the last `axes`."""
+    rows = x if axes == 1 else b.as_rows(x, axes)
+    affine = [part and b.reshape(part, rows.shape[-1:]) for part in (weight, bias)]
+    return b.reshape(b.add("norm", (True, epsilon), [rows, *affine], rows.shape), x.shape)
+
+
+@translates("native_layer_norm", symbols=True)
+def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[Value]:
+    weight, bias, epsilon = rest
+    fixed(epsilon)
+    return [layer_norm(b, x, len(shape), weight, bias, epsilon)]
+
+
+@translates("native_group_norm", symbols=True)
+def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
+    *_, groups, epsilon = rest
+    fixed(groups, epsilon)
+    require(x.rank <= 5, "it has more than three spatial axes")
+    return [b.add("group_norm", (groups, epsilon), [x, weight, bias], x.shape)]
+
+
+@translates("_native_batch_norm_legit_no_training")
+def _batch_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
+    mean, variance, _, epsilon = rest
+    return [b.add("batch_norm", [epsilon], [x, mean, variance, weight, bias], x.shape)]
+
+
+@translates("_native_batch_norm_legit.no_stats")
+def _instance_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
+    """PyTorch folds an instance norm's batch into its channels."""
+    training, _, epsilon = rest
+    require(training and x.shape[0] == 1, "it takes its statistics from the batch")
+    return [*_group_norm(b, x, weight, bias, x.shape[1], epsilon)]
+
+
+def _register_softmax(name: str, logarithm: bool, zeroes_masked_rows: bool) -> None:
+    @translates(name)
+    def softmax(b: Builder, x: Value, axis: int, _: Any) -> Value:
+        require(x.rank, "its tensor has no axes")
+        rows = b.transpose(b.cast(x, b.result.dtype), axis, -1)
+        result = b.add("softmax", (logarithm, zeroes_masked_rows), [rows], rows.shape)
+        return b.transpose(result, axis, -1)
+
+
+_register_softmax("_softmax", False, False)
+_register_softmax("_log_softmax", True, False)
+_register_softmax("_safe_softmax", False, True)
+
+
+def reduce(b: Builder, x: Value, axes: Sequence[int] | None, averages: bool) -> Value:
+    """The result keeps the axes. No axes stand for all."""
+    require(x.rank, "its tensor has no axes")
+    chosen = {axis % x.rank for axis in axes or range(x.rank)}
+    shape = [1 if axis in chosen else size for axis, size in enumerate(x.shape)]
+    return b.add("reduction", [averages], [x], shape)
+
+
+def _as_result(b: Builder, x: Value) -> Value:
+    return b.reshape(b.cast(x, b.result.dtype), b.result.shape)
+
+
+def _register_reduction(whole: str, along_axes: str, averages: bool) -> None:
+    def translate(b: Builder, x: Value, axes: Sequence[int] | None, *_: Any) -> Value:
+        b.check(x)
+        return _as_result(b, reduce(b, b.cast(x, b.result.dtype), axes, averages))
+
+    translates(along_axes)(translate)
+    translates(whole)(lambda b, x, _: translate(b, x, None))
+
+
+_register_reduction("mean", "mean.dim", True)
+_register_reduction("sum", "sum.dim_IntList", False)
+
+
+def _length(b: Builder, x: Value, axes: Sequence[int] | None) -> Value:
+    b.check(x)
+    return b.apply("sqrt", reduce(b, b.apply("multiply", x, x), axes, False))
+
+
+@translates("linalg_vector_norm")
+def _vector_norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None, *_: Any) -> Value:
+    require(order == 2, f"it is the norm of order {order}")
+    return _as_result(b, _length(b, x, axes))
+
+
+@translates("_weight_norm_interface")
+def _weight_norm(b: Builder, direction: Value, gain: Value, kept: int) -> list[Value]:
+    require(direction.rank > 1, "its weight has one axis")
+    axes = [axis for axis in range(direction.rank) if axis != kept % direction.rank]
+    factor = b.apply("divide", gain, _length(b, direction, axes))
+    return [b.cast(b.apply("multiply", direction, factor), direction.dtype)]
+
+
+@translates("var.correction")
+def _variance(b: Builder, x: Value, axes: Sequence[int] | None, correction: Any, _: bool) -> Value:
+    centred = b.apply("subtract", x, reduce(b, b.cast(x, torch.float32), axes, True))
+    variance = reduce(b, b.apply("multiply", centred, centred), axes, True)
+    if correction := 1 if correction is None else correction:
+        fixed(count := prod(x.shape[axis] for axis in axes or range(x.rank)))
+        require(count > correction, "it has too few values")
+        variance = b.apply("multiply", variance, count / (count - correction))
+    return _as_result(b, variance)

@@ -1,0 +1,144 @@
+"""Products, convolutions and recurrent layers: PyTorch's, and those of Treadle's own modules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from treadle._compile.builder import Builder, Value, fixed, per_axis, require, translates
+from treadle._compile.formulas import size_of
+from treadle._compile.ops.elementwise import scaled
+from treadle._torch.rnn_form import Form
+
+aten = torch.ops.aten
+
+
+def matmul(b: Builder, left: Value, right: Value, shape: Any, fast_math: Any = None) -> Value:
+    dtype = left.dtype if isinstance(b.result, list) else b.result.dtype
+    return b.add("matmul", [b.switch(dtype, "matmul", fast_math)], [left, right], shape, dtype)
+
+
+def linear(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    dtype: torch.dtype | None = None,
+    fast_math: bool | None = None,
+) -> Value:
+    """On the last axis of `x`. The weight is [out, in]."""
+    fixed(*weight.shape)
+    rows, dtype = b.as_rows(x), dtype or x.dtype
+    math, shape = b.switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
+    product = b.add("linear", [math], [rows, weight, bias], shape, dtype)
+    return b.reshape(product, (*x.shape[:-1], shape[1]))
+
+
+@translates("mm")
+def _product(b: Builder, left: Value, right: Value) -> Value:
+    if right.is_fixed:
+        return linear(b, left, b.transpose(right), None)
+    return matmul(b, left, right, b.result.shape)
+
+
+@translates("bmm")
+def _batched_product(b: Builder, left: Value, right: Value) -> Value:
+    if left.shape[2] == 1:
+        return b.cast(b.apply("multiply", left, right), b.result.dtype)
+    # A Linear whose rows have no common stride comes as a product with its weight repeated.
+    source = right.node
+    while source is not None and source.target in (aten.view.default, aten.expand.default):
+        source = source.all_input_nodes[0]
+        shape = tuple(map(size_of, source.meta["val"].shape))
+        if shape[-2:] != right.shape[1:]:
+            break
+        if len(shape) == 2 and (weight := Value(right.dtype, shape, source)).is_fixed:
+            return linear(b, left, b.transpose(weight), None)
+    return matmul(b, left, right, b.result.shape)
+
+
+@translates("addmm", "baddbmm")
+def _biased_product(
+    b: Builder, bias: Value, left: Value, right: Value, beta: float, alpha: float
+) -> Value:
+    require(alpha != 0, "its product is multiplied by zero")
+    if beta == alpha == 1 and bias.shape == right.shape[1:] and right.rank == 2 and right.is_fixed:
+        return linear(b, left, b.transpose(right), bias)
+    result = scaled(b, (_product if left.rank == 2 else _batched_product)(b, left, right), alpha)
+    if beta != 0:
+        result = b.apply("add", result, scaled(b, bias, beta))
+    return b.cast(result, b.result.dtype)
+
+
+@translates("treadle::matmul")
+def _own_product(b: Builder, left: Value, right: Value, _: Any, fast_math: bool | None) -> Value:
+    return matmul(b, left, right, b.result.shape, fast_math)
+
+
+@translates("treadle::linear")
+def _own_linear(b: Builder, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
+    _, fast_math, freeze, transposed = options
+    require(weight.rank == 2 and (bias is None or bias.rank == 1), "its weights have other axes")
+    b.frozen += [weight, bias] if freeze else []
+    matrix = b.transpose(weight) if transposed else weight
+    require(bias is None or bias.shape == matrix.shape[:1], "its bias is broadcast")
+    return linear(b, x, matrix, bias, b.result.dtype, fast_math)
+
+
+@translates("treadle::conv")
+def _own_convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
+    _, fast_math, freeze, *lists, groups, transposed, winograd = rest
+    fixed(*weight.shape)
+    b.frozen += [weight, bias] if freeze else []
+    outputs, per_group, *kernel = weight.shape
+    channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
+    attributes = (
+        b.switch(b.result.dtype, "conv", fast_math),
+        *(*channels, kernel, *(per_axis(sizes, len(kernel)) for sizes in lists)),
+        *(groups, transposed, winograd and b.options.winograd),
+    )
+    return b.add("conv", attributes, [x, weight, bias], dtype=b.result.dtype)
+
+
+@translates("convolution")
+def _convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
+    stride, padding, dilation, transposed, output_padding, groups = rest
+    lists = stride, dilation, padding, padding, output_padding if transposed else [0]
+    return _own_convolution(b, x, weight, bias, None, None, False, *lists, groups, transposed, True)  # type: ignore[no-any-return]
+
+
+@translates("treadle::rnn")
+def _recurrent(
+    b: Builder, x: Value, hidden: Value, cell: Value, weights: Sequence[Value], *rest: Any
+) -> list[Value]:
+    dtype, freeze, keep, *options = rest
+    form = Form(*options)
+    require(form.batch_sizes is None, "its sequences are packed")
+    require(form.seed is None and not keep, "it is being trained")
+    fixed(*(size for weight in weights for size in weight.shape))
+    b.frozen += weights if freeze else []
+
+    def widened(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """With the axes of steps or layers, and of the batch, that it may lack."""
+        shape = (1, *shape) if form.one_step else shape
+        return shape if len(shape) == 3 else (shape[0], 1, shape[1])
+
+    count, directions = form.group_size, 1 + form.bidirectional
+    operands = [part and b.reshape(part, widened(part.shape)) for part in (x, hidden, cell)]
+    groups: list[Value | None] = []
+    for start in range(0, len(weights), count):
+        group = weights[start : start + count]
+        biases = group[2:4] if count >= 4 else (None, None)
+        groups += [*group[:2], *biases, group[-1] if count % 2 else None]
+    width = weights[1].shape[1]
+    sizes = (weights[-1].shape[1], width) if count % 2 else (width, 0)
+    attributes = (
+        b.switch(dtype or x.dtype, "rnn", form.fast_math),
+        *(form.kind, weights[0].shape[1], *sizes),
+        *(len(weights) // count // directions, form.bidirectional),
+    )
+    results = [Value(part.dtype, widened(part.shape)) for part in b.result]
+    # A cell's output is its hidden state, which it does not return again.
+    unused = [Value(results[0].dtype, results[0].shape)] if form.one_step else []
+    b.add_many("rnn", attributes, [*operands, *groups], [results[0], *unused, *results[1:]])
+    return [b.reshape(result, part.shape) for result, part in zip(results, b.result, strict=True)]

@@ -1,0 +1,88 @@
+"""What runs on each call of a compiled inference graph."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import get_num_threads
+from torch.fx import GraphModule, Interpreter, Node
+
+from treadle._compile import observe
+from treadle._compile.internals import is_operator
+from treadle._compile.names import module_path
+from treadle._compile.partition import Partition
+from treadle._native import Error
+from treadle._torch.precision import choose_math
+
+# The key in a node's `meta` that tells why PyTorch runs it.
+REASON = "treadle_reason"
+
+
+class _DeclinedError(Exception):
+    """A Program did not take this call."""
+
+
+def graph_runner(rewritten: GraphModule, original: GraphModule) -> Callable[[list[Any]], Any]:
+    """A function of the list of the graph's inputs.
+
+    A call that a Program declines starts again in PyTorch, as the graph writes to no input. So
+    PyTorch is the source of errors for bad input.
+    """
+    forward = rewritten.forward
+
+    def run(inputs: list[Any]) -> Any:
+        observation = observe.current.get()
+        try:
+            if observation is None:
+                return forward(*inputs)
+            return _Observer(rewritten, observation).run(*inputs)
+        except _DeclinedError as refusal:
+            reason = str(refusal)
+        if observation is None:
+            return original.forward(*inputs)
+        return _Observer(original, observation, reason).run(*inputs)
+
+    return run
+
+
+class _Observer(Interpreter):
+    def __init__(self, gm: GraphModule, seen: observe.Observation, reason: str = "") -> None:
+        """`reason` is that of every operator."""
+        super().__init__(gm)
+        self.extra_traceback = False
+        self._seen = seen
+        self._reason = reason
+
+    def run_node(self, n: Node) -> Any:
+        if not (reason := n.meta.get(REASON, is_operator(n) and self._reason)):
+            return super().run_node(n)
+        arguments, keywords = self.fetch_args_kwargs_from_env(n)
+        start = time.perf_counter()
+        result = self.call_function(n.target, arguments, keywords)
+        seconds = time.perf_counter() - start
+        op = str(n.target) if is_operator(n) else getattr(n.target, "__name__", n.name)
+        self._seen.events.append(observe.LeftNode(op, module_path(n), reason, seconds))
+        return result
+
+
+def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
+    """A function of the partition's arguments. Raises Error if no call would be Treadle's."""
+    switches = partition.switches
+    usual = tuple(choose_math(dtype, bool(fast), family) for dtype, fast, family in switches)
+    programs = {usual: partition.program(usual)}
+
+    def run_program(*arguments: Any) -> Sequence[Any]:
+        try:
+            maths = tuple([choose_math(*switch) for switch in switches])
+            if (program := programs.get(maths)) is None:
+                program = programs[maths] = partition.program(maths)
+            if (observation := observe.current.get()) is None:
+                return program.run(arguments, get_num_threads())
+            results, times, packed = program.profile(arguments, get_num_threads())
+        except Error as refusal:
+            raise _DeclinedError(refusal) from None
+        steps = [observe.Step(*step) for step in times]
+        observation.events.append(observe.ProgramRun(steps, packed, frozenset(maths)))
+        return results
+
+    return run_program
