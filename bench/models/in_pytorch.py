@@ -9,9 +9,10 @@ import torch._inductor.config
 
 import treadle
 from bench.contest import Contender
-from bench.errors import refusing
+from bench.errors import BenchError, refusing
 from bench.models import zoo
 from bench.models.zoo import Workload
+from treadle import _native
 from treadle._demo.showcase import Inputs, inference_loop
 
 
@@ -24,7 +25,12 @@ def compile_with_treadle(workload: Workload, threads: int, *, freeze: bool) -> t
     # Dynamo keeps only a few graphs for each function, and earlier problems would use them up.
     torch.compiler.reset()
     model, _ = workload.copy()
-    return treadle.optimize(model, freeze=freeze, compile=True)
+    treadle.optimize(model, freeze=freeze, compile=True)
+    before = _native.call_counts().get("program")
+    zoo.answers(model, workload.inputs)
+    if _native.call_counts().get("program") == before:
+        raise BenchError(f"no compiled program ran for {workload.name}")
+    return model
 
 
 def eager(workload: Workload, threads: int) -> list[Contender]:

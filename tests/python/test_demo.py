@@ -39,7 +39,7 @@ def test_it_shows_a_model_compiled_beside_pytorch(tmp_path, monkeypatch, capsys)
         for loop, on_treadle in zip(loops, (False, True), strict=True):
             with counting() as calls:
                 loop.run(1)
-            assert bool(calls) == on_treadle
+            assert ("program" in calls) == on_treadle
         return [[0.003], [0.002]]
 
     monkeypatch.setattr(timing, "alternate", alternate)
