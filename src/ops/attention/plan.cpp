@@ -84,10 +84,12 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
   weighing_ = value.type == DataType::f32 ? &kernels_->f32 : &kernels_->widening;
   uses_dots_ = queries_ <= most_queries_for_dots && !spec.causal && keys_ > 0 &&
                key_.first.column_stride == 1 && reads_values_in_place_;
-  const double vectors = static_cast<double>(units_ * larger(queries_, most_queries_for_dots)) *
-                         static_cast<double>(keys_) * static_cast<double>(size_ + value_size_) /
-                         kernels_->lanes;
-  needs_.workers = workers_for(vectors, workers);
+  // Dots wait for memory, and blocks compute whole vectors of queries. The softmax and a unit's
+  // overhead are counted as more size.
+  const Index rows = uses_dots_ ? most_queries_for_dots : round_up(queries_, kernels_->lanes);
+  const double multiply_adds = static_cast<double>(units_ * rows) * static_cast<double>(keys_) *
+                               static_cast<double>(size_ + value_size_ + 64);
+  needs_.workers = workers_for(multiply_adds / kernels_->lanes, workers);
   if (uses_dots_) {
     plan_dots();
   } else {
