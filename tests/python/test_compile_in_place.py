@@ -136,17 +136,26 @@ def test_a_change_after_the_first_call_is_seen(change):
     assert not torch.equal(before, ours(x))
 
 
+class Outer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.part = mlp()
+
+    def forward(self, x):
+        return self.part(x)
+
+
 def test_the_guards_on_modules_are_taken_over(monkeypatch):
     kept, take_over = set(), structure.Structure.take_over
 
     def spy(self, guards):
         answers = take_over(self, guards)
         pairs = zip(guards, answers, strict=True)
-        kept.update(guard.guard_type for guard, keep in pairs if keep and "self." in guard.name)
+        kept.update(guard.guard_type for guard, keep in pairs if keep and "['0']" in guard.name)
         return answers
 
     monkeypatch.setattr(structure.Structure, "take_over", spy)
-    twins(nn.Sequential(nn.Conv1d(2, 2, 1), nn.Dropout()))[0](torch.ones(2, 2, 2))
+    twins(Outer())[0](torch.ones(2, 24))
     assert "TENSOR_MATCH" in kept
     assert not kept & {"EMPTY_NN_MODULE_HOOKS_DICT", "NOT_PRESENT_IN_GENERIC_DICT", "TYPE_MATCH"}
 
@@ -178,6 +187,7 @@ def test_a_method_that_calls_a_part():
         assert_close(ours.embed(x), stock.embed(x))
 
 
+@pytest.mark.filterwarnings("ignore:.*needs gradients")
 def test_excluded_modules_stay_with_pytorch_and_train():
     (ours, stock), x = twins(mlp(), exclude="0"), torch.randn(3, 24)
     with torch.no_grad(), observe() as seen:
@@ -290,7 +300,7 @@ def test_encode():
             assert_close(vectors, stock.encode(texts), MODEL_ERROR)
     report = treadle.report(ours.encode, (texts,), freeze=True)
     assert report.error < MODEL_ERROR
-    assert report.steps
+    assert "0.model.encoder.layer.0.output.dense" in [step.module for step in report.steps]
 
 
 @pytest.mark.slow

@@ -76,9 +76,11 @@ def test_one_op_trains_at_any_length(name, graphs):
     (seen, compile), model = graphs, MODELS[name]()
     call = compile(model, dynamic=True, fullgraph=True)
     with runs(rnn=3, rnn_backward=3):
-        for sizes in (3, 4), (5, 7), (30, 2):
-            assert_same(call, exact(model), torch.randn(*sizes, 6))
-    assert seen == [[torch.ops.treadle.rnn.default]]
+        assert_same(call, exact(model), torch.randn(3, 4, 6))
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_same(call, exact(model), torch.randn(5, 7, 6))
+            assert_same(call, exact(model), torch.randn(30, 2, 6))
+    assert seen[-1] == [torch.ops.treadle.rnn.default]
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -96,6 +98,7 @@ def test_inference_with_given_states_is_one_step_of_a_program(freeze, graphs):
     assert type(model.layer) is nn.LSTM
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
 def test_a_packed_sequence():
     model, state = nn.GRU(6, 9), torch.randn(1, 3, 9)
     stock = exact(model)

@@ -49,12 +49,6 @@ def _enter(self: nn.Module, treadle_replaced: Any, args: Any, kwargs: Any) -> An
 def _compile(options: dict[str, Any]) -> Callable[..., Any]:
     # Dynamo keeps graphs on the code object. With one of its own, a model's graphs go when it does.
     enter = types.FunctionType(_enter.__code__.replace(), _enter.__globals__)
-    compiled = torch.compile(
-        enter,
-        backend=backend,
-        options=options,
-        dynamic=True,
-        recompile_limit=_MAX_GRAPHS,
-        isolate_recompiles=True,
-    )
+    limits: dict[str, Any] = {"recompile_limit": _MAX_GRAPHS, "isolate_recompiles": True}
+    compiled = torch.compile(enter, backend=backend, options=options, dynamic=True, **limits)
     return with_model_settings(compiled)

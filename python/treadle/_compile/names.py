@@ -5,9 +5,15 @@ import re
 from torch.fx import Node
 
 # Dynamo spells a module's path as the expression that reaches it from a local or global variable.
-_ROOT = re.compile(r"^(?:getattr\()*[LG]\['(?:self|args)'\](?:\[0\])?")
+_ROOT = re.compile(r"^(?:getattr\()*[LG]\['(?:self|fn|args)'\](?:\[0\])?")
 _NAME = re.compile(r"\w+")
 _SYNTAX = {"L", "G", "getattr", "_modules", "_orig_mod"}
+_IN_DICT = re.compile(r"\.__dict__\['(\w+)'\]")
+
+
+def without_detours(expression: str) -> str:
+    """Dynamo may reach a module through a `__dict__`, or the `forward` that `optimize` gave it."""
+    return _IN_DICT.sub(r".\1", expression).replace(".forward.module", "")
 
 
 def module_path(node: Node) -> str:
@@ -16,4 +22,6 @@ def module_path(node: Node) -> str:
     if not stack:
         return ""
     expression, _ = next(reversed(stack.values()))
-    return ".".join(n for n in _NAME.findall(_ROOT.sub("", expression)) if n not in _SYNTAX)
+    return ".".join(
+        n for n in _NAME.findall(_ROOT.sub("", without_detours(expression))) if n not in _SYNTAX
+    )

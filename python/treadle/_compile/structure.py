@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from treadle._compile import internals
+from treadle._compile.names import without_detours
 
 _ABSENT = object()
 _SCALARS = (bool, int, float, str, type(None))
@@ -76,7 +77,7 @@ def _add_paths(paths: dict[str, _Path], name: str, path: _Path, module: nn.Modul
 
 
 def _take_over(guard: Any, paths: dict[str, _Path], facts: _Facts) -> bool:
-    if (path := paths.get(guard.name)) is None:
+    if (path := paths.get(without_detours(guard.name))) is None:
         return False
     holder, key = path[-1]
     kind, value = guard.guard_type, holder[key]
@@ -89,7 +90,7 @@ def _take_over(guard: Any, paths: dict[str, _Path], facts: _Facts) -> bool:
         facts.classes.append(type(value))
     elif kind == "NOT_PRESENT_IN_GENERIC_DICT" and isinstance(value, nn.Module):
         path = (*path, (vars(value), internals.subject_of_guard(guard)))
-    elif kind == "DUPLICATE_INPUT" and (other := paths.get(internals.subject_of_guard(guard))):
+    elif kind == "DUPLICATE_INPUT" and (other := _other_path(guard, paths)):
         path += other
     elif not (_is_constant(value) or (kind == "TYPE_MATCH" and type(value) is dict)):
         return False
@@ -97,6 +98,10 @@ def _take_over(guard: Any, paths: dict[str, _Path], facts: _Facts) -> bool:
         facts.entries[id(holder), key] = holder, key, holder.get(key, _ABSENT)
         facts.holders[id(holder)] = holder
     return True
+
+
+def _other_path(guard: Any, paths: dict[str, _Path]) -> _Path | None:
+    return paths.get(without_detours(internals.subject_of_guard(guard)))
 
 
 def _is_constant(value: object) -> bool:

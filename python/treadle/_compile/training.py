@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from treadle._compile.exclusion import is_excluded
-from treadle._compile.internals import hint
+from treadle._compile.internals import boxed, hint
 from treadle._compile.options import Options
 from treadle._torch.conv import conv, conv_backward
 from treadle._torch.layer_gradients import in_places
@@ -29,8 +28,7 @@ def swap_operators(gm: GraphModule, options: Options) -> Callable[..., Any]:
         if node.target in _OPERATORS and not is_excluded(node):
             _swap(node, options)
     gm.recompile()
-    boxed: Callable[..., Any] = make_boxed_func(gm.forward)
-    return boxed
+    return boxed(lambda inputs: gm.forward(*inputs))
 
 
 def _swap(node: Node, options: Options) -> None:

@@ -52,7 +52,8 @@ class Report:
     def __repr__(self) -> str:
         text = io.StringIO()
         console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
-        console.print(_summary(self), _steps(self.steps), _left(self.left))
+        for part in _summary(self), _steps(self.steps), _left(self.left), _rest(self):
+            console.print(part)
         return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
 
 
@@ -73,7 +74,7 @@ def _summary(report: Report) -> Table:
 
 def _steps(steps: Sequence[Step]) -> Table | Text:
     if not steps:
-        return Text("Nothing ran on Treadle.")
+        return Text("Nothing ran on Treadle.\n")
     rows = [(*step[:3], str(step.calls), _milliseconds(step.seconds)) for step in steps]
     title = f"On Treadle: {_milliseconds(sum(step.seconds for step in steps))}"
     return _table(title, ("Module", "Operation", "Kernel"), ("Calls", "Time"), rows)
@@ -82,7 +83,7 @@ def _steps(steps: Sequence[Step]) -> Table | Text:
 def _left(left: Sequence[Left]) -> Table | Text:
     """A row for each cause, the costliest first."""
     if not left:
-        return Text("Nothing was left to PyTorch.")
+        return Text("Nothing was left to PyTorch.\n")
     causes = defaultdict(list)
     for each in left:
         causes[each.operation, each.reason].append(each)
@@ -95,6 +96,12 @@ def _left(left: Sequence[Left]) -> Table | Text:
         rows.append(((module or "(model)") + others, operation, reason, *figures))
     title = f"Left to PyTorch: {_milliseconds(_seconds(left))}"
     return _table(title, ("Module", "Operation", "Reason"), ("Calls", "Time"), rows)
+
+
+def _rest(report: Report) -> Text:
+    steps = sum(step.seconds for step in report.steps)
+    rest = max(report.treadle_seconds - steps - _seconds(report.left), 0)
+    return Text(f"All else, such as tokenizing and Python's own work: about {_milliseconds(rest)}")
 
 
 def _seconds(left: Iterable[Left]) -> float:

@@ -75,7 +75,7 @@ def report(
         optimize(optimized, **settings)
     try:
         expected, _ = theirs()
-        with _graph_breaks() if compile else contextlib.nullcontext([]) as breaks:
+        with _graph_breaks(compile) as breaks:
             actual, first_call_seconds = ours()
         error = relative_error(actual, expected)
         pytorch_seconds, treadle_seconds = _alternate(theirs, ours)
@@ -130,11 +130,14 @@ def _keeping_generators() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _graph_breaks() -> Iterator[list[Left]]:
+def _graph_breaks(compile: bool) -> Iterator[list[Left]]:
     """Yields a list that, after the block, holds the breaks that Dynamo met in it."""
+    breaks: list[Left] = []
+    if not compile:
+        yield breaks
+        return
     from treadle._compile import internals  # It imports Dynamo.
 
-    breaks: list[Left] = []
     before = internals.graph_breaks()
     yield breaks
     for message in internals.graph_breaks() - before:
