@@ -1,5 +1,7 @@
 """What the tests of compiled inference share."""
 
+import re
+
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -7,7 +9,7 @@ from support import F32_ERROR, assert_close
 from treadle._compile.observe import observe
 
 MODEL_ERROR = 1e-4
-_HEAVY = ("conv", "mm.", "linear", "matmul", "attention", "rnn", "lstm", "gru", "transformer")
+_HEAVY = re.compile(r"convolution|conv\.|mm\.|linear|matmul|attention|rnn|lstm|gru|transformer")
 
 
 def compiled(function, dynamic=None, **options):
@@ -39,7 +41,7 @@ def computed_by_pytorch(seen):
 
 
 def heavy_work_left(seen):
-    return [node for node in seen.left if any(name in node.op for name in _HEAVY)]
+    return [node for node in seen.left if _HEAVY.search(node.op)]
 
 
 def with_seeded_statistics(model):

@@ -77,6 +77,30 @@ def test_another_device_is_pytorchs():
     assert set(reasons(seen).values()) == {"a tensor is not a dense one on the CPU"}
 
 
+def test_a_subclass_keeps_its_type():
+    class Tagged(torch.Tensor):
+        pass
+
+    model, x = mlp(), torch.randn(2, 24).as_subclass(Tagged)
+    output = compiled(model)(x)
+    assert type(output) is Tagged
+    assert_close(output, model(x))
+
+
+def test_writes_to_a_part_of_a_tensor():
+    def patched(x):
+        y = x.softmax(-1)
+        y[1:, ::2] = x.softmax(0)[1:, ::2]
+        return y, y[1:].relu_()
+
+    x = torch.randn(5, 6)
+    with counting() as calls:
+        actual = compiled(patched)(x)
+    assert calls["program"] > 0
+    for mine, theirs in zip(actual, patched(x), strict=True):
+        assert_close(mine, theirs)
+
+
 def test_sizes_that_depend_on_the_data():
     def chosen(x):
         y = x.softmax(-1)
@@ -96,8 +120,7 @@ def test_little_work_is_left_to_pytorch():
 
 
 def test_a_left_node_names_its_module():
-    model = nn.ModuleDict({"inner": nn.Sequential(nn.Linear(4, 4), nn.LogSigmoid())})
-    outer = nn.Sequential(model["inner"])
+    outer = nn.Sequential(nn.Sequential(nn.Linear(4, 4), nn.LogSigmoid()))
     seen = check(compiled(outer), outer, torch.randn(2, 4))
     assert [node.module for node in computed_by_pytorch(seen)] == ["0.1"]
     assert [step.label for step in seen.runs[0].steps] == ["0.0"]
@@ -138,7 +161,7 @@ def test_random_numbers_are_drawn_in_order():
     def seeded(function):
         return lambda x: (torch.manual_seed(1), function(x))[1]
 
-    check(seeded(compiled(noisy)), seeded(noisy), torch.randn(3, 4), programs=1)
+    check(seeded(compiled(noisy)), seeded(noisy), torch.randn(3, 4), programs=2)
 
 
 def test_outputs_are_new_on_each_call_and_have_eagers_strides():

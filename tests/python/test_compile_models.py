@@ -16,8 +16,13 @@ T5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4, "vo
 
 
 def built(kind, **configuration):
-    model = getattr(transformers, kind)
-    return with_seeded_statistics(model(model.config_class(**configuration)))
+    model_class = getattr(transformers, kind)
+    model = model_class(model_class.config_class(**configuration))
+    # With one spread for all layers, a deep network's signal fades, or its errors explode.
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, nonlinearity="linear")
+    return with_seeded_statistics(model)
 
 
 def sentences(batch=2, length=9):
@@ -102,7 +107,7 @@ def test_llama():
         ("LlamaForCausalLM", TEXT | {"num_key_value_heads": 2}, sentences),
         ("ViTModel", SMALL | {"image_size": 32}, lambda: pixels(32, 2)),
         ("ConvNextModel", {"hidden_sizes": [8] * 4, "depths": [1] * 4}, lambda: pixels(64, 2)),
-        ("MobileNetV2Model", {"initializer_range": 0.2}, lambda: pixels(224)),
+        ("MobileNetV2Model", {}, lambda: pixels(224)),
         ("ResNetModel", {"layer_type": "basic", "depths": [2] * 4}, lambda: pixels(224)),
     ],
 )

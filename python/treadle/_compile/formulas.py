@@ -3,9 +3,8 @@
 import functools
 import operator
 from collections.abc import Mapping
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
-
-import sympy
 
 from treadle._compile.internals import expression_of
 from treadle._native import Arithmetic
@@ -106,5 +105,5 @@ def _fraction(real: Any) -> tuple[Size, Size]:
         return real.args[0], real.args[1]
     if name == "Mul":
         tops, bottoms = zip(*map(_fraction, real.args), strict=True)
-        return sympy.Mul(*tops), sympy.Mul(*bottoms)
+        return prod(tops), prod(bottoms)
     raise UnsupportedError(f"the size {real} is not integer arithmetic")

@@ -77,7 +77,7 @@ def _earliest(sources: dict[Node, set[Node]], translations: Translations) -> dic
     last_effect = 0  # Random numbers are drawn, and checks made, in the graph's order.
     for node, needed in sources.items():
         number = max((numbers[source] for source in needed), default=0)
-        has_effect = node.op == "call_function" and node.is_impure()
+        has_effect = node in translations.reasons and node.is_impure()
         if has_effect:
             number = max(number, last_effect)
         numbers[node] = number + (number % 2 != (node in translations.done))

@@ -96,9 +96,10 @@ class Translations:
             self._finish(node, b, result, translator.is_free)
         else:
             for user in node.users:
-                is_made = user.target is operator.getitem and user.args[1] in range(len(result))
+                place: Any = user.args[-1]
+                is_made = user.target is operator.getitem and place in range(len(result))
                 require(is_made, "its indices or statistics are used")
-                self._strides(user, b)
+                self._check_result(user, b, result[place], translator.is_free)
             self.done[node] = Translation(b.steps, result, translator.is_free)
         self.frozen |= {value.node for value in b.frozen if value and value.node is not None}
 
@@ -110,13 +111,19 @@ class Translations:
         self._finish(node, b, self.done[whole].result[index], self.done[whole].is_free)
 
     def _finish(self, node: Node, b: Builder, value: Value, is_free: bool) -> None:
-        require(value.dtype is b.result.dtype, "its result has another type than its input")
+        strides = self._check_result(node, b, value, is_free)
         result = Value(value.dtype, b.result.shape, node)
         b.add_many("same" if value.shape == result.shape else "reshape", (), [value], [result])
-        self.done[node] = Translation(b.steps, result, is_free, self._strides(node, b))
+        self.done[node] = Translation(b.steps, result, is_free, strides)
 
-    def _strides(self, node: Node, b: Builder) -> list[Formula]:
-        return [b.formula(size_of(stride)) for stride in node.meta["val"].stride()]
+    def _check_result(self, node: Node, b: Builder, value: Value, is_free: bool) -> list[Formula]:
+        """Returns the strides that later views rely on. A view never leaves a Program."""
+        example = node.meta["val"]
+        require(value.dtype is example.dtype, "its result has another type than its input")
+        if is_free:
+            return []
+        require(size_of(example.storage_offset()) == 0, "it writes into a part of a tensor")
+        return [b.formula(size_of(stride)) for stride in example.stride()]
 
     def _leave_arithmetic_before(self, node: Node) -> None:
         """Rounding turns an error in the last bit into a whole unit, as in T5's buckets."""

@@ -54,7 +54,7 @@ def _register_pools(axes: int) -> None:
     def average(b: Builder, x: Value, *options: Any) -> Value:
         kernel, stride, padding, ceil_mode, counts_padding, divisor = options
         require(divisor is None, "it has a divisor of its own")
-        window = kernel, stride, [], padding
+        window: Any = kernel, stride, [], padding
         return _pool(b, x, axes, PoolKind.average, window, ceil_mode, counts_padding)
 
     @translates(f"adaptive_max_pool{axes}d")

@@ -96,7 +96,7 @@ _register_fill(["full", "full_like", "fill.Scalar"], lambda arguments: arguments
 _register_fill(["new_full"], lambda arguments: arguments[2])
 
 
-@translates("clone", "_to_copy")
+@translates("clone", "_to_copy", "prims::convert_element_type")
 def _copy(b: Builder, x: Value, *_: Any) -> Value:
     b.check(x)
     return b.cast(x, b.result.dtype)
