@@ -61,6 +61,7 @@ add_library(treadle_objects OBJECT
   ops/attention/plan.cpp
   ops/attention/run.cpp
   ops/conv/backward.cpp
+  ops/conv/bands.cpp
   ops/conv/bias_gradient.cpp
   ops/conv/conv.cpp
   ops/conv/correlator.cpp

@@ -37,6 +37,9 @@ std::string describe(const Node& node) {
     return join("conv", conv->epsilon ? " + batch_norm" : "",
                 epilogue(node, conv->spec.activation));
   }
+  if (const auto* convs = std::get_if<SeparableConvs>(&node.operation)) {
+    return join("conv x", convs->parts.size(), epilogue(node, convs->parts.back().spec.activation));
+  }
   if (node.is<MergedLinears>()) return join("linear x", node.outputs.size());
   if (node.is<ChainSpec>()) return functions(node.as<ChainSpec>());
   if (node.is<NormSpec>()) return node.as<NormSpec>().centres ? "layer_norm" : "rms_norm";

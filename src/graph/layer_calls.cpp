@@ -82,11 +82,28 @@ void LinearCall::run(Worker& worker) const {
     run_product(worker, parts_[0].product, parts_[0].plan, worker.shared_scratch());
     return;
   }
-  worker.phase(tiles_, [&](Index tile) {
-    const Part* part = parts_.data();
-    for (; tile >= part->plan.tiles(); ++part) tile -= part->plan.tiles();
-    run_product_tile(part->product, part->plan, tile, worker.own_scratch());
+  const Index last = worker.own_stripe(tiles_).end - 1;
+  worker.phase(tiles_, [&](Index number) {
+    Index tile = number;
+    const Part& part = part_of(tile);
+    Stretch then = number == last ? worker.upcoming : Stretch{};
+    if (number != last && tile + 1 == part.plan.tiles() && &part != &parts_.back()) {
+      then = treadle::first_weights((&part + 1)->product, (&part + 1)->plan, 0);
+    }
+    run_product_tile(part.product, part.plan, tile, worker.own_scratch(), then);
   });
+}
+
+const LinearCall::Part& LinearCall::part_of(Index& tile) const {
+  const Part* part = parts_.data();
+  for (; part != &parts_.back() && tile >= part->plan.tiles(); ++part) tile -= part->plan.tiles();
+  return *part;
+}
+
+Stretch LinearCall::first_weights(const Worker& worker) const {
+  Index tile = worker.own_stripe(tiles_).begin;
+  const Part& part = part_of(tile);
+  return treadle::first_weights(part.product, part.plan, tile);
 }
 
 ConvCall::ConvCall(const ConvOp& op, const Conv& conv, const Operands& operands)
@@ -101,6 +118,43 @@ ConvCall::ConvCall(const ConvOp& op, const Conv& conv, const Operands& operands)
           {payload(conv, op.packed, operands), op.packed ? nullptr : &filter_,
            as_rows({"bias", operands.input(slot::bias)})},
           operands.workers) {}
+
+SeparableCall::SeparableCall(const SeparableConvs& op, const Operands& operands) {
+  std::array<ConstTensorView, slot::count> inputs{operands.input(slot::input)};
+  for (std::size_t part = 0; part < op.parts.size(); ++part) {
+    const std::size_t from_last = op.parts.size() - 1 - part;
+    if (from_last == 0) inputs[slot::residual] = operands.input(slot::residual);
+    const ConvOp& conv = op.parts[part];
+    calls_[calls_.size() - 1 - from_last].emplace(
+        conv, std::get<Conv>(operands.graph.recipes[conv.packed.value()].layer),
+        Operands{inputs, operands.outputs.subspan(from_last, 1), operands.graph, operands.arguments,
+                 operands.workers});
+    inputs[slot::input] = operands.outputs[from_last];
+  }
+  if (auto bands = Bands::plan(calls_[0] ? &calls_[0]->plan() : nullptr, calls_[1].value().plan(),
+                               calls_[2].value().plan(), operands.workers)) {
+    bands_.emplace(*bands);
+  }
+}
+
+TeamNeeds SeparableCall::needs() const {
+  if (bands_) return bands_->needs();
+  TeamNeeds needs;
+  for (const auto& call : calls_) {
+    if (call) needs.include(call->needs());
+  }
+  return needs;
+}
+
+void SeparableCall::run(Worker& worker) const {
+  if (bands_) return bands_->run(worker);
+  const ConvCall& project = calls_[2].value();
+  const Stretch later = std::exchange(worker.upcoming, project.first_weights(worker));
+  if (calls_[0]) calls_[0]->run(worker);
+  calls_[1].value().run(worker);
+  worker.upcoming = later;
+  project.run(worker);
+}
 
 RnnCall::RnnCall(const RnnOp& op, const Rnn& rnn, const Operands& operands)
     : weights_(op.packed ? std::vector<RnnWeights>()

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/step.hpp"
-#include "ops/conv/correlator.hpp"
+#include "ops/conv/bands.hpp"
 #include "ops/rnn/forward_call.hpp"
 
 namespace treadle::graph {
@@ -16,6 +16,7 @@ class LinearCall {
 
   const TeamNeeds& needs() const { return needs_; }
   const char* kernel() const { return parts_[0].plan.kernel->name; }
+  Stretch first_weights(const Worker& worker) const;
   void run(Worker& worker) const;
 
  private:
@@ -23,6 +24,9 @@ class LinearCall {
     Product product;
     ProductPlan plan;
   };
+
+  /// Turns a tile of the phase into one of the part that it returns.
+  const Part& part_of(Index& tile) const;
 
   std::vector<Part> parts_;
   Index tiles_ = 0;
@@ -35,11 +39,30 @@ class ConvCall {
 
   const TeamNeeds& needs() const { return call_.needs(); }
   std::string kernel() const { return join(call_.algorithm(), " ", call_.kernel()); }
+  Stretch first_weights(const Worker& worker) const { return call_.first_weights(worker); }
   void run(Worker& worker) const { call_.run(worker); }
+  const Correlator::Call& plan() const { return call_; }
 
  private:
   Filter filter_;
   Correlator::Call call_;
+};
+
+/// Band by band where that pays, and else one convolution after another.
+class SeparableCall {
+ public:
+  SeparableCall(const SeparableConvs& op, const Operands& operands);
+
+  TeamNeeds needs() const;
+  const char* kernel() const { return bands_ ? "bands" : "pointwise, depthwise"; }
+  Stretch first_weights(const Worker& worker) const {
+    return calls_[0] ? calls_[0]->first_weights(worker) : Stretch{};
+  }
+  void run(Worker& worker) const;
+
+ private:
+  std::array<std::optional<ConvCall>, 3> calls_;  ///< The first may be missing.
+  std::optional<Bands> bands_;
 };
 
 class RnnCall {

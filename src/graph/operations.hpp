@@ -72,6 +72,12 @@ struct ConvOp {
   Packed packed = {};
 };
 
+/// Packed convolutions that each read the one before: pointwise?, depthwise and pointwise. It has
+/// the inputs of the last, but for the first's image, and the outputs of all from the last back.
+struct SeparableConvs {
+  std::vector<ConvOp> parts;
+};
+
 /// input [steps, batch, features], initial hidden?, initial cell?, and for each direction of each
 /// layer the five of RnnWeights. Its outputs are the sequence, the final hidden? and the final
 /// cell?
@@ -93,7 +99,7 @@ struct Embedding {
 };
 
 using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
-                               RnnOp, BatchNorm, Embedding,
+                               SeparableConvs, RnnOp, BatchNorm, Embedding,
                                MatmulSpec,     // left, right; the output's type is the value's
                                AttentionSpec,  // query, key, value, mask?
                                NormSpec,       // input, weight?, bias?

@@ -142,8 +142,8 @@ void Plan::place_results(const Node& node) {
 }
 
 Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
-  if (node.is<ConvOp>() || node.is<PoolSpec>() || node.is<ResizeSpec>() ||
-      node.is<GroupNormSpec>()) {
+  if (node.is<ConvOp>() || node.is<SeparableConvs>() || node.is<PoolSpec>() ||
+      node.is<ResizeSpec>() || node.is<GroupNormSpec>()) {
     return channels_last_strides(shape);
   }
   if (node.is<AttentionSpec>() && shape.rank() == 4) {

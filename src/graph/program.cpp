@@ -62,6 +62,7 @@ class Run {
     context_.scratch = scratch.memory();
     run_team(context_, needs, [&](Worker& worker) {
       for (std::size_t number = 0; number < steps_.size(); ++number) {
+        worker.upcoming = weights_after(number, worker);
         steps_[number]->run(worker);
         after_step(number);
       }
@@ -70,6 +71,16 @@ class Run {
   }
 
  private:
+  /// A layer's first weights come from memory, with nothing to compute meanwhile, unless the layer
+  /// before has fetched them. They last through a small step or two in between.
+  Stretch weights_after(std::size_t number, const Worker& worker) const {
+    for (std::size_t next = number + 1; next < std::min(number + 4, steps_.size()); ++next) {
+      if (const std::optional<Stretch> weights = steps_[next]->first_weights(worker))
+        return *weights;
+    }
+    return {};
+  }
+
   KeptMemory::Loan arena_;
   Context context_;
   std::vector<ConstTensorView> inputs_;

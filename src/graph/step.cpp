@@ -27,6 +27,11 @@ class StepOf final : public Step {
   TeamNeeds needs() const override { return call_.needs(); }
   void run(Worker& worker) const override { call_.run(worker); }
 
+  std::optional<Stretch> first_weights(const Worker& worker) const override {
+    if constexpr (requires { call_.first_weights(worker); }) return call_.first_weights(worker);
+    return std::nullopt;
+  }
+
   std::string kernel() const override {
     if constexpr (requires { call_.kernel(); }) return call_.kernel();
     return "vector";
@@ -59,6 +64,7 @@ struct Maker {
   Made operator()(const ConvOp& op) const {
     return make<ConvCall>(op, std::get<Conv>(layer), operands);
   }
+  Made operator()(const SeparableConvs& op) const { return make<SeparableCall>(op, operands); }
   Made operator()(const RnnOp& op) const {
     return make<RnnCall>(op, std::get<Rnn>(layer), operands);
   }

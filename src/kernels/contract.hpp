@@ -101,13 +101,10 @@ class Contractor {
     // The last tiles share their rows evenly, since a tile of one or two rows waits for loads.
     constexpr Index full = Isa::tile_rows / row_unit;
     Index units = ceil_div(work.rows, row_unit);
-    // If tiles of one width cover the columns, a single call takes many rows of them.
-    const Index vectors = ceil_div(work.columns, lanes);
-    const bool one_width = vectors <= panel_vectors || vectors % panel_vectors == 0;
     for (Index row = 0; units > 0;) {
       const Index height = units >= full * full ? full : ceil_div(units, ceil_div(units, full));
       const Index taken =
-          one_width && units >= full * full ? round_down(units, full) - full * (full - 1) : height;
+          units >= full * full ? round_down(units, full) - full * (full - 1) : height;
       run_rows<Isa::tile_rows>(work, {row, row + taken * row_unit}, height * row_unit, ahead);
       row += taken * row_unit;
       units -= taken;
@@ -168,7 +165,7 @@ class Contractor {
       for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
         add_term(tile, work, a, term->a, b + term->b, groups, ahead);
       }
-      write<Rows, Vectors>(work, sums, work.rows - row, column, tile);
+      write<Rows, Vectors>(work, sums, row, column, tile);
       b += Vectors / panel_vectors * work.b.panel_bytes;
     }
   }
@@ -210,41 +207,58 @@ class Contractor {
   }
 
   template <int Rows, int Vectors, class Tile>
-  TREADLE_INLINE static void write(const Contraction& work, float* const* sums, Index rows,
+  TREADLE_INLINE static void write(const Contraction& work, float* const* sums, Index row,
                                    Index column, const Tile& tile) {
     const Index last_count = work.columns - column - Index{Vectors - 1} * lanes;
-    const auto write_all = [&](Index count_of_last, const auto& add) TREADLE_LAMBDA {
+    const Index rows = work.rows - row;
+    Vec values[Rows][Vectors];
+    const auto for_all = [&](Index count_of_last, const auto& body) TREADLE_LAMBDA {
       TREADLE_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        if (row_unit > 1 && r >= rows) break;
         TREADLE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-          const Index count = v == Vectors - 1 ? count_of_last : lanes;
-          float* place = sums[r] + column + Index{v} * lanes;
-          store<Isa>(place, add(tile.sum(r, v), place, v, count), count);
+          if (row_unit > 1 && r >= rows) continue;
+          body(values[r][v], r, column + Index{v} * lanes,
+               v == Vectors - 1 ? count_of_last : lanes);
         }
       }
     };
-    if (work.accumulate) {
-      write_all(last_count, [](Vec sum, const float* place, int, Index count)
-                                TREADLE_LAMBDA { return sum + load<Isa>(place, count); });
-      return;
-    }
-    // Adding minus zero changes no value.
-    Vec bias[Vectors];
     TREADLE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      bias[v] = work.bias == nullptr ? -Vec{}
-                                     : load<Isa>(work.bias + column + Index{v} * lanes,
-                                                 v == Vectors - 1 ? last_count : lanes);
+      // Adding minus zero changes no value.
+      const Vec bias = work.bias == nullptr || work.accumulate
+                           ? -Vec{}
+                           : load<Isa>(work.bias + column + Index{v} * lanes,
+                                       v == Vectors - 1 ? last_count : lanes);
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r) values[r][v] = tile.sum(r, v) + bias;
     }
-    const auto add_bias = [&](Vec sum, const float*, int v, Index)
-                              TREADLE_LAMBDA { return sum + bias[v]; };
+    if (work.accumulate || work.residual != nullptr) {
+      const float* addends[Rows];
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r) addends[r] = addend_of(work, row + r, sums[r]);
+      for_all(last_count, [&](Vec& value, int r, Index at, Index count)
+                              TREADLE_LAMBDA { value += load<Isa>(addends[r] + at, count); });
+    }
+    if (work.bounds.apply) {
+      const Vec min = Isa::splat(work.bounds.min);
+      const Vec max = Isa::splat(work.bounds.max);
+      for_all(lanes, [&](Vec& value, int, Index, Index)
+                         TREADLE_LAMBDA { value = Isa::at_most(Isa::at_least(value, min), max); });
+    }
+    const auto store_one = [&](Vec value, int r, Index at, Index count)
+                               TREADLE_LAMBDA { store<Isa>(sums[r] + at, value, count); };
     if (last_count < lanes) {
-      write_all(last_count, add_bias);
+      for_all(last_count, store_one);
     } else {
-      write_all(lanes, add_bias);
+      for_all(lanes, store_one);
     }
+  }
+
+  TREADLE_INLINE static const float* addend_of(const Contraction& work, Index row,
+                                               const float* sums) {
+    if (work.accumulate) return sums;
+    return work.residual + (work.places != nullptr ? sums - work.sums : row * work.residual_stride);
   }
 };
 

@@ -58,9 +58,17 @@ struct Lookahead {
 /// The groups of depth that a register tile covers between two turns of the lookahead.
 inline constexpr int groups_per_turn = 4;
 
-/// sums[r, c] = addend[r, c] + the sum over terms t and k < depth of a[t][r, k] * b[t][k, c]
+/// ReLU or a clamp, which costs a kernel next to nothing while its sums are in registers.
+struct Bounds {
+  bool apply = false;
+  float min = 0;
+  float max = 0;
+};
+
+/// sums[r, c] = the sum over terms t and k < depth of a[t][r, k] * b[t][k, c]
+///              + bias[c] + residual[r, c], within the bounds
 ///
-/// Each sum is one chain in the order of t and k, with the addend last, whatever tile it falls in.
+/// Each sum is one chain in the order of t and k, with the addends last, whatever tile it falls in.
 /// The kernel reads whole groups of depth and whole vectors of B's columns, and writes only `sums`.
 struct Contraction {
   Index rows = 0;
@@ -70,8 +78,11 @@ struct Contraction {
   Panels b = {};
   float* sums = nullptr;
   Index sums_stride = 0;
-  const float* bias = nullptr;       ///< The addend of every row, if there is one...
-  bool accumulate = false;           ///< ...unless the addend is `sums` itself.
+  const float* bias = nullptr;
+  const float* residual = nullptr;  ///< It may be `sums`.
+  Index residual_stride = 0;        ///< With `places`, it lies as the sums do.
+  bool accumulate = false;          ///< Adds `sums` itself, in place of the bias and the residual.
+  Bounds bounds = {};
   const RowPlace* places = nullptr;  ///< In place of the strides, if A is plain rows.
   const Term* terms = &no_offsets;
   Index term_count = 1;

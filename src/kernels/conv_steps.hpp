@@ -38,6 +38,7 @@ struct DepthwiseLine {
   /// If not 0, the way to the next line's input and pixels, which are fetched meanwhile.
   Index next_input_bytes;
   Index next_pixels;
+  Bounds bounds;
 };
 
 /// Gives each output channel of a narrow group its own copy of each of the group's inputs:

@@ -6,66 +6,124 @@
 
 namespace treadle::kernels {
 
-/// Up to 3 x 3 taps stay in registers, with a window of the input that slides along the whole line.
-template <class Isa, bool Gradient, int Rows, int Taps, int Stride>
-void slide_window(const DepthwiseLine& given) {
+template <class Isa>
+TREADLE_INLINE typename Isa::Vec bounded(typename Isa::Vec x, const Bounds& bounds) {
+  if (!bounds.apply) return x;
+  return Isa::at_most(Isa::at_least(x, Isa::splat(bounds.min)), Isa::splat(bounds.max));
+}
+
+/// Reads one vector of channels along a line, a column of `Rows` at a time.
+template <class Isa, int Rows, int Stride>
+class Columns {
+ public:
+  using Vec = typename Isa::Vec;
+
+  TREADLE_INLINE Columns(const DepthwiseLine& line, Index channel)
+      : line_(line), offset_(line.first * line.position_bytes), position_(line.first) {
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) rows_[r] = line.input + line.terms[r].a + channel * 4;
+  }
+
+  TREADLE_INLINE void read(Vec (&column)[Rows]) {
+    const bool inside =
+        static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions);
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      column[r] = inside ? Isa::in_register(load<Isa>(rows_[r] + offset_)) : Vec{};
+      // The next line shares all but its last few rows with this one.
+      if (r >= Rows - Stride && line_.next_input_bytes != 0) {
+        fetch_ahead(rows_[r] + offset_ + line_.next_input_bytes);
+      }
+    }
+    offset_ += line_.position_bytes;
+  }
+
+ private:
+  const DepthwiseLine& line_;
+  const std::byte* rows_[Rows];
+  Index offset_;
+  Index position_;
+};
+
+TREADLE_INLINE std::byte* weight_at(const DepthwiseLine& line, int row, int tap, Index channel) {
+  return line.weights + line.terms[row].b + tap * line.tap_bytes + channel * 4;
+}
+
+/// Up to 3 x 3 taps stay in registers. Each column of the input goes into the sums of all the
+/// pixels that read it, which are independent chains.
+template <class Isa, int Rows, int Taps, int Stride>
+void slide_sums(const DepthwiseLine& given) {
   using Vec = typename Isa::Vec;
   const DepthwiseLine line = given;
   for (Index channel = 0; channel < line.channels; channel += Isa::lanes) {
-    const auto weight = [&](int row, int tap) TREADLE_LAMBDA {
-      return line.weights + line.terms[row].b + tap * line.tap_bytes + channel * 4;
-    };
-    const std::byte* rows[Rows];
-    Vec taps[Rows][Taps] = {};
-    Vec window[Rows][Taps] = {};
+    Vec taps[Taps][Rows];
     TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      rows[r] = line.input + line.terms[r].a + channel * 4;
-      TREADLE_UNROLL
-      for (int t = 0; t < Taps && !Gradient; ++t) taps[r][t] = load<Isa>(weight(r, t));
+    for (int i = 0; i < Taps * Rows; ++i) {
+      taps[i / Rows][i % Rows] = load<Isa>(weight_at(line, i % Rows, i / Rows, channel));
     }
-    Index offset = line.first * line.position_bytes;
-    Index position = line.first;
+    // Sum t has taken t taps. The compiler drops those that a stride skips.
+    Vec sums[Taps + 1] = {load<Isa>(line.bias + channel)};
+    Columns<Isa, Rows, Stride> columns(line, channel);
     const auto advance = [&]() TREADLE_LAMBDA {
-      const bool inside =
-          static_cast<std::uint64_t>(position++) < static_cast<std::uint64_t>(line.positions);
+      Vec column[Rows];
+      columns.read(column);
       TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
+      for (int t = Taps - 1; t >= 0; --t) {
+        sums[t + 1] = sums[t];
         TREADLE_UNROLL
-        for (int t = 0; t + 1 < Taps; ++t) window[r][t] = window[r][t + 1];
-        window[r][Taps - 1] = inside ? Isa::in_register(load<Isa>(rows[r] + offset)) : Vec{};
-        // The next line shares all but its last few rows with this one.
-        if (r >= Rows - Stride && line.next_input_bytes != 0)
-          fetch_ahead(rows[r] + offset + line.next_input_bytes);
+        for (int r = 0; r < Rows; ++r) sums[t + 1] = Isa::fma(column[r], taps[t][r], sums[t + 1]);
       }
-      offset += line.position_bytes;
     };
     TREADLE_UNROLL
     for (int i = 0; i < Taps - Stride; ++i) advance();
     float* pixel = line.pixels + channel;
-    const Vec bias = Gradient ? Vec{} : load<Isa>(line.bias + channel);
     for (Index x = line.count; x > 0; --x, pixel += line.pixel_stride) {
       TREADLE_UNROLL
       for (int i = 0; i < Stride; ++i) advance();
       if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixels);
-      Vec value = Gradient ? Isa::in_register(load<Isa>(pixel)) : bias;
-      TREADLE_UNROLL
-      for (int i = 0; i < Rows * Taps; ++i) {
-        Vec& tap = taps[i % Rows][i / Rows];
-        Vec& sum = Gradient ? tap : value;
-        sum = Isa::fma(window[i % Rows][i / Rows], Gradient ? value : tap, sum);
-      }
-      if constexpr (!Gradient) store<Isa>(pixel, value);
-    }
-    TREADLE_UNROLL
-    for (int i = 0; i < Rows * Taps && Gradient; ++i) {
-      std::byte* total = weight(i % Rows, i / Rows);
-      store<Isa>(total, load<Isa>(total) + taps[i % Rows][i / Rows]);
+      store<Isa>(pixel, bounded<Isa>(sums[Taps], line.bounds));
     }
   }
 }
 
-/// Returns whether the line has a form that `slide_window` takes.
+/// The gradients of those taps stay in registers, with a window of the input that slides along.
+template <class Isa, int Rows, int Taps, int Stride>
+void slide_window(const DepthwiseLine& given) {
+  using Vec = typename Isa::Vec;
+  const DepthwiseLine line = given;
+  for (Index channel = 0; channel < line.channels; channel += Isa::lanes) {
+    Vec taps[Taps][Rows] = {};
+    Vec window[Taps][Rows] = {};
+    Columns<Isa, Rows, Stride> columns(line, channel);
+    const auto advance = [&]() TREADLE_LAMBDA {
+      TREADLE_UNROLL
+      for (int i = 0; i < (Taps - 1) * Rows; ++i)
+        window[i / Rows][i % Rows] = window[i / Rows + 1][i % Rows];
+      columns.read(window[Taps - 1]);
+    };
+    TREADLE_UNROLL
+    for (int i = 0; i < Taps - Stride; ++i) advance();
+    const float* pixel = line.pixels + channel;
+    for (Index x = line.count; x > 0; --x, pixel += line.pixel_stride) {
+      TREADLE_UNROLL
+      for (int i = 0; i < Stride; ++i) advance();
+      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixels);
+      const Vec gradient = Isa::in_register(load<Isa>(pixel));
+      TREADLE_UNROLL
+      for (int i = 0; i < Taps * Rows; ++i) {
+        Vec& tap = taps[i / Rows][i % Rows];
+        tap = Isa::fma(window[i / Rows][i % Rows], gradient, tap);
+      }
+    }
+    TREADLE_UNROLL
+    for (int i = 0; i < Taps * Rows; ++i) {
+      std::byte* total = weight_at(line, i % Rows, i / Rows, channel);
+      store<Isa>(total, load<Isa>(total) + taps[i / Rows][i % Rows]);
+    }
+  }
+}
+
+/// Returns whether the line has a form that slides.
 template <class Isa, bool Gradient, int Rows = 3>
 bool try_sliding(const DepthwiseLine& line) {
   if (line.term_count != Rows) {
@@ -75,11 +133,15 @@ bool try_sliding(const DepthwiseLine& line) {
   if (line.group > 1 || (line.dilation != 1 && line.taps > 1)) return false;
   if (!Gradient && line.bias == nullptr) return false;
   void (*kernel)(const DepthwiseLine&) = nullptr;
-  if (line.taps == 3 && line.stride == 1) kernel = slide_window<Isa, Gradient, Rows, 3, 1>;
-  if (line.taps == 3 && line.stride == 2) kernel = slide_window<Isa, Gradient, Rows, 3, 2>;
-  if constexpr (!Gradient) {  // The phases of a stride's input gradient.
-    if (line.taps == 2 && line.stride == 1) kernel = slide_window<Isa, Gradient, Rows, 2, 1>;
-    if (line.taps == 1 && line.stride == 1) kernel = slide_window<Isa, Gradient, Rows, 1, 1>;
+  if constexpr (Gradient) {
+    if (line.taps == 3 && line.stride == 1) kernel = slide_window<Isa, Rows, 3, 1>;
+    if (line.taps == 3 && line.stride == 2) kernel = slide_window<Isa, Rows, 3, 2>;
+  } else {
+    if (line.taps == 3 && line.stride == 1) kernel = slide_sums<Isa, Rows, 3, 1>;
+    if (line.taps == 3 && line.stride == 2) kernel = slide_sums<Isa, Rows, 3, 2>;
+    // The phases of a stride's input gradient.
+    if (line.taps == 2 && line.stride == 1) kernel = slide_sums<Isa, Rows, 2, 1>;
+    if (line.taps == 1 && line.stride == 1) kernel = slide_sums<Isa, Rows, 1, 1>;
   }
   if (kernel != nullptr) kernel(line);
   return kernel != nullptr;
@@ -178,7 +240,8 @@ class Depthwise {
       const Index addend_stride = line.bias != nullptr ? 0 : line.pixel_stride;
       TREADLE_UNROLL
       for (int p = 0; p < Pixels; ++p) {
-        store<Isa>(pixels + p * line.pixel_stride, tile[p] + load<Isa>(addend + p * addend_stride));
+        const Vec sum = tile[p] + load<Isa>(addend + p * addend_stride);
+        store<Isa>(pixels + p * line.pixel_stride, bounded<Isa>(sum, line.bounds));
       }
     }
   }

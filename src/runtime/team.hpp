@@ -15,6 +15,7 @@
 #include <span>
 
 #include "base/arithmetic.hpp"
+#include "kernels/contraction.hpp"
 #include "runtime/spin.hpp"
 #include "treadle/context.hpp"
 
@@ -62,6 +63,12 @@ class Worker {
   std::byte* shared_scratch() const { return shared_; }
   std::byte* own_scratch() const { return own_; }
 
+  /// The tiles of a phase that it runs, unless another steals them.
+  Range own_stripe(Index tiles) const { return stripe_of(tiles, index_); }
+
+  /// What it will read first in the next operator, for its last tile of this one to fetch.
+  Stretch upcoming;
+
   /// A worker takes the tiles of its own stripe first, in order, so that the same weights meet the
   /// same cache in each call. Then it steals.
   template <class Function>
@@ -79,8 +86,7 @@ class Worker {
     const auto stripes = static_cast<Index>(cursors_.size());
     for (Index turn = 0; turn < stripes && (turn == 0 || !ended()); ++turn) {
       const Index stripe = (index_ + turn) % stripes;
-      // The last part is never empty, and goes to the caller, who is sure to be there.
-      const Range part = even_part(tiles, stripes, stripes - 1 - stripe);
+      const Range part = stripe_of(tiles, stripe);
       const Range numbers{first + part.begin, first + part.end};
       Index finished = 0;
       for (Index number = 0; claim(cursors_[stripe], numbers, number); ++finished) {
@@ -92,6 +98,11 @@ class Worker {
   }
 
  private:
+  /// The last part is never empty, and goes to the caller, who is sure to be there.
+  Range stripe_of(Index tiles, Index worker) const {
+    return even_part(tiles, team_size(), team_size() - 1 - worker);
+  }
+
   static bool claim(Counter& cursor, Range numbers, Index& number) {
     Index seen = cursor.value.load(std::memory_order_relaxed);
     do {

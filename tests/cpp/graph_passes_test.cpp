@@ -181,6 +181,17 @@ TEST_F(Passes, MergeProductsThatShareAnInputAndWaitForNothing) {
             (Steps{"linear x3", "abs", "linear + residual"}));
 }
 
+TEST_F(Passes, JoinSeparableConvsUpToAnImageThatOthersRead) {
+  const Value x = g.input({-1, 4, 5, 5});
+  const auto rest = [&](Value wide) { return g.conv(g.conv(wide, 16, 3, 16), 4, 1); };
+  g.output(g.apply(add, {rest(g.conv(x, 16, 1)), x}));
+  g.output(g.conv(x, 16, 1));
+  g.output(rest(g.graph.outputs[1]));
+  EXPECT_EQ(
+      steps_after({graph::fuse_epilogues, graph::pack_frozen_weights, graph::join_separable_convs}),
+      (Steps{"conv x3 + residual", "conv", "conv x2"}));
+}
+
 TEST_F(Passes, ExpandABatchNormToItsDefinition) {
   g.output(g.add(
       graph::BatchNorm{0.5F},

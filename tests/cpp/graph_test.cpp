@@ -107,6 +107,43 @@ TEST(Program, RandomGraphsEqualTheirUnfusedForm) {
   });
 }
 
+TEST(Program, BandsGiveTheBitsOfWholeImages) {
+  for_each_seed(is_small() ? 1 : 8, [](Random& random) {
+    GraphCase g(random);
+    const Index kernel = random.pick<Index>({3, 5});
+    const Index stride = random.between(1, 2);
+    const Index padding = random.between(0, kernel);
+    const Dims image{-1, 4, random.between(70, 90), random.between(90, 110)};
+    const auto filtered = [&](int axis) {
+      return (image[axis] + 2 * padding - kernel) / stride + 1;
+    };
+    const ConvSpec spec{.in_channels = 96,
+                        .out_channels = 96,
+                        .kernel = {kernel, kernel},
+                        .stride = {stride, stride},
+                        .padding = {padding, padding},
+                        .groups = 96,
+                        .activation = random.activation()};
+    const graph::Value wide = g.conv(g.conv(g.input(image), 4, 1), 96, 1);
+    const graph::Value middle =
+        g.add(graph::ConvOp{spec},
+              {g.activate(wide, random.activation()), g.weight({96, 1, kernel, kernel})},
+              {-1, 96, filtered(2), filtered(3)});
+    g.output(g.apply(Function::abs, {g.conv(middle, 5, 1)}));
+    const graph::Program program(g.graph);
+    const Index batch = random.between(1, 2);
+    const auto run_on = [&](int workers, const char* kernel_name) {
+      TestExecutor executor(workers, Schedule::in_turn);
+      const GraphCase::Call call = g.call(program, batch);
+      EXPECT_EQ(program.profile(call.arguments(), {.executor = &executor}).at(1).kernel,
+                kernel_name);
+      return call.outputs[0].values();
+    };
+    EXPECT_TRUE(same_bits(run_on(static_cast<int>(random.between(1, 2)), "bands"),
+                          run_on(64, "pointwise, depthwise")));
+  });
+}
+
 /// A convolution, a recurrent layer and products, each large enough to be shared.
 void build_every_layer(GraphCase& g) {
   const graph::Value image = g.batch_norm(g.conv(g.input({-1, 16, 8, 8}), 32, 3));

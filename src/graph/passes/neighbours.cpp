@@ -115,6 +115,32 @@ void fuse_epilogues(Graph& graph) {
   });
 }
 
+void join_separable_convs(Graph& graph) {
+  const auto is_packed = [](const Node* node, bool depthwise) {
+    if (node == nullptr || !node->is<ConvOp>() || !node->as<ConvOp>().packed) return false;
+    const ConvSpec& spec = node->as<ConvOp>().spec;
+    return depthwise ? spec.groups > 1 && spec.groups == spec.in_channels
+                     : spec.groups == 1 && spec.kernel == Dims{1, 1};
+  };
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    if (!is_packed(&node, false)) return;
+    SeparableConvs joined{{node.as<ConvOp>()}};
+    for (const bool depthwise : {true, false}) {
+      const Node* earlier = rewriter.made_for_one<ConvOp>(node.inputs[0]);
+      if (!is_packed(earlier, depthwise) || earlier->input(slot::residual) != absent ||
+          node.input(slot::residual) == node.inputs[0]) {
+        break;
+      }
+      joined.parts.insert(joined.parts.begin(), earlier->as<ConvOp>());
+      const Tensor between = graph[earlier->output()];
+      node.outputs.push_back(rewriter.add_value(between));
+      node.inputs[0] = earlier->inputs[0];
+      node.label = earlier->label;
+      node.operation = joined;
+    }
+  });
+}
+
 void merge_linears(Graph& graph) {
   // Each part's output lives from the first's place on, so a long list would cost memory.
   constexpr std::size_t most_parts = 4;

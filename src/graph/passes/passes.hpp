@@ -28,6 +28,8 @@ void fuse_epilogues(Graph& graph);
 void pack_frozen_weights(Graph& graph);
 /// Products that share their input, such as attention's three.
 void merge_linears(Graph& graph);
+/// A depthwise convolution with the pointwise ones around it, so that they can run band by band.
+void join_separable_convs(Graph& graph);
 
 /// Into chains. No operator runs a BatchNorm, so every Program needs this pass.
 void expand_batch_norms(Graph& graph);

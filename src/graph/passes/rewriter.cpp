@@ -57,15 +57,20 @@ std::optional<std::size_t> Rewriter::frozen_input(Value value) const {
   return value == absent ? std::nullopt : frozen_[index_of(value)];
 }
 
-Value Rewriter::add(Operation operation, std::vector<Value> inputs, const Tensor& result,
-                    const std::string& label) {
-  const Value output = graph_.add_value(result);
-  nodes_.push_back(
-      {std::move(operation), std::move(inputs), {output}, label.empty() ? label_ : label});
-  producers_.push_back(&nodes_.back());
+Value Rewriter::add_value(const Tensor& tensor) {
+  producers_.push_back(nullptr);
   readers_.push_back(1);
   replacements_.push_back(absent);
   frozen_.emplace_back();
+  return graph_.add_value(tensor);
+}
+
+Value Rewriter::add(Operation operation, std::vector<Value> inputs, const Tensor& result,
+                    const std::string& label) {
+  const Value output = add_value(result);
+  nodes_.push_back(
+      {std::move(operation), std::move(inputs), {output}, label.empty() ? label_ : label});
+  record(nodes_.back());
   return output;
 }
 

@@ -36,6 +36,7 @@ class Rewriter {
   /// A node before the current one, by default with its label.
   Value add(Operation operation, std::vector<Value> inputs, const Tensor& result,
             const std::string& label = {});
+  Value add_value(const Tensor& tensor);
   Value reshaped(Value value, const Shape& shape);
 
   /// Later nodes read `with` instead.

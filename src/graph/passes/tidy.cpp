@@ -96,7 +96,7 @@ void optimize(Graph& graph) {
   for (const auto pass :
        {remove_dead_nodes, simplify_views, merge_equal_nodes, recognise_gelu, recognise_rms_norm,
         absorb_weight_casts, fold_padding, fold_batch_norms, fuse_epilogues, pack_frozen_weights,
-        simplify_views, merge_linears, expand_batch_norms, fuse_chains}) {
+        simplify_views, merge_linears, join_separable_convs, expand_batch_norms, fuse_chains}) {
     pass(graph);
   }
 }

@@ -143,12 +143,33 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
 
   if (!packs) {
     pass_.weights = weights.packed + weights_offset;
+    pass_.bias = reinterpret_cast<const float*>(weights.packed);
     return;
   }
   // Only a product on plain weights has shared scratch of its own, and that packs nothing here.
   if (weight_bytes > 0) needs_.include({1, weight_bytes, correlator.pack_needs(1).worker_bytes});
   bias_offset_ = needs_.shared_bytes;
   needs_.shared_bytes += correlator.bias_bytes();
+}
+
+const Depthwise* Correlator::Call::packed_depthwise() const {
+  return weights_.packed != nullptr ? std::get_if<Depthwise>(&plan_) : nullptr;
+}
+
+std::optional<Product> Correlator::Call::packed_product() const {
+  const auto* pointwise = std::get_if<Pointwise>(&plan_);
+  if (pointwise == nullptr || weights_.packed == nullptr) return std::nullopt;
+  Product product = pointwise->product;
+  product.bias = f32_rows(pass_.bias, 0);
+  product.b.data = pass_.weights;
+  return product;
+}
+
+Stretch Correlator::Call::first_weights(const Worker& worker) const {
+  const std::optional<Product> product = packed_product();
+  if (!product) return {};
+  const ProductPlan& plan = std::get<Pointwise>(plan_).plan;
+  return treadle::first_weights(*product, plan, worker.own_stripe(plan.tiles()).begin);
 }
 
 void Correlator::Call::run(Worker& worker) const {

@@ -59,6 +59,14 @@ class Correlator {
 
     void run(Worker& worker) const;
 
+    /// The packed weights that this worker starts with, if the call is a product.
+    Stretch first_weights(const Worker& worker) const;
+
+    // For `Bands`, which takes calls on packed weights apart.
+    const DataPass& pass() const { return pass_; }
+    const Depthwise* packed_depthwise() const;
+    std::optional<Product> packed_product() const;
+
    private:
     struct Pointwise {
       Product product;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/memory.hpp"
+#include "ops/bounds.hpp"
 
 namespace treadle {
 namespace {
@@ -42,6 +43,8 @@ void run_in_chains(void (*kernel)(const DepthwiseLine&), const DepthwiseLine& wh
       part.taps = smaller(taps, whole.taps - tap);
       part.first = whole.first + tap * whole.dilation;
       part.weights = whole.weights + tap * whole.tap_bytes;
+      const bool is_last = term + terms >= whole.term_count && tap + taps >= whole.taps;
+      part.bounds = is_last ? whole.bounds : Bounds{};
       kernel(part);
       part.bias = nullptr;
     }
@@ -124,13 +127,13 @@ Patch Depthwise::read(const Source& input, const Windows& windows, Range channel
 
 void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch,
                           const Windows& windows, Range channels, const Image& pixels,
-                          const Image& filter, const float* bias, std::byte* scratch) const {
+                          const Image& filter, const Extra& extra, std::byte* scratch) const {
   const Correlation& c = correlation_;
   auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);
   // Fetching costs a tenth where the hardware keeps up, and halves the time from memory.
   constexpr Index cached_floats = 2048 * kib;
   const Index floats = (volume(extents_.input) + volume(extents_.output)) * weights_.channels();
-  const bool fetches_ahead = in_place_ && floats > cached_floats;
+  const bool fetches_ahead = extra.may_stream && in_place_ && floats > cached_floats;
   DepthwiseLine line{
       .count = windows[3].outputs,
       .channels = round_up(channels.size(), c.kernels->lanes),
@@ -147,11 +150,12 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       .term_count = 0,
       .pixels = nullptr,
       .pixel_stride = windows[3].place_step * pixels.stride[3],
-      .bias = bias,
+      .bias = extra.bias,
       .group = spreads() ? 1 : c.inputs,
       .input_bytes = filter.stride[0] * 4,
       .next_input_bytes = fetches_ahead ? patch.stride[2] * patch.image.stride[2] * 4 : 0,
-      .next_pixels = windows[2].place_step * pixels.stride[2]};
+      .next_pixels = windows[2].place_step * pixels.stride[2],
+      .bounds = extra.bounds};
   for_each_line(windows, [&](const Coordinates& output, const Coordinates& place) {
     const Index corner = patch.output_bytes(output) - patch.first[3] * patch.position_bytes();
     line.term_count = 0;
@@ -168,24 +172,29 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
 }
 
 void Depthwise::run(Worker& worker, const DataPass& pass) const {
-  const KernelTable& kernels = *correlation_.kernels;
   ChannelBlocks blocks = channels_;
   blocks.share(boxes_.count(), worker.team_size());
   worker.phase(boxes_.count() * blocks.count(), [&](Index tile) {
-    std::byte* scratch = worker.own_scratch();
-    const Box box = boxes_.at(tile / blocks.count());
-    const Range channels = blocks.at(tile % blocks.count());
-    const Sink sink = pass.output.from(box.corner, channels.begin);
-    const Image sums = sink.can_hold_sums() && channels.size() % kernels.lanes == 0
-                           ? sink.output
-                           : Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
-    correlation_.for_each_phase(box, [&](const Windows& windows) {
-      run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
-                sums, weights_.image(pass.weights).from({}, channels.begin),
-                pass.bias + channels.begin, scratch);
-    });
-    sink.finish(kernels, box.size, channels.size(), sums);
+    run_box(pass, boxes_.at(tile / blocks.count()), blocks.at(tile % blocks.count()), true,
+            worker.own_scratch());
   });
+}
+
+void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bool may_stream,
+                        std::byte* scratch) const {
+  const KernelTable& kernels = *correlation_.kernels;
+  Sink sink = pass.output.from(box.corner, channels.begin);
+  const Image sums = sink.can_hold_sums() && channels.size() % kernels.lanes == 0
+                         ? sink.output
+                         : Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
+  const Bounds bounds = sink.residual || sink.preactivation ? Bounds{} : bounds_of(sink.activation);
+  if (bounds.apply) sink.activation = {};
+  correlation_.for_each_phase(box, [&](const Windows& windows) {
+    run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
+              sums, weights_.image(pass.weights).from({}, channels.begin),
+              {may_stream, pass.bias + channels.begin, bounds}, scratch);
+  });
+  sink.finish(kernels, box.size, channels.size(), sums);
 }
 
 void Depthwise::add_gradient(const Source& input, const Source& output, const Box& box,
@@ -206,7 +215,7 @@ void Depthwise::add_gradient(const Source& input, const Source& output, const Bo
   const Image box_sums = Image::dense(scratch + box_sums_offset_, taps, channels_.largest());
   std::memset(box_sums.data, 0, volume(taps) * channels_.largest() * 4);
   run_lines(c.kernels->depthwise_gradient, read(input, windows, channels, scratch), windows,
-            channels, pixels, box_sums, nullptr, scratch);
+            channels, pixels, box_sums, {}, scratch);
   Sink{sums, sums}.finish(*c.kernels, taps, channels.size(), box_sums);
 }
 

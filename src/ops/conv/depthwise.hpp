@@ -52,11 +52,18 @@ class Depthwise {
 
   static bool can_work_in_place(const Correlation& correlation, const Source& input);
 
+  const Correlation& correlation() const { return correlation_; }
+  const Extents& extents() const { return extents_; }
+  bool works_in_place() const { return in_place_; }
   Index worker_bytes() const { return worker_bytes_; }
   const Boxes& boxes() const { return boxes_; }
   const ChannelBlocks& channels() const { return channels_; }
 
   void run(Worker& worker, const DataPass& pass) const;
+
+  /// In place, and into an output that can hold the sums, it may be any box and any channels.
+  void run_box(const DataPass& pass, const Box& box, Range channels, bool may_stream,
+               std::byte* scratch) const;
 
   /// Adds one box's part of the weight gradient to `sums`, which starts at those channels.
   void add_gradient(const Source& input, const Source& output, const Box& box, Range channels,
@@ -64,8 +71,15 @@ class Depthwise {
 
  private:
   Patch read(const Source& input, const Windows& windows, Range channels, std::byte* scratch) const;
+  /// What the lines of a box do beside their sums.
+  struct Extra {
+    bool may_stream = true;
+    const float* bias = nullptr;
+    Bounds bounds = {};
+  };
+
   void run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch, const Windows& windows,
-                 Range channels, const Image& pixels, const Image& filter, const float* bias,
+                 Range channels, const Image& pixels, const Image& filter, const Extra& extra,
                  std::byte* scratch) const;
   bool spreads() const;
   Index source_stride() const;

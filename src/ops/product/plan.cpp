@@ -1,6 +1,7 @@
 #include <cstdlib>
 
 #include "base/memory.hpp"
+#include "ops/bounds.hpp"
 #include "ops/product/product.hpp"
 
 namespace treadle {
@@ -75,6 +76,20 @@ Index count_slices(const Product& product, Index batch) {
   }
   return smaller(product.depth / least_slice_depth,
                  smaller(max_slices, max_partial_sums / outputs));
+}
+
+/// The kernel does what it can while the sums are in its registers.
+void choose_epilogue(const Product& product, ProductPlan& plan) {
+  const bool kernel_can = plan.slices == 1 && plan.reading != Reading::dot;
+  plan.adds_residual = kernel_can && product.residual && product.residual.has_f32_rows();
+  // The residual may be the output itself, so sums must not overwrite it.
+  const bool residual_waits = product.residual && !plan.adds_residual;
+  if (kernel_can && !residual_waits && !product.preactivation)
+    plan.bounds = bounds_of(product.activation);
+  plan.sums_in_output = plan.slices > 1 || (product.output.has_f32_rows() && !residual_waits);
+  const bool activates = product.activation.kind != Activation::Kind::none && !plan.bounds.apply;
+  plan.has_epilogue =
+      plan.slices == 1 && (!plan.sums_in_output || product.preactivation || activates);
 }
 
 void choose_blocks(const Product& product, ProductPlan& plan) {
@@ -199,10 +214,7 @@ ProductPlan plan_upright(const KernelTable& kernels, const Product& product, int
   plan.stages_a =
       !reads_a_in_place(*plan.kernel, product.a, product.depth, product.math == Math::bf16) ||
       (plan.reading == Reading::dot && product.a.column_stride != 1);
-  // The residual may be the output itself, so sums must not overwrite it.
-  plan.sums_in_output = plan.slices > 1 || (product.output.has_f32_rows() && !product.residual);
-  plan.has_epilogue = plan.slices == 1 && (!plan.sums_in_output || product.preactivation ||
-                                           product.activation.kind != Activation::Kind::none);
+  choose_epilogue(product, plan);
   // Reading the weights costs as much as about three rows, and writing a result as a depth of 8.
   const double cycles = double(batch) * double(product.rows + 3) * double(product.depth + 8) *
                         double(round_up(product.columns, kernels.lanes)) / 16;

@@ -69,6 +69,8 @@ struct ProductPlan {
   Reading reading;
   bool transposed;  ///< It computes the transpose, whose rows are contiguous.
   bool stages_a;
+  bool adds_residual;  ///< The kernel does, with the first block of depth.
+  Bounds bounds;       ///< The activation, if the kernel applies it.
   bool has_epilogue;
   bool sums_in_output;
   bool streams_rows;  ///< A and the output come from beyond L2, and are fetched ahead as B is.
@@ -119,9 +121,12 @@ inline void plan_and_run(Worker& worker, const KernelTable& kernels, const Produ
 void run_product_block(const Product& product, const ProductPlan& plan, Range rows, Range columns,
                        std::byte* scratch);
 
-/// One of `plan.tiles()`, for a plan of one slice.
+/// One of `plan.tiles()`, for a plan of one slice. It fetches `then` rather than for the next tile.
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
-                      std::byte* scratch);
+                      std::byte* scratch, const Stretch& then = {});
+
+/// The packed weights that a tile starts with.
+Stretch first_weights(const Product& product, const ProductPlan& plan, Index tile);
 
 /// The same values, computed as (b^T * a^T)^T. Not with a bias or packed weights.
 Product transposed(const Product& product);

@@ -6,15 +6,16 @@ namespace {
 
 using Reading = ProductPlan::Reading;
 
-void finish(const KernelTable& kernels, const Product& product, const Matrix& sums, Range rows,
+void finish(const ProductPlan& plan, const Product& product, const Matrix& sums, Range rows,
             Range columns) {
-  kernels.finish({.rows = rows.size(),
-                  .columns = columns.size(),
-                  .values = sums,
-                  .residual = product.residual.from(rows.begin, columns.begin),
-                  .preactivation = product.preactivation.from(rows.begin, columns.begin),
-                  .output = product.output.from(rows.begin, columns.begin),
-                  .activation = product.activation});
+  plan.kernels->finish(
+      {.rows = rows.size(),
+       .columns = columns.size(),
+       .values = sums,
+       .residual = plan.adds_residual ? Matrix{} : product.residual.from(rows.begin, columns.begin),
+       .preactivation = product.preactivation.from(rows.begin, columns.begin),
+       .output = product.output.from(rows.begin, columns.begin),
+       .activation = product.activation});
 }
 
 /// One tile of the output. Each block of A meets all the tile's columns, a step at a time, and the
@@ -39,7 +40,15 @@ class Tile {
         columns_(columns),
         rounds_(product.math == Math::bf16) {}
 
-  void run() const {
+  Stretch first_weights() const {
+    constexpr Index most_bytes = 256 * kib;
+    Stretch b = b_stretch(
+        depth_from(0), {columns_.begin, smaller(columns_.end, columns_.begin + plan_.column_step)});
+    b.runs = smaller(b.runs, most_bytes / larger(1, b.run_bytes));
+    return b;
+  }
+
+  void run(const Stretch& then = {}) const {
     const float* bias = tile_bias();
     Index k = 0;
     do {
@@ -50,7 +59,11 @@ class Tile {
                                       : a_in_place(kernel_, a_block);
       for (Index column = columns_.begin; column < columns_.end; column += plan_.column_step) {
         const Range step{column, smaller(column + plan_.column_step, columns_.end)};
-        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (column - columns_.begin));
+        const bool is_last = depth.end == product_.depth && step.end == columns_.end;
+        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (column - columns_.begin),
+                 is_last && then.runs > 0
+                     ? look_ahead(kernel_.turns(rows_.size(), step.size(), depth.size()), {then})
+                     : lookahead(depth, step));
       }
       k = depth.end;
     } while (k < product_.depth);
@@ -154,10 +167,11 @@ class Tile {
     return kept ? sums.from(row - rows_.begin, column - columns_.begin) : sums;
   }
 
-  void multiply(const Panels& a, Range depth, Range step, const float* bias) const {
+  void multiply(const Panels& a, Range depth, Range step, const float* bias,
+                Lookahead ahead) const {
     const Panels b = b_block(depth, step);
-    Lookahead ahead = lookahead(depth, step);
     const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
+    const Matrix residual = plan_.adds_residual ? product_.residual : Matrix{};
     for (Index row = rows_.begin, rows = 0; row < rows_.end; row += rows) {
       rows = rows_.end - row;
       if (finishes && rows >= plan_.strip_rows + kernel_.tile_rows) rows = plan_.strip_rows;
@@ -170,9 +184,12 @@ class Tile {
                         .sums = sums.floats(),
                         .sums_stride = sums.row_stride,
                         .bias = bias,
+                        .residual = residual.from(row, step.begin).floats(),
+                        .residual_stride = residual.row_stride,
                         .accumulate = depth.begin > 0,
+                        .bounds = depth.end == product_.depth ? plan_.bounds : Bounds{},
                         .lookahead = &ahead});
-      if (finishes) finish(*plan_.kernels, product_, sums, {row, row + rows}, step);
+      if (finishes) finish(plan_, product_, sums, {row, row + rows}, step);
     }
   }
 
@@ -214,19 +231,24 @@ void run_in_slices(Worker& worker, const Product& product, const ProductPlan& pl
                             .residual = total,
                             .output = total});
     }
-    finish(*plan.kernels, product, total, rows, {0, product.columns});
+    finish(plan, product, total, rows, {0, product.columns});
   });
 }
 
 }  // namespace
 
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
-                      std::byte* scratch) {
+                      std::byte* scratch, const Stretch& then) {
   if (plan.transposed) {
-    Tile(transposed(product), plan, tile, scratch).run();
+    Tile(transposed(product), plan, tile, scratch).run(then);
   } else {
-    Tile(product, plan, tile, scratch).run();
+    Tile(product, plan, tile, scratch).run(then);
   }
+}
+
+Stretch first_weights(const Product& product, const ProductPlan& plan, Index tile) {
+  if (product.packed == nullptr || tile >= plan.tiles()) return {};
+  return Tile(product, plan, tile, nullptr).first_weights();
 }
 
 void run_product_block(const Product& product, const ProductPlan& plan, Range rows, Range columns,
@@ -246,8 +268,11 @@ void run_product(Worker& worker, const Product& product, const ProductPlan& plan
     run_in_slices(worker, plan.transposed ? transposed(product) : product, plan, shared);
     return;
   }
-  worker.phase(plan.tiles(),
-               [&](Index tile) { run_product_tile(product, plan, tile, worker.own_scratch()); });
+  const Index last = worker.own_stripe(plan.tiles()).end - 1;
+  worker.phase(plan.tiles(), [&](Index tile) {
+    run_product_tile(product, plan, tile, worker.own_scratch(),
+                     tile == last ? worker.upcoming : Stretch{});
+  });
 }
 
 }  // namespace treadle
