@@ -223,22 +223,31 @@ class Contractor {
         }
       }
     };
+    const auto store_one = [&](Vec value, int r, Index at, Index count)
+                               TREADLE_LAMBDA { store<Isa>(sums[r] + at, value, count); };
     TREADLE_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      // Adding minus zero changes no value.
-      const Vec bias = work.bias == nullptr || work.accumulate
-                           ? -Vec{}
-                           : load<Isa>(work.bias + column + Index{v} * lanes,
-                                       v == Vectors - 1 ? last_count : lanes);
+    for (int i = 0; i < Rows * Vectors; ++i)
+      values[i / Vectors][i % Vectors] = tile.sum(i / Vectors, i % Vectors);
+    if (work.accumulate) {
+      for_all(last_count, [&](Vec& value, int r, Index at, Index count) TREADLE_LAMBDA {
+        value += load<Isa>(sums[r] + at, count);
+        store_one(value, r, at, count);
+      });
+      if (!work.bounds.apply) return;
+    } else {
       TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) values[r][v] = tile.sum(r, v) + bias;
-    }
-    if (work.accumulate || work.residual != nullptr) {
-      const float* addends[Rows];
-      TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) addends[r] = addend_of(work, row + r, sums[r]);
-      for_all(last_count, [&](Vec& value, int r, Index at, Index count)
-                              TREADLE_LAMBDA { value += load<Isa>(addends[r] + at, count); });
+      for (int v = 0; v < Vectors; ++v) {
+        if (work.bias == nullptr) break;
+        const Vec bias =
+            load<Isa>(work.bias + column + Index{v} * lanes, v == Vectors - 1 ? last_count : lanes);
+        TREADLE_UNROLL
+        for (int r = 0; r < Rows; ++r) values[r][v] += bias;
+      }
+      if (work.residual != nullptr) {
+        for_all(last_count, [&](Vec& value, int r, Index at, Index count) TREADLE_LAMBDA {
+          value += load<Isa>(work.residual + (row + r) * work.residual_stride + at, count);
+        });
+      }
     }
     if (work.bounds.apply) {
       const Vec min = Isa::splat(work.bounds.min);
@@ -246,19 +255,11 @@ class Contractor {
       for_all(lanes, [&](Vec& value, int, Index, Index)
                          TREADLE_LAMBDA { value = Isa::at_most(Isa::at_least(value, min), max); });
     }
-    const auto store_one = [&](Vec value, int r, Index at, Index count)
-                               TREADLE_LAMBDA { store<Isa>(sums[r] + at, value, count); };
     if (last_count < lanes) {
       for_all(last_count, store_one);
     } else {
       for_all(lanes, store_one);
     }
-  }
-
-  TREADLE_INLINE static const float* addend_of(const Contraction& work, Index row,
-                                               const float* sums) {
-    if (work.accumulate) return sums;
-    return work.residual + (work.places != nullptr ? sums - work.sums : row * work.residual_stride);
   }
 };
 

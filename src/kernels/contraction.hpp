@@ -80,8 +80,9 @@ struct Contraction {
   Index sums_stride = 0;
   const float* bias = nullptr;
   const float* residual = nullptr;  ///< It may be `sums`.
-  Index residual_stride = 0;        ///< With `places`, it lies as the sums do.
-  bool accumulate = false;          ///< Adds `sums` itself, in place of the bias and the residual.
+  Index residual_stride = 0;
+  /// Adds `sums` itself, in place of the bias and the residual. Its rows may then overlap.
+  bool accumulate = false;
   Bounds bounds = {};
   const RowPlace* places = nullptr;  ///< In place of the strides, if A is plain rows.
   const Term* terms = &no_offsets;
