@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-sanitizers test-isa lint format \
-	estimate release-check package venv clean
+	test-packages estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -29,6 +29,9 @@ test-sanitizers:
 test-isa:
 	scripts/test_isa.sh $(ARGS)
 
+test-packages: venv
+	scripts/test_packages.sh $(ARGS)
+
 estimate:
 	scripts/estimate.sh
 
@@ -38,7 +41,7 @@ lint: venv
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-sanitizers estimate
+release-check: lint test test-sanitizers test-packages estimate
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	.venv/bin/python -m pytest -m slow
 	scripts/test_cpp.sh clang

@@ -3,4 +3,4 @@
 source "$(dirname "$0")/common.sh"
 
 .venv/bin/pip install --quiet --no-build-isolation --no-deps --editable . \
-  --config-settings cmake.define.TREADLE_WERROR=ON
+  --config-settings build-dir=build/python --config-settings cmake.define.TREADLE_WERROR=ON

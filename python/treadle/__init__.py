@@ -5,6 +5,7 @@ and DLPack arrays.
 """
 
 import importlib as _importlib
+import importlib.util as _util
 import typing as _typing
 
 from treadle import _native, ops
@@ -31,6 +32,9 @@ else:
 
     def __getattr__(name: str) -> object:
         """Imports PyTorch only for the names that need it."""
+        if name in __all__ and _util.find_spec("torch") is None:
+            message = f'treadle.{name} needs PyTorch. Install it with: pip install "torch>=2.13"'
+            raise ModuleNotFoundError(message, name="torch")
         if name == "nn":
             return _importlib.import_module("treadle.nn")
         if name in ("optimize", "restore"):
