@@ -16,6 +16,9 @@ clone=$work/clone
 git clone --quiet . "$clone"
 cd "$work"
 
+# pip compiles no bytecode here, so Python has to keep what it compiles of the modules in use.
+unset PYTHONDONTWRITEBYTECODE
+
 fail() {
   echo "$*" >&2
   exit 1
