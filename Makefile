@@ -7,7 +7,7 @@ build:
 	scripts/build.sh release
 
 demo: package
-	.venv/bin/python -m treadle._demo $(MODEL)
+	.venv/bin/treadle demo $(MODEL)
 
 # A full run also draws the README's chart.
 bench: package

@@ -2,12 +2,11 @@
 
 import ctypes
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-Array = NDArray[Any]
+from treadle._bench.contenders import Array
 
 _ALIGNMENT = 64
 _PERIOD = 100_003

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.errors import BenchError
 from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
+from treadle._bench.errors import BenchError
 
 TITLE = "Whole models, f32, compiled, frozen"
 """How the titles of the tables to draw begin."""

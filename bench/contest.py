@@ -2,36 +2,20 @@
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from rich.console import Console
-from rich.progress import track
-
 from bench import limits, report
-from bench.arrays import Array
-from bench.benchdnn import Problem
-from bench.errors import CannotRunError, WrongAnswerError
 from bench.report import Outcome, Result, Table
 from bench.session import Session
-from treadle._demo import timing
+from treadle._bench import timing
+from treadle._bench.contenders import BF16_TOLERANCE, Array, Contender, Entry, check, fastest
+from treadle._bench.errors import CannotRunError, WrongAnswerError
+from treadle._bench.problem import Problem
+from treadle._bench.progress import track
 
 F32_TOLERANCE = 1e-5
 WINOGRAD_TOLERANCE = 2e-5
-BF16_TOLERANCE = 1e-2
-
-
-@dataclass(frozen=True)
-class Contender:
-    loop: timing.Loop
-    answers: Callable[[], Sequence[Array]]
-    """What the last call computed."""
-    detail: str = ""
-
-
-Entry = Callable[[int], Sequence[Contender]]
-"""Sets a library up for a thread count, in each way that may be its fastest."""
 
 
 @dataclass(frozen=True)
@@ -56,19 +40,6 @@ class Case:
         return BF16_TOLERANCE if self.in_bf16 else self.f32_tolerance
 
 
-def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
-    """Sets up each of a library's ways that it does not refuse. There must be one."""
-    contenders, refusals = [], []
-    for way in ways:
-        try:
-            contenders.append(way())
-        except CannotRunError as refusal:
-            refusals.append(refusal)
-    if not contenders:
-        raise refusals[0]
-    return contenders
-
-
 def hold(
     session: Session,
     title: str,
@@ -80,16 +51,7 @@ def hold(
     """A table for each thread count. `by_model` adds a summary of each model's layers."""
     results: dict[int, list[Result]] = {threads: [] for threads in session.thread_counts}
     peaks: dict[int, dict[str, float]] = {threads: {} for threads in session.thread_counts}
-    console = Console(stderr=True)
-    # Without refresh, the progress bar has no thread of its own to disturb the timing.
-    for problem in track(
-        problems,
-        "Measuring",
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    ):
+    for problem in track(problems):
         case = prepare(problem)
         for threads in session.each_thread_count():
             results[threads].append(_measure(session, problem, case, threads))
@@ -97,15 +59,6 @@ def hold(
     for threads, rows in results.items():
         if rows:
             yield report.tabulate(title, threads, rows, peaks[threads], by_model=by_model)
-
-
-def check(contender: Contender, expected: Sequence[Array], tolerance: float, who: str) -> None:
-    """The measure is the largest error over the largest magnitude of the reference."""
-    contender.loop.run(1)
-    for answer, reference in zip(contender.answers(), expected, strict=True):
-        error = np.abs(answer - reference).max() / np.abs(reference).max()
-        if not error <= tolerance:
-            raise WrongAnswerError(f"{who} is off by {error:.1e}; {tolerance:.0e} is allowed")
 
 
 def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Result:
@@ -148,15 +101,11 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
 
 
 def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
-    """Chosen in rounds of their own, so that a lucky round does not also count in the ratio."""
     expected = case.expected_of.get(who, case.expected)
     tolerance = max(case.tolerance, case.rival_tolerance) if who in case.rivals else case.tolerance
     for way in ways:
         check(way, expected, tolerance, who)
-    if len(ways) == 1:
-        return ways[0]
-    times = timing.alternate([way.loop for way in ways], seconds=0, fewest_rounds=3)
-    return min(zip(ways, times, strict=True), key=lambda pair: min(pair[1]))[0]
+    return fastest(ways)
 
 
 def _raise_peaks(peaks: dict[str, float], threads: int, *, in_bf16: bool) -> None:

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from bench import arrays, native
-from treadle._demo import timing
+from treadle._bench import timing
 
 
 def peak_flops(threads: int, *, bf16: bool) -> float:

@@ -3,30 +3,10 @@
 import ctypes
 import functools
 import weakref
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from bench.errors import BenchError, CannotRunError
-
-if TYPE_CHECKING:
-    from treadle._demo.timing import Loop
-
-BUILD = Path(__file__).parent.parent / "build" / "bench" / "bench" / "native"
-
-
-@functools.cache
-def onednn() -> ctypes.CDLL | None:
-    """Call it before NumPy or PyTorch is imported.
-
-    conda's oneDNN needs conda's C++ runtime, and a process keeps the first library of a name that
-    it loads. For the same reason, all the contenders then share one OpenMP runtime.
-    """
-    path = BUILD / "libbench_onednn.so"
-    if not path.exists():
-        return None
-    library = ctypes.CDLL(str(path))
-    library.bench_onednn_version.restype = ctypes.c_char_p
-    return library
+from bench.preload import BUILD
+from treadle._bench.errors import BenchError, CannotRunError
+from treadle._bench.timing import Loop
 
 
 @functools.cache
@@ -67,9 +47,7 @@ class Job:
         treadle().bench_job_deliver(self._handle)
 
     @property
-    def loop(self) -> "Loop":
-        from treadle._demo.timing import Loop  # Late, since `onednn` has to come first.
-
+    def loop(self) -> Loop:
         return Loop(self.run)
 
     def _raise_error(self) -> None:

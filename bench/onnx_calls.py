@@ -4,8 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bench.arrays import Array
-from treadle._demo.timing import Loop, python_loop
+from treadle._bench.contenders import Array
+from treadle._bench.timing import Loop, python_loop
 
 Tensors = Mapping[str, Array]
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from bench import native
+from bench import preload
 
 ONEDNN = "oneDNN"
 PYTORCH = "PyTorch"
@@ -76,7 +76,7 @@ def _can_be_capped(rival: str, cap: str) -> bool:
 
 def _version(rival: str) -> str | None:
     if rival == ONEDNN:
-        library = native.onednn()
+        library = preload.onednn()
         return library.bench_onednn_version().decode() if library else None
     try:
         versions = [importlib.metadata.version(package) for package in _PACKAGES[rival]]

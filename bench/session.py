@@ -4,25 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import benchdnn, native
-from bench.benchdnn import Problem
+from bench import native
 from bench.report import Table
 from bench.rivals import Field
+from treadle._bench import benchdnn
+from treadle._bench.problem import Problem
 
 WORKLOADS = Path(__file__).parent / "workloads"
 CACHE = Path(__file__).parent.parent / "build" / "models"
 """What the rivals take minutes to prepare is kept here from run to run."""
-
-_RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
-_CONV_KEYS = {"g", "kd", "kh", "kw", "od", "oh", "ow"}
-
-
-def _operator_of(problem: Problem) -> str:
-    if problem.factors:
-        return "matmul"
-    if _CONV_KEYS & problem.sizes.keys():
-        return "conv"
-    return "rnn" if _RNN_KEYS & problem.sizes.keys() else "linear"
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class Session:
     def unfiltered(self, operator: str, group: str = "") -> list[Problem]:
         """The user's own, or else the workload's whose names start with `group`."""
         if self.own_problems:
-            return [problem for problem in self.own_problems if _operator_of(problem) == operator]
+            return [problem for problem in self.own_problems if problem.operator == operator]
         workload = benchdnn.read_file(WORKLOADS / f"{operator}.txt")
         return [problem for problem in workload if problem.name.startswith(group)]
 

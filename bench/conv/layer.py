@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bench import arrays, contest
-from bench.arrays import Array
-from bench.benchdnn import Problem
-from bench.contest import Case, Entry
-from bench.conv import problems, reference
-from bench.conv.problems import Sizes
+from bench.contest import Case
+from bench.conv import reference
+from treadle._bench import conv_sizes
+from treadle._bench.contenders import Array, Entry
+from treadle._bench.conv_sizes import Sizes
+from treadle._bench.problem import Problem
 
 _RIVAL_TOLERANCE = 1e-4
 """oneDNN's weight gradient of a large batch errs by 2e-5, and NNPACK's output by 1e-5."""
@@ -56,7 +57,7 @@ class Layer:
 
 
 def make_layer(problem: Problem, *, exact_in_bf16: bool = False) -> Layer:
-    sizes = problems.sizes(problem)
+    sizes = conv_sizes.sizes(problem)
     shapes = sizes.input_shape, sizes.weight_shape, (sizes.out_channels,)
     tensors = [arrays.repeating(shape, seed) for seed, shape in enumerate(shapes)]
     if exact_in_bf16:

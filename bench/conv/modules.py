@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bench import torch_calls
-from bench.arrays import Array
-from bench.contest import Contender, Entry
 from bench.conv import reference
 from bench.conv.layer import Layer
-from bench.errors import CannotRunError
-from treadle._demo.timing import python_loop
+from treadle._bench import torch_calls
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.errors import CannotRunError
+from treadle._bench.timing import python_loop
 
 _FORMATS = {"channels first": False, "channels last": True}
 
@@ -77,25 +76,9 @@ def _sample(output: Array) -> Array:
 def _call(layer: Layer, *, channels_last: bool) -> torch_calls.Call:
     import torch
 
-    def tensor(values: Array) -> torch.Tensor:
-        view = torch.tensor(values).movedim(-1, 1)
-        return view if channels_last else view.clone(memory_format=torch.contiguous_format)
+    from treadle._bench import modules
 
-    sizes, image, padding = layer.sizes, layer.input, layer.sizes.each("padding")
-    if padding != sizes.each("padding_end"):
-        # A module pads both ends alike, so this input comes padded.
-        ends = zip(padding, sizes.each("padding_end"), strict=True)
-        image, padding = np.pad(image, [(0, 0), *ends, (0, 0)]), (0,) * len(padding)
-    module = getattr(torch.nn, f"Conv{len(sizes.axes)}d")(
-        sizes.in_channels,
-        sizes.out_channels,
-        sizes.each("kernel"),
-        sizes.each("stride"),
-        padding,
-        sizes.each("dilation"),
-        sizes.groups,
-        device="meta",
-    )
-    module.weight = torch.nn.Parameter(tensor(layer.weight))
-    module.bias = torch.nn.Parameter(torch.tensor(layer.bias))
-    return torch_calls.Call(module, (tensor(image),))
+    call = modules.conv(layer.sizes, torch.tensor(layer.input).movedim(-1, 1))
+    call.module.weight = torch.nn.Parameter(torch.tensor(layer.weight).movedim(-1, 1))
+    call.module.bias = torch.nn.Parameter(torch.tensor(layer.bias))
+    return modules.in_memory_format(call, channels_last=channels_last)

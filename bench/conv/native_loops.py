@@ -3,12 +3,11 @@
 import ctypes
 from collections.abc import Callable
 
-from bench import arrays, native
-from bench.arrays import Array
-from bench.contest import Contender, Entry
+from bench import arrays, native, preload
 from bench.conv import reference
 from bench.conv.layer import Layer
-from bench.conv.problems import Axis
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.conv_sizes import Axis
 
 _TENSORS = "input", "weight", "bias", "output"
 _GRADIENTS = "output_gradient", "input_gradient", "weight_gradient"
@@ -78,7 +77,7 @@ def gradients(layer: Layer, *, onednn: bool = False) -> Entry:
 def _contender(
     name: str, call: _Argument, samples: Callable[[], list[Array]], *, onednn: bool
 ) -> Contender:
-    library = native.onednn() if onednn else native.treadle()
+    library = preload.onednn() if onednn else native.treadle()
     assert library is not None
     job = native.Job(library, f"bench_onednn_{name}" if onednn else f"bench_{name}", call)
 

@@ -6,8 +6,8 @@ some channels. All tensors have their channels last.
 
 import numpy as np
 
-from bench.arrays import Array
-from bench.conv.problems import Sizes
+from treadle._bench.contenders import Array
+from treadle._bench.conv_sizes import Sizes
 
 _PIXELS = 48
 _OUT_CHANNELS = 8

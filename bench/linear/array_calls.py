@@ -6,10 +6,9 @@ Each library is imported when it enters, so that a run needs only those that it 
 import functools
 
 from bench import arrays, onnx_calls
-from bench.arrays import Array
-from bench.contest import Contender, Entry
 from bench.linear.layer import Layer
-from treadle._demo.timing import python_loop
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.timing import python_loop
 
 
 def treadle_ops(layer: Layer) -> Entry:

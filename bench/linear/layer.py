@@ -1,15 +1,15 @@
 """A Linear problem's seeded tensors, and the right answers in f64."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from bench import arrays
-from bench.arrays import Array
-from bench.benchdnn import Problem
-from bench.contest import Case, Entry
+from bench.contest import Case
+from treadle._bench.contenders import Array, Entry
+from treadle._bench.problem import Problem
+from treadle._bench.product_sizes import linear_sizes
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,8 @@ class Layer:
         return Case(ours, rivals, [self.output()], self.flops, weight_bytes, in_bf16)
 
 
-def sizes(problem: Problem) -> tuple[int, int, int]:
-    """Rows, input features and output features."""
-    problem.check_keys(required=("ic", "oc"), optional=("mb", "id", "ih", "iw"))
-    problem.check_positive()
-    given = problem.sizes
-    # As in benchdnn, a height alone means a square, and a depth alone a cube.
-    depth = given.get("id", 1)
-    height = given.get("ih", 1 if "iw" in given else depth)
-    width = given.get("iw", height)
-    rows, inputs, outputs = (
-        given.get("mb", 2),
-        math.prod([given["ic"], depth, height, width]),
-        given["oc"],
-    )
-    problem.check_elements(max(rows * inputs, rows * outputs, inputs * outputs))
-    return rows, inputs, outputs
-
-
 def make_layer(problem: Problem, *, exact_in_bf16: bool = False) -> Layer:
-    rows, inputs, outputs = sizes(problem)
+    rows, inputs, outputs = linear_sizes(problem)
     shapes = (rows, inputs), (outputs, inputs), (outputs,)
     tensors = [arrays.random(shape, seed) for seed, shape in enumerate(shapes)]
     if exact_in_bf16:

@@ -2,10 +2,9 @@
 
 import functools
 
-from bench import torch_calls
-from bench.arrays import Array
-from bench.contest import Entry
 from bench.linear.layer import Layer
+from treadle._bench import torch_calls
+from treadle._bench.contenders import Array, Entry
 
 
 def inference(layer: Layer, *, optimized: bool, bf16: bool = False) -> Entry:

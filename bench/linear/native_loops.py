@@ -4,10 +4,10 @@ import ctypes
 import functools
 from typing import Literal
 
-from bench import arrays, contest, native
-from bench.arrays import Array
-from bench.contest import Contender, Entry
+from bench import arrays, native, preload
 from bench.linear.layer import Layer
+from treadle._bench import contenders
+from treadle._bench.contenders import Array, Contender, Entry
 
 Precision = Literal["f32", "bf16", "fast-math"]
 
@@ -48,13 +48,13 @@ def treadle(layer: Layer, precision: Precision) -> Entry:
 
 def onednn(layer: Layer, precision: Precision) -> Entry:
     def way(as_matmul: bool) -> Contender:
-        library = native.onednn()
+        library = preload.onednn()
         assert library is not None
         call = Call(layer, precision)
         job = native.Job(library, "bench_onednn_linear", call, as_matmul)
         return Contender(job.loop, call.answers, job.detail)
 
     def enter(_threads: int) -> list[Contender]:
-        return contest.possible(functools.partial(way, as_matmul) for as_matmul in (False, True))
+        return contenders.possible(functools.partial(way, as_matmul) for as_matmul in (False, True))
 
     return enter

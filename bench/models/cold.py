@@ -9,12 +9,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import contest
-from bench.benchdnn import Problem
-from bench.errors import CannotRunError, WrongAnswerError
 from bench.models import problems
 from bench.report import Outcome
 from bench.rivals import INDUCTOR
+from treadle._bench import contenders
+from treadle._bench.errors import CannotRunError, WrongAnswerError
+from treadle._bench.problem import Problem
 
 
 def measure(who: str, problem: Problem, threads: int) -> Outcome:
@@ -52,7 +52,9 @@ def _measure_here(who: str, line: str, threads: str) -> Outcome:
             compiled = torch.compile(model, backend="treadle", options={"freeze": True})
             zoo.answers(compiled, inputs)
         seconds = time.perf_counter() - start
-        contest.check(in_pytorch.contender(compiled, inputs), workload.expected, zoo.TOLERANCE, who)
+        contenders.check(
+            in_pytorch.contender(compiled, inputs), workload.expected, zoo.TOLERANCE, who
+        )
     except CannotRunError as error:
         return Outcome(excuse="cannot run", detail=str(error))
     except WrongAnswerError as error:

@@ -8,11 +8,11 @@ import torch
 import torch._inductor.config
 
 import treadle
-from bench.contest import Contender
-from bench.errors import BenchError, refusing
 from bench.models import zoo
 from bench.models.zoo import Workload
 from treadle import _native
+from treadle._bench.contenders import Contender
+from treadle._bench.errors import BenchError, refusing
 from treadle._demo.showcase import Inputs, inference_loop
 
 

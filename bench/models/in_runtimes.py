@@ -5,12 +5,13 @@ import importlib
 import sys
 from typing import Any
 
-from bench import arrays, contest, onnx_calls
-from bench.contest import Contender
-from bench.errors import refusing
+from bench import arrays, onnx_calls
 from bench.models import onnx_files
 from bench.models.zoo import Workload
-from treadle._demo.timing import python_loop
+from treadle._bench import contenders
+from treadle._bench.contenders import Contender
+from treadle._bench.errors import refusing
+from treadle._bench.timing import python_loop
 
 
 def onnx_runtime(workload: Workload, threads: int) -> list[Contender]:
@@ -23,7 +24,7 @@ def onnx_runtime(workload: Workload, threads: int) -> list[Contender]:
             loop.run(1)
         return Contender(loop, lambda: outputs, form)
 
-    return contest.possible(functools.partial(way, form) for form in onnx_files.forms(workload))
+    return contenders.possible(functools.partial(way, form) for form in onnx_files.forms(workload))
 
 
 def openvino(workload: Workload, threads: int) -> list[Contender]:

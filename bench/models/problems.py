@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from bench import benchdnn
-from bench.benchdnn import Problem
 from bench.session import Session
+from treadle._bench import benchdnn
+from treadle._bench.problem import Problem
 
 
 def parse(*lines: str) -> list[Problem]:

@@ -2,12 +2,11 @@
 
 import torch
 
-from bench import torch_calls
-from bench.arrays import Array
-from bench.benchdnn import Problem
-from bench.contest import Contender, Entry
 from bench.models import zoo
-from treadle._demo.timing import python_loop
+from treadle._bench import torch_calls
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.problem import Problem
+from treadle._bench.timing import python_loop
 
 
 class TrainingStep:

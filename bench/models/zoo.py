@@ -11,10 +11,10 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from bench.arrays import Array
-from bench.benchdnn import Problem
-from bench.contest import Case, Contender
-from bench.errors import BenchError
+from bench.contest import Case
+from treadle._bench.contenders import Array, Contender
+from treadle._bench.errors import BenchError
+from treadle._bench.problem import Problem
 from treadle._demo import minilm, resnet, showcase, tts_angular
 from treadle._demo.showcase import Inputs
 

@@ -1,21 +1,17 @@
 """A recurrent problem as an `nn.LSTM` or `nn.GRU` and its arguments."""
 
-from bench import torch_calls
-from bench.contest import Entry
 from bench.rnn.network import Network
+from treadle._bench import torch_calls
+from treadle._bench.contenders import Entry
 
 
 def call(network: Network) -> torch_calls.Call:
     import torch
 
+    from treadle._bench import modules
+
     sizes = network.sizes
-    shape = sizes.input_size, sizes.hidden_size, sizes.layers
-    both = sizes.directions == 2
-    module = (
-        torch.nn.GRU(*shape, bidirectional=both)
-        if sizes.gru
-        else torch.nn.LSTM(*shape, bidirectional=both, proj_size=sizes.projection_size)
-    )
+    module = modules.rnn(sizes)
     for parameter, values in zip(module.parameters(), network.parameters, strict=True):
         parameter.detach().copy_(torch.from_numpy(values))
     states = tuple(torch.tensor(state) for state in network.states)

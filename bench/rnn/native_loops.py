@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bench import arrays, contest, native
-from bench.arrays import Array
-from bench.contest import Contender, Entry
+from bench import arrays, native, preload
 from bench.rnn.network import Network, Weights, reorder_gates
-from bench.rnn.problems import Sizes
+from treadle._bench import contenders
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.rnn_sizes import Sizes
 
 _ONEDNN_GRU_GATES = (1, 0, 2)
 _ONEDNN_LSTM_GATES = (0, 1, 2, 3)
@@ -91,7 +91,7 @@ def treadle(network: Network, *, bf16: bool = False) -> Entry:
 
 def onednn(network: Network) -> Entry:
     def way(groups: Sequence[range]) -> Contender:
-        library = native.onednn()
+        library = preload.onednn()
         assert library is not None
         chain = _Chain(network)
         for layers in groups:
@@ -100,7 +100,9 @@ def onednn(network: Network) -> Entry:
         return Contender(job.loop, chain.answers, job.detail)
 
     def enter(_threads: int) -> list[Contender]:
-        return contest.possible(functools.partial(way, each) for each in groupings(network.sizes))
+        return contenders.possible(
+            functools.partial(way, each) for each in groupings(network.sizes)
+        )
 
     return enter
 

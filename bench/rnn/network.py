@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench import arrays
-from bench.arrays import Array
-from bench.rnn.problems import Sizes
+from treadle._bench.contenders import Array
+from treadle._bench.rnn_sizes import Sizes
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bench import arrays, onnx_calls
-from bench.arrays import Array
-from bench.contest import Contender, Entry
-from bench.errors import CannotRunError
 from bench.rnn.network import Network, reorder_gates
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.errors import CannotRunError
 
 _GRU_GATES = (1, 0, 2)
 _LSTM_GATES = (0, 3, 1, 2)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bench.arrays import Array
-from bench.contest import Case, Entry
+from bench.contest import Case
 from bench.rnn.network import Network, Weights
+from treadle._bench.contenders import Array, Entry
 
 _ROWS_AT_ONCE = 512
 """Of the input's product: enough to be quick, and few enough to take little memory."""

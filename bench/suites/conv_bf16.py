@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from bench import contest
-from bench.benchdnn import Problem
 from bench.conv import native_loops, problems
 from bench.conv.layer import make_layer
 from bench.report import Table
 from bench.session import Session, Suite
+from treadle._bench.problem import Problem
 
 _RIVAL = "Treadle f32"
 

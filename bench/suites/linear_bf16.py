@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from bench import contest
-from bench.benchdnn import Problem
 from bench.linear import native_loops
 from bench.linear.layer import make_layer
 from bench.report import Table
 from bench.rivals import ONEDNN
 from bench.session import Session, Suite
+from treadle._bench.problem import Problem
 
 
 def _prepare(problem: Problem) -> contest.Case:

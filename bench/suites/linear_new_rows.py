@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench import arrays, benchdnn, contest, native, report
+from bench import arrays, contest, native, report
 from bench.linear import native_loops
-from bench.linear.layer import make_layer, sizes
+from bench.linear.layer import make_layer
 from bench.session import Session, Suite
+from treadle._bench import benchdnn, contenders
+from treadle._bench.product_sizes import linear_sizes
 
 _PROBLEMS = benchdnn.parse(['mb1024ic24oc16n"new_rows"'], __name__)
 _HEADINGS = ("Name", "Shape", "Threads", "Row counts", "New µs", "Repeated µs", "Extra µs")
@@ -22,7 +24,7 @@ def _run(session: Session) -> Iterator[report.Table]:
         return
     [problem] = _PROBLEMS
     layer = make_layer(problem)
-    most_rows = sizes(problem)[0]
+    most_rows = linear_sizes(problem)[0]
     # Each thread count gets row counts of its own, so that all of them are new.
     unseen = np.random.default_rng(0).permutation(np.arange(1, most_rows, dtype=np.int64))
     shares = np.array_split(unseen, len(session.thread_counts))
@@ -34,8 +36,8 @@ def _run(session: Session) -> Iterator[report.Table]:
         call = native_loops.Call(layer, "f32")
         sweep = arrays.pointer(steps), arrays.pointer(seconds), ctypes.c_size_t(len(steps))
         job = native.Job(native.treadle(), "bench_row_sweep", call, *sweep)
-        contender = contest.Contender(job.loop, call.answers)
-        contest.check(contender, [layer.output()], contest.F32_TOLERANCE, "Treadle")
+        contender = contenders.Contender(job.loop, call.answers)
+        contenders.check(contender, [layer.output()], contest.F32_TOLERANCE, "Treadle")
 
         new, repeated = seconds[2::2], seconds[3::2]
         samples = {"new": new, "repeated": repeated, "extra": new - repeated}

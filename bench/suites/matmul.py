@@ -7,28 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench import arrays, contest, native
-from bench.arrays import Array
-from bench.benchdnn import Problem, WorkloadError
-from bench.contest import Contender
+from bench import arrays, contest, native, preload
 from bench.report import Table
 from bench.rivals import ONEDNN, PYTORCH
 from bench.session import Session, Suite
-from treadle._demo.timing import python_loop
-
-
-def output_shape(problem: Problem) -> tuple[int, ...]:
-    left, right = problem.factors
-    if len(left) != len(right) or not 2 <= len(left) <= 8:
-        raise WorkloadError(f"{problem.place}: expected as many sizes on each side, from 2 to 8")
-    if 0 in left + right:
-        raise WorkloadError(f"{problem.place}: a size is 0; expected 1 or more")
-    leading = list(zip(left[:-2], right[:-2], strict=True))
-    if left[-1] != right[-2] or any(min(pair) not in (1, max(pair)) for pair in leading):
-        raise WorkloadError(f"{problem.place}: the sizes of {problem.shape} do not match")
-    shape = *map(max, leading), left[-2], right[-1]
-    problem.check_elements(max(map(math.prod, (left, right, shape))))
-    return shape
+from treadle._bench.contenders import Array, Contender
+from treadle._bench.problem import Problem
+from treadle._bench.product_sizes import matmul_shape
+from treadle._bench.timing import python_loop
 
 
 def _treadle(left: Array, right: Array, output: Array, threads: int) -> Contender:
@@ -48,7 +34,7 @@ def _pytorch(left: Array, right: Array, output: Array, threads: int) -> Contende
 
 
 def _onednn(left: Array, right: Array, output: Array, _threads: int) -> Contender:
-    library = native.onednn()
+    library = preload.onednn()
     assert library is not None
     shapes = arrays.pointer(np.array([left.shape, right.shape, output.shape], np.int64))
     data = (ctypes.c_void_p * 3)(*(each.ctypes.data for each in (left, right, output)))
@@ -57,7 +43,7 @@ def _onednn(left: Array, right: Array, output: Array, _threads: int) -> Contende
 
 
 def _prepare(problem: Problem) -> contest.Case:
-    shape = output_shape(problem)
+    shape = matmul_shape(problem)
     left, right = (arrays.random(sizes, seed) for seed, sizes in enumerate(problem.factors))
     ours, pytorch, onednn = (
         lambda threads, way=way: [way(left, right, arrays.blank(shape), threads)]

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterator
 
 from bench import chart, contest
-from bench.benchdnn import Problem
 from bench.models import problems
 from bench.report import Table
 from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
 from bench.session import Session, Suite
+from treadle._bench.problem import Problem
 
 
 def _prepare(problem: Problem) -> contest.Case:

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from bench import report
-from bench.errors import BenchError
 from bench.models import cold, problems
 from bench.rivals import INDUCTOR, PYTORCH
 from bench.session import Session, Suite
+from treadle._bench.errors import BenchError
 
 _HEADINGS = ("Name", "Shape", "Treadle s", f"{INDUCTOR} s", "Ratio")
 

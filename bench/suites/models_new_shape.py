@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench import contest, report
-from bench.arrays import Array
-from bench.benchdnn import Problem
+from bench import report
 from bench.models import problems
 from bench.rivals import PYTORCH
 from bench.session import Session, Suite
+from treadle._bench import contenders
+from treadle._bench.contenders import Array
+from treadle._bench.problem import Problem
 
 _PROBLEMS = problems.parse(
     'mb1t40n"minilm"',
@@ -59,12 +60,12 @@ def _sweep(problem: Problem, threads: int) -> Array:
         inputs = zoo.inputs(dataclasses.replace(problem, sizes=sizes))
         contender = in_pytorch.contender(compiled, inputs)
         times.append([_time(contender), _time(contender)])
-        contest.check(contender, zoo.answers(workload.model, inputs), zoo.TOLERANCE, "Treadle")
+        contenders.check(contender, zoo.answers(workload.model, inputs), zoo.TOLERANCE, "Treadle")
         contender.loop.run(1)  # Last, so that the next size too finds its weights in the caches.
     return np.array(times[len(warm_ups) :])
 
 
-def _time(contender: contest.Contender) -> float:
+def _time(contender: contenders.Contender) -> float:
     start = time.perf_counter()
     contender.loop.run(1)
     return time.perf_counter() - start

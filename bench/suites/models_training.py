@@ -6,12 +6,13 @@ ResNet-18 takes a whole step on NCHW input, and tts_angular a forward and a back
 import functools
 from collections.abc import Iterator
 
-from bench import arrays, contest, torch_calls
-from bench.benchdnn import Problem
+from bench import arrays, contest
 from bench.models import problems
 from bench.report import Table
 from bench.rivals import PYTORCH
 from bench.session import Session, Suite
+from treadle._bench import torch_calls
+from treadle._bench.problem import Problem
 
 _RESNET, _TTS_ANGULAR = problems.parse('mb16ih224n"resnet18"', 'mb64t50n"tts_angular"')
 

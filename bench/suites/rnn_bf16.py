@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 
 from bench import contest
-from bench.benchdnn import Problem
 from bench.report import Table
 from bench.rnn import native_loops, problems, reference
 from bench.rnn.network import make_network
 from bench.session import Session, Suite
+from treadle._bench import rnn_sizes
+from treadle._bench.problem import Problem
 
 _RIVAL = "Treadle f32"
 
 
 def _prepare(problem: Problem) -> contest.Case:
-    network = make_network(problems.sizes(problem), exact_in_bf16=True)
+    network = make_network(rnn_sizes.sizes(problem), exact_in_bf16=True)
     ours, theirs = native_loops.treadle(network, bf16=True), native_loops.treadle(network)
     return reference.forward_case(network, ours, {_RIVAL: theirs}, in_bf16=True)
 

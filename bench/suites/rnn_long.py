@@ -7,13 +7,14 @@ import dataclasses
 from collections.abc import Iterator
 
 from bench import contest
-from bench.benchdnn import Problem
-from bench.contest import Contender, Entry
 from bench.report import Table
 from bench.rnn import native_loops, problems, reference
 from bench.rnn.network import make_network
 from bench.session import Session, Suite
-from treadle._demo.timing import Loop
+from treadle._bench import rnn_sizes
+from treadle._bench.contenders import Contender, Entry
+from treadle._bench.problem import Problem
+from treadle._bench.timing import Loop
 
 _FACTOR = 10
 _RIVAL = f"{_FACTOR} short calls"
@@ -28,7 +29,7 @@ def _repeated(entry: Entry) -> Entry:
 
 
 def _prepare(problem: Problem) -> contest.Case:
-    sizes = problems.sizes(problem)
+    sizes = rnn_sizes.sizes(problem)
     short = make_network(sizes)
     long = make_network(dataclasses.replace(sizes, steps=_FACTOR * sizes.steps))
     rivals = {_RIVAL: _repeated(native_loops.treadle(short))}

@@ -4,17 +4,18 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 
-from bench import contest, torch_calls
-from bench.benchdnn import Problem
+from bench import contest
 from bench.report import Table
 from bench.rivals import ONNX_RUNTIME, PYTORCH
 from bench.rnn import modules, onnx_graph, problems, reference
 from bench.rnn.network import make_network
 from bench.session import Session, Suite
+from treadle._bench import rnn_sizes, torch_calls
+from treadle._bench.problem import Problem
 
 
 def _prepare(problem: Problem) -> contest.Case:
-    network = make_network(problems.sizes(problem))
+    network = make_network(rnn_sizes.sizes(problem))
     enter = functools.partial(torch_calls.inference, lambda: modules.call(network))
     rivals = {
         PYTORCH: modules.pytorch_ways(network, enter(optimized=False)),

@@ -7,17 +7,18 @@ import dataclasses
 from collections.abc import Iterator
 
 from bench import contest
-from bench.benchdnn import Problem
 from bench.report import Table
 from bench.rnn import native_loops, problems, reference
 from bench.rnn.network import make_network, make_unequal_network
 from bench.session import Session, Suite
+from treadle._bench import rnn_sizes
+from treadle._bench.problem import Problem
 
 _RIVAL = "Full batch"
 
 
 def _prepare(problem: Problem) -> contest.Case:
-    sizes = problems.sizes(problem)
+    sizes = rnn_sizes.sizes(problem)
     unequal, full = make_unequal_network(sizes), make_network(sizes)
     rivals = {_RIVAL: native_loops.treadle(full)}
     case = reference.forward_case(unequal, native_loops.treadle(unequal), rivals)
@@ -25,7 +26,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 
 def _can_be_unequal(problem: Problem) -> bool:
-    sizes = problems.sizes(problem)
+    sizes = rnn_sizes.sizes(problem)
     return sizes.batch > 1 and sizes.steps > 1
 
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import benchdnn, contest, limits, native, report, rivals
-from bench.errors import CannotRunError, WrongAnswerError
+from bench import contest, limits, native, preload, report, rivals
 from bench.session import Session
-from treadle._demo import timing
+from treadle._bench import benchdnn, contenders, timing
+from treadle._bench.errors import CannotRunError, WrongAnswerError
 
 ANSWER = np.array([1.0, 2.0])
 
@@ -30,7 +30,7 @@ class Machine:
 
     def entry(self, *costs, answer=ANSWER):
         return lambda threads: [
-            contest.Contender(self.loop(cost), lambda: [answer]) for cost in costs
+            contenders.Contender(self.loop(cost), lambda: [answer]) for cost in costs
         ]
 
 
@@ -166,7 +166,7 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
         return installed[package]
 
     monkeypatch.setattr(importlib.metadata, "version", version)
-    monkeypatch.setattr(native, "onednn", lambda: None)
+    monkeypatch.setattr(preload, "onednn", lambda: None)
     everyone = rivals.BY_OPTION.values()
     assert rivals.find(everyone, "avx2") == rivals.Field(
         {"PyTorch": "2.0", "Inductor": "2.0"},

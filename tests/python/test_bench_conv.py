@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from bench import benchdnn, contest
-from bench.benchdnn import WorkloadError
 from bench.conv import modules, problems, reference
 from bench.conv.layer import make_layer
-from bench.conv.problems import Axis
-from bench.errors import CannotRunError
 from bench.rivals import Field
 from bench.session import Session
 from support import counting
+from treadle._bench import benchdnn, contenders, conv_sizes
+from treadle._bench.conv_sizes import Axis
+from treadle._bench.errors import CannotRunError, WorkloadError
 
 TINY = [
     "ic5oc7ih9kh3ph1",
@@ -38,7 +37,7 @@ def parse_one(line):
     ],
 )
 def test_missing_sizes_follow_from_the_others(line, axes):
-    assert list(problems.sizes(parse_one(f"ic2oc2{line}")).axes) == axes
+    assert list(conv_sizes.sizes(parse_one(f"ic2oc2{line}")).axes) == axes
 
 
 @pytest.mark.parametrize(
@@ -56,13 +55,13 @@ def test_missing_sizes_follow_from_the_others(line, axes):
 )
 def test_a_bad_problem_is_refused_with_its_cause(line, cause):
     with pytest.raises(WorkloadError, match=cause):
-        problems.sizes(parse_one(line))
+        conv_sizes.sizes(parse_one(line))
 
 
 def test_the_workload_takes_the_suites_batch_and_own_problems_keep_theirs():
     def batches(*lines):
         session = Session(Field({}, {}), [1], 0, [parse_one(line) for line in lines])
-        return [problems.sizes(each).batch for each in problems.chosen(session, batch=16)]
+        return [conv_sizes.sizes(each).batch for each in problems.chosen(session, batch=16)]
 
     assert batches() == [16] * 72
     assert batches("mb3ic2oc2ih5kh3", "ic2oc2ih5") == [3]
@@ -100,7 +99,7 @@ def test_the_modules_pass_their_checks_in_both_formats(line, optimized):
     first, last = case.ours(torch.get_num_threads())
     for way in first, last:
         with counting() as calls:
-            contest.check(way, case.expected, case.f32_tolerance, "It")
+            contenders.check(way, case.expected, case.f32_tolerance, "It")
         assert bool(calls) == optimized
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from bench import chart
-from bench.errors import CannotRunError, refusing
 from bench.models import in_runtimes, onnx_files, problems, zoo
 from bench.rivals import Field
 from bench.session import Session
+from treadle._bench.errors import CannotRunError, refusing
 
 
 def test_a_filter_chooses_a_model_or_one_size_of_it():

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from bench import arrays, benchdnn, contest, suites, torch_calls
-from bench.benchdnn import WorkloadError
+from bench import arrays, contest, suites
 from bench.rivals import Field
 from bench.rnn import modules, native_loops, problems, reference
 from bench.rnn.network import make_network, make_unequal_network
-from bench.rnn.problems import Sizes
 from bench.session import Session
-from treadle._demo import timing
+from treadle._bench import benchdnn, contenders, rnn_sizes, timing, torch_calls
+from treadle._bench.errors import WorkloadError
+from treadle._bench.rnn_sizes import Sizes
 
 TINY = [
     "l2t5mb3sic6slc4",
@@ -30,12 +30,12 @@ def chosen(*lines, filters=()):
 
 
 def sizes(line):
-    return problems.sizes(chosen(line)[0])
+    return rnn_sizes.sizes(chosen(line)[0])
 
 
 def check(entry, expected):
     for way in entry(torch.get_num_threads()):
-        contest.check(way, expected, contest.F32_TOLERANCE, "It")
+        contenders.check(way, expected, contest.F32_TOLERANCE, "It")
 
 
 def test_a_suite_is_chosen_by_its_name_or_its_start():
@@ -54,9 +54,9 @@ def test_each_problem_runs_with_both_cells_unless_it_is_projected():
 def test_own_problems_go_to_their_operator():
     session = Session(Field({}, {}), [1], 0, benchdnn.parse(["ic2oc3", "sic4"], "given"))
     assert [problem.shape for problem in session.problems("linear")] == ["ic2oc3"]
-    assert [(each.name, problems.sizes(each)) for each in problems.chosen(session)] == [
-        ("lstm", Sizes(False, 1, 1, 1, 2, 4, 4, 0)),
-        ("gru", Sizes(True, 1, 1, 1, 2, 4, 4, 0)),
+    assert [(each.name, rnn_sizes.sizes(each)) for each in problems.chosen(session)] == [
+        ("lstm", Sizes("lstm", 1, 1, 1, 2, 4, 4, 0)),
+        ("gru", Sizes("gru", 1, 1, 1, 2, 4, 4, 0)),
     ]
 
 
@@ -66,10 +66,10 @@ def test_own_problems_go_to_their_operator():
         ("t5slc3", "lacks the key 'sic'"),
         ("t0sic3", "t is 0; expected 1 or more"),
         ("sic3dhc4", "sic is 3; expected the output's width, 4"),
-        ("sic4dic4", "dic is 4; expected less than dhc"),
+        ("sic5dhc4dic5", "dic is 5; expected less than dhc"),
         ("--alg=LBR_GRU sic2dhc4dic2", "only an LSTM has a projection"),
         ("--alg=VANILLA_GRU sic2", "--alg is 'VANILLA_GRU'; expected one of"),
-        ("--direction=sum sic2", "--direction is 'sum'; expected one of"),
+        ("--direction=sum sic2", "--direction=sum"),
         ("l2000sic2", "l is 2000; expected at most 1024"),
         ("t99999999sic999", r"over 2\^30 elements"),
     ],
@@ -139,7 +139,7 @@ def test_pytorch_enters_with_onednn_on_and_off():
         return torch.backends.mkldnn.enabled
 
     seen = []
-    way = contest.Contender(timing.python_loop(lambda: seen.append(state())), state)
+    way = contenders.Contender(timing.python_loop(lambda: seen.append(state())), state)
     ways = torch_calls.with_and_without_onednn(lambda threads: [way])(1)
     for each in ways * 2:
         each.loop.run(1)

@@ -1,11 +1,10 @@
 import pytest
 
-from bench import benchdnn
-from bench.benchdnn import WorkloadError
-from bench.linear.layer import sizes
 from bench.rivals import Field
 from bench.session import WORKLOADS, Session
-from bench.suites import matmul
+from treadle._bench import benchdnn
+from treadle._bench.errors import WorkloadError
+from treadle._bench.product_sizes import linear_sizes, matmul_shape
 
 TEXT = '# Layers\nmb4ic8oc2n"first*3"\n\n--direction=concat\nic3_oc5_nsecond  # unquoted\n'
 
@@ -51,7 +50,7 @@ def test_options_hold_until_they_are_reset():
     ],
 )
 def test_linear_sizes(text, expected):
-    assert sizes(parse_one(text)) == expected
+    assert linear_sizes(parse_one(text)) == expected
 
 
 @pytest.mark.parametrize(
@@ -70,13 +69,13 @@ def test_linear_sizes(text, expected):
 )
 def test_a_bad_problem_is_refused_with_its_cause(text, cause):
     with pytest.raises(WorkloadError, match=cause):
-        sizes(parse_one(text))
+        linear_sizes(parse_one(text))
 
 
 def test_a_matmul_is_two_shapes_whose_leading_sizes_broadcast():
     problem = parse_one('4x1x5x6:1x3x6x7_n"scores*2"')
     assert (problem.shape, problem.name, problem.count) == ("4x1x5x6:1x3x6x7", "scores", 2)
-    assert matmul.output_shape(problem) == (4, 3, 5, 7)
+    assert matmul_shape(problem) == (4, 3, 5, 7)
 
 
 @pytest.mark.parametrize(
@@ -91,14 +90,7 @@ def test_a_matmul_is_two_shapes_whose_leading_sizes_broadcast():
 )
 def test_a_bad_matmul_is_refused_with_its_cause(text, cause):
     with pytest.raises(WorkloadError, match=cause):
-        matmul.output_shape(parse_one(text))
-
-
-def test_another_encoding_is_refused(tmp_path):
-    path = tmp_path / "layers.txt"
-    path.write_text(TEXT, encoding="utf-16")
-    with pytest.raises(WorkloadError, match="save it as UTF-8"):
-        benchdnn.read_file(path)
+        matmul_shape(parse_one(text))
 
 
 @pytest.mark.parametrize("path", sorted(WORKLOADS.glob("*.txt")), ids=lambda path: path.name)

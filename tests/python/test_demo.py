@@ -6,7 +6,9 @@ import torch
 import transformers
 
 from support import counting
-from treadle._demo import hub, minilm, resnet, show, showcase, timing
+from treadle._bench import timing
+from treadle._cli.main import main
+from treadle._demo import hub, minilm, resnet, showcase
 
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 BERT = {**LAYERS, "intermediate_size": 16, "vocab_size": 50, "max_position_embeddings": 20}
@@ -43,7 +45,7 @@ def test_it_shows_a_model_compiled_beside_pytorch(tmp_path, monkeypatch, capsys)
         return [[0.003], [0.002]]
 
     monkeypatch.setattr(timing, "alternate", alternate)
-    show.main([saved(tmp_path / "[bold]", "BertModel", BERT)])
+    main(["demo", saved(tmp_path / "[bold]", "BertModel", BERT)])
     printed = capsys.readouterr().out
     assert "[bold], BertModel" in printed
     [error] = re.findall(r"3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed)
@@ -71,9 +73,9 @@ def test_inputs_follow_from_the_configuration(tmp_path, architecture, sizes, mai
 
 def refusal(name):
     with pytest.raises(SystemExit) as ending:
-        show.main([name])
+        main(["demo", name])
     assert "\n" not in ending.value.code
-    return ending.value.code
+    return ending.value.code.removeprefix("treadle: ")
 
 
 def test_what_cannot_be_loaded_gets_one_line(tmp_path):

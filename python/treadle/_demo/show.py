@@ -1,11 +1,8 @@
 """Times each model in PyTorch and on Treadle, in turns, and compares the answers."""
 
-import argparse
 import copy
 import statistics
-import sys
 import time
-from collections.abc import Sequence
 
 import rich.box
 import rich.console
@@ -13,27 +10,19 @@ import rich.table
 import torch
 
 import treadle
-from treadle._demo import hub, minilm, resnet, showcase, timing, tts_angular
-from treadle._demo.showcase import Inputs, Showcase, UnavailableError
+from treadle._bench import timing
+from treadle._demo import hub, minilm, resnet, showcase, tts_angular
+from treadle._demo.showcase import Inputs, Showcase
 
 _MODELS = (minilm.load, resnet.load, tts_angular.load)
 _SECONDS = 1
 """Spent on timing each side on each input."""
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m treadle._demo", description=__doc__)
-    parser.add_argument(
-        "model",
-        nargs="?",
-        help="a name on the Hugging Face hub, or a folder (default: text, image and speech models)",
-    )
-    name = parser.parse_args(argv).model
+def run(name: str | None) -> None:
+    """Shows that model, or else one each for text, images and speech."""
     showcase.quiet_transformers()
-    try:
-        showcases = [hub.load(name)] if name else (load() for load in _MODELS)
-    except UnavailableError as error:
-        sys.exit(str(error))
+    showcases = [hub.load(name)] if name else (load() for load in _MODELS)
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
     console.print(
         f"Treadle on {treadle.isa()} kernels, against PyTorch {torch.__version__}; "

@@ -9,7 +9,8 @@ import huggingface_hub
 import torch
 import transformers
 
-from treadle._demo.timing import Loop
+from treadle._bench.errors import BenchError
+from treadle._bench.timing import Loop
 
 _TIMEOUT_SECONDS = 5
 
@@ -19,7 +20,7 @@ Inputs = Mapping[str, torch.Tensor]
 """A model's arguments, by keyword."""
 
 
-class UnavailableError(Exception):
+class UnavailableError(BenchError):
     """A model cannot be shown. The message is one line, for the user."""
 
 

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from bench.arrays import Array
-from bench.contest import Contender, Entry
-from bench.errors import BenchError
-from treadle._demo.timing import Loop, python_loop
+from treadle._bench.contenders import Array, Contender, Entry
+from treadle._bench.errors import BenchError
+from treadle._bench.timing import Loop, python_loop
 
 if TYPE_CHECKING:
     import torch
@@ -44,7 +44,7 @@ def inference(make: Callable[[], Call], *, optimized: bool, freeze: bool = True)
 
         @torch.inference_mode()
         def answers() -> list[Array]:
-            return [each.float().numpy() for each in _flatten(module(*arguments))]
+            return _to_arrays(_flatten(module(*arguments)))
 
         return [Contender(Loop(run), answers)]
 
@@ -68,7 +68,44 @@ def training(make: Callable[[], Call], output_gradient: Array, *, optimized: boo
 
 
 def training_in_f64(call: Call, output_gradient: Array) -> list[Array]:
-    return _to_arrays(_training_step(_in_f64(call), output_gradient)())
+    import torch
+
+    return _to_arrays(_training_step(converted(call, torch.float64), output_gradient)())
+
+
+def training_pass(
+    make: Callable[[], Call], *, optimized: bool, of_input: bool, of_weights: bool
+) -> Entry:
+    """Those gradients without their forward pass; with neither, the forward pass of training."""
+
+    def enter(threads: int) -> list[Contender]:
+        import torch
+
+        torch.set_num_threads(threads)
+        call = make()
+        if optimized:
+            optimize(call.module, freeze=False)
+        inputs = [each.requires_grad_(of_input) for each in _flatten(call.arguments)]
+        call.module.requires_grad_(of_weights or not of_input)
+        leaves = [each for each in (*inputs, *call.module.parameters()) if each.requires_grad]
+
+        def forward() -> list[torch.Tensor]:
+            return _flatten(call.module(*call.arguments))
+
+        @functools.cache  # On the first run, under the switches of the contender that makes it.
+        def recorded() -> tuple[torch.Tensor, torch.Tensor]:
+            output = forward()[0]
+            values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+            return output, torch.empty_like(output).copy_(values.bfloat16())
+
+        def backward() -> Sequence[torch.Tensor]:
+            output, gradient = recorded()
+            return torch.autograd.grad(output, leaves, gradient, retain_graph=True)
+
+        step = backward if of_input or of_weights else forward
+        return [Contender(python_loop(step), lambda: _to_arrays(step()))]
+
+    return enter
 
 
 def with_and_without_onednn(entry: Entry) -> Entry:
@@ -81,8 +118,8 @@ def with_and_without_onednn(entry: Entry) -> Entry:
         return Contender(Loop(switch(way.loop.run)), switch(way.answers), "oneDNN off")
 
     def enter(threads: int) -> list[Contender]:
-        [way] = entry(threads)
-        return [dataclasses.replace(way, detail="oneDNN on"), without(way)]
+        [way], [other] = entry(threads), entry(threads)
+        return [dataclasses.replace(way, detail="oneDNN on"), without(other)]
 
     return enter
 
@@ -95,6 +132,17 @@ def optimize(model: torch.nn.Module, *, freeze: bool) -> None:
         has_weights = any(each.ndim > 1 for each in module.parameters(recurse=False))
         if has_weights and not type(module).__module__.startswith("treadle.nn"):
             raise BenchError(f"treadle.optimize left {type(module).__name__} to PyTorch")
+
+
+def converted(call: Call, dtype: torch.dtype) -> Call:
+    """A copy that shares no tensor with it."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(convert, value))
+        return value.detach().to(dtype, copy=True)
+
+    return Call(copy.deepcopy(call.module).to(dtype), convert(call.arguments))
 
 
 def _training_step(call: Call, output_gradient: Array) -> Callable[[], list[torch.Tensor]]:
@@ -111,13 +159,6 @@ def _training_step(call: Call, output_gradient: Array) -> Callable[[], list[torc
     return step
 
 
-def _in_f64(call: Call) -> Call:
-    def widen(value: Any) -> Any:
-        return tuple(map(widen, value)) if isinstance(value, tuple) else value.double()
-
-    return Call(copy.deepcopy(call.module).double(), widen(call.arguments))
-
-
 def _flatten(value: Any) -> list[torch.Tensor]:
     if isinstance(value, tuple):
         return [tensor for each in value for tensor in _flatten(each)]
@@ -125,4 +166,5 @@ def _flatten(value: Any) -> list[torch.Tensor]:
 
 
 def _to_arrays(tensors: Sequence[torch.Tensor]) -> list[Array]:
-    return [tensor.detach().numpy() for tensor in tensors]
+    """NumPy has no bf16."""
+    return [(each.float() if each.itemsize < 4 else each).detach().numpy() for each in tensors]

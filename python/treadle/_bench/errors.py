@@ -1,9 +1,23 @@
+"""What can go wrong in a benchmark."""
+
 import contextlib
 from collections.abc import Iterator
 
 
 class BenchError(Exception):
     """It ends the run, with its message and no traceback."""
+
+
+class WorkloadError(BenchError):
+    """A problem that cannot be read, or is past a limit."""
+
+    def __init__(self, place: str, reason: str) -> None:
+        super().__init__(f"{place}: {reason}")
+        self.place, self.reason = place, reason
+
+
+class UnsupportedError(WorkloadError):
+    """A problem that oneDNN knows, and Treadle or PyTorch does not."""
 
 
 class CannotRunError(BenchError):

@@ -1,0 +1,168 @@
+"""Reads benchdnn's batch files: problems, and options that hold for the problems after them."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+from treadle._bench import text
+from treadle._bench.errors import UnsupportedError, WorkloadError
+from treadle._bench.problem import Problem, parse_problem
+
+MOST_CHARACTERS = 2**24
+"""In a batch file and all that it includes."""
+_DEEPEST_NESTING = 32
+_MOST_INCLUDES = 10_000
+_MOST_PROBLEMS = 100_000
+
+DRIVERS = ("conv", "deconv", "ip", "matmul", "rnn")
+OTHER_DRIVERS = (
+    *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "lnorm", "lrn", "pool"),
+    *("prelu", "reduction", "reorder", "resampling", "shuffle", "softmax", "sum", "zeropad"),
+)
+_SYNONYMS = {"cfg": "dt", "prop": "dir", "bia_dt": "bia-dt"}
+_SIZE_OPTIONS = ("mb", "l", "t")
+_LIST_OPTIONS = (
+    *_SIZE_OPTIONS,
+    *("dir", "dt", "bia-dt", "alg", "direction", "activation", "with-peephole"),
+)
+USED_OPTIONS = ("driver", *_LIST_OPTIONS, "with-projection")
+
+_WORD = re.compile(r'#.*|(?:[^\s"#]+|"[^"]*"?)+')
+_WORD_START = re.compile(r"--|[a-z]+[0-9]+_?[a-z]|[0-9]+x")
+
+
+def read_file(path: Path) -> list[Problem]:
+    return _some(Reader().read(text.file_lines(path), str(path), path), str(path))
+
+
+def parse(lines: Iterable[str], source: str) -> list[Problem]:
+    numbered = enumerate((f"{line}\n" for line in lines), start=1)
+    return _some(Reader().read(numbered, source), source)
+
+
+def _some(problems: Iterable[Problem], source: str) -> list[Problem]:
+    if not (listed := list(problems)):
+        raise WorkloadError(source, "there is no problem in it")
+    return listed
+
+
+def _refuse(error: UnsupportedError) -> None:
+    raise error
+
+
+class Reader:
+    """As in benchdnn, what an included file sets still holds after it."""
+
+    def __init__(
+        self,
+        options: Mapping[str, str] | None = None,
+        skip: Callable[[UnsupportedError], None] = _refuse,
+    ) -> None:
+        self.options = dict(options or {})
+        self._skip = skip
+        self._open_files: list[Path] = []
+        self._characters = self._includes = self._problems = 0
+
+    def read(
+        self, lines: Iterable[text.Line], source: str, path: Path | None = None
+    ) -> Iterator[Problem]:
+        """`path` is the file's own, beside which it finds those that it includes."""
+        self._open_files.append(path or Path("-"))
+        for number, words in _statements(self._bounded(lines, source)):
+            for word in words:
+                yield from self.take(word, f"{source}:{number}")
+        self._open_files.pop()
+
+    def take(self, word: str, place: str) -> Iterator[Problem]:
+        """One option or one problem."""
+        key, _, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--"):
+            yield from self._problems_of(word, place)
+        elif key == "batch":
+            yield from self._include(value.strip('"'), place)
+        elif key == "reset":
+            self.options = {key: value for key, value in self.options.items() if key == "driver"}
+        elif key in DRIVERS or key in OTHER_DRIVERS:
+            if self.options.get("driver", key) != key:
+                self.options = {}  # Each driver has options of its own.
+            self.options["driver"] = key
+        elif "=" not in word:
+            raise WorkloadError(place, f"cannot read {word[:60]!r}; expected --option=value")
+        elif value:
+            self.options[_SYNONYMS.get(key, key)] = value
+        else:
+            self.options.pop(_SYNONYMS.get(key, key), None)
+
+    def _problems_of(self, word: str, place: str) -> Iterator[Problem]:
+        """One for each combination of the options' lists, as in `--dir=FWD_B,BWD_D`."""
+        if (driver := self.options.get("driver")) in OTHER_DRIVERS:
+            self._skip(UnsupportedError(place, driver))
+            return
+        lists = {key: self.options[key].split(",") for key in _LIST_OPTIONS if key in self.options}
+        self._problems += math.prod(map(len, lists.values()))
+        if self._problems > _MOST_PROBLEMS:
+            raise WorkloadError(place, f"there are over {_MOST_PROBLEMS:,} problems")
+        for values in itertools.product(*lists.values()):
+            options = self.options | dict(zip(lists, values, strict=True))
+            yield _resized(parse_problem(word, options, place))
+
+    def _include(self, name: str, place: str) -> Iterator[Problem]:
+        folders = [*(each.parent for each in reversed(self._open_files)), Path()]
+        path = next((each / name for each in folders if (each / name).is_file()), None)
+        if path is None:
+            raise WorkloadError(place, f"there is no batch file {name!r}")
+        if path.resolve() in map(Path.resolve, self._open_files):
+            raise WorkloadError(place, f"{name} includes itself")
+        self._includes += 1
+        if len(self._open_files) >= _DEEPEST_NESTING or self._includes > _MOST_INCLUDES:
+            limits = f"{_DEEPEST_NESTING} deep or {_MOST_INCLUDES:,} times"
+            raise WorkloadError(place, f"--batch is used over {limits}")
+        yield from self.read(text.file_lines(path), str(path), path)
+
+    def _bounded(self, lines: Iterable[text.Line], source: str) -> Iterator[text.Line]:
+        for number, line in lines:
+            self._characters += len(line)
+            if self._characters > MOST_CHARACTERS:
+                raise WorkloadError(f"{source}:{number}", "the batch files are over 16 MiB")
+            yield number, line
+
+
+def _statements(lines: Iterable[text.Line]) -> Iterator[tuple[int, list[str]]]:
+    """The words of each line and of those that a backslash joins to it, with its number."""
+    first, parts = 0, list[str]()
+    for number, pieces in itertools.groupby(lines, key=lambda line: line[0]):
+        # Files that were joined with `cat` have a byte-order mark in the middle.
+        line = "".join(piece for _, piece in pieces).lstrip("\ufeff").strip()
+        words = " ".join(word for word in _WORD.findall(line) if word[0] != "#")
+        first = first if parts else number
+        parts.append(words.removesuffix("\\"))
+        if not words.endswith("\\"):
+            yield first, _words("".join(parts))
+            parts = []
+    yield first, _words("".join(parts))
+
+
+def _words(statement: str) -> list[str]:
+    """A name without quotes takes the words after it, up to the next option or problem."""
+    groups: list[list[str]] = []
+    for word in _WORD.findall(statement):
+        if groups and not groups[-1][0].startswith("--") and not _WORD_START.match(word):
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return [" ".join(group) for group in groups]
+
+
+def _resized(problem: Problem) -> Problem:
+    """`--mb`, `--l` and `--t` override a problem's own sizes, unless they are 0."""
+    sizes = dict(problem.sizes)
+    for key in {"rnn": _SIZE_OPTIONS, "matmul": ()}.get(problem.operator, ("mb",)):
+        value = problem.options.get(key, "0")
+        if not re.fullmatch("[0-9]{1,18}", value):
+            raise WorkloadError(problem.place, f"--{key} is {value[:60]!r}; expected an integer")
+        if int(value):
+            sizes[key] = int(value)
+    return dataclasses.replace(problem, sizes=sizes)

@@ -1,0 +1,122 @@
+"""What a problem asks to have timed, as plain data: equal layers are timed once."""
+
+import enum
+import math
+import re
+from dataclasses import dataclass
+
+from treadle._bench import conv_sizes, machine, rnn_sizes
+from treadle._bench.errors import UnsupportedError, WorkloadError
+from treadle._bench.problem import Problem
+from treadle._bench.product_sizes import linear_sizes, matmul_shape
+
+_MOST_FLOPS = 10**13
+_BYTES_PER_ELEMENT = 48
+"""A dozen copies in f32: the reference, each side's ways, packed weights and the comparison."""
+
+
+class Pass(enum.StrEnum):
+    FORWARD = "forward"
+    TRAINING_FORWARD = "training forward"
+    INPUT_GRADIENT = "input gradient"
+    WEIGHT_GRADIENT = "weight gradient"
+    BACKWARD = "backward"
+
+
+_PASSES = dict.fromkeys(("FWD_B", "FWD_D", "FWD_I"), Pass.FORWARD) | {
+    "BWD_D": Pass.INPUT_GRADIENT,
+    "BWD_W": Pass.WEIGHT_GRADIENT,
+    "BWD_WB": Pass.WEIGHT_GRADIENT,
+    "BWD_DW": Pass.BACKWARD,
+}
+
+
+@dataclass(frozen=True)
+class LinearSizes:
+    rows: int
+    inputs: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class MatmulSizes:
+    factors: tuple[tuple[int, ...], ...]
+    transposed: tuple[bool, ...]
+    """Whether each factor lies in memory with its last two axes swapped."""
+
+
+Sizes = conv_sizes.Sizes | rnn_sizes.Sizes | LinearSizes | MatmulSizes
+
+
+@dataclass(frozen=True)
+class Layer:
+    sizes: Sizes
+    data_type: str
+    pass_: Pass
+    bias: bool
+
+
+def layer_of(problem: Problem) -> Layer:
+    data_type, pass_ = _data_type(problem), problem.option("dir", _PASSES)
+    sizes, elements, flops = _sizes(problem)
+    _check_limits(problem, elements, flops)
+    default_bias = "f32" if problem.options.get("dir", "FWD_B").endswith("B") else "undef"
+    bias = problem.options.get("bia-dt", default_bias) != "undef"
+    if isinstance(sizes, MatmulSizes):
+        return Layer(sizes, data_type, Pass.FORWARD, bias=False)
+    if isinstance(sizes, rnn_sizes.Sizes):
+        if sizes.cell == "relu" and pass_ != Pass.FORWARD:
+            # Rounding moves a few sums across zero, and their gradients then differ altogether.
+            raise UnsupportedError(problem.place, "a ReLU cell's gradient, which cannot be checked")
+        bias = True
+    return Layer(sizes, data_type, pass_, bias)
+
+
+def _data_type(problem: Problem) -> str:
+    """By the source and the weights, which come first in `bf16:bf16:f32` and in `u8s8f32`."""
+    given = problem.options.get("dt", "f32")
+    types = set(re.findall(r"bf16|f(?:16|32|64|[48]_e[0-9]m[0-9])|[su](?:32|8|4)", given)[:2])
+    if not types:
+        raise WorkloadError(problem.place, f"--dt is {given[:60]!r}; expected f32 or bf16")
+    if others := types - {"f32", "bf16"}:
+        raise UnsupportedError(problem.place, "int8" if others & {"s8", "u8"} else min(others))
+    return "bf16" if "bf16" in types else "f32"
+
+
+def _sizes(problem: Problem) -> tuple[Sizes, int, float]:
+    """With the elements of all its tensors, and the operations of its forward pass."""
+    match problem.operator:
+        case "linear":
+            rows, inputs, outputs = linear_sizes(problem)
+            elements = rows * (inputs + outputs) + inputs * outputs
+            return LinearSizes(rows, inputs, outputs), elements, 2 * rows * inputs * outputs
+        case "matmul":
+            output = math.prod(matmul_shape(problem))
+            transposed = tuple(_swaps_last_axes(problem.options.get(f"{at}tag", "")) for at in "sw")
+            elements = output + sum(map(math.prod, problem.factors))
+            flops = 2 * output * problem.factors[0][-1]
+            return MatmulSizes(problem.factors, transposed), elements, flops
+        case "rnn":
+            rnn = rnn_sizes.sizes(problem)
+            gates = rnn.layers * rnn.directions * rnn.gates * rnn.hidden_size
+            rows, depth = rnn.steps * rnn.batch, rnn.input_size + rnn.width
+            elements = rows * (gates + depth) + gates * depth
+            return rnn, elements, 2 * rows * gates * depth
+    conv = conv_sizes.sizes(problem)
+    padded = [axis.input + axis.padding + max(axis.padding_end, 0) for axis in conv.axes]
+    shapes = (conv.batch, conv.in_channels, *padded), conv.weight_shape, conv.output_shape
+    return conv, sum(map(math.prod, shapes)), conv.flops
+
+
+def _swaps_last_axes(layout: str) -> bool:
+    """A plain layout names its axes from the outermost to the innermost, as in `acb`."""
+    return re.fullmatch("[a-l]{2,}", layout) is not None and layout[-1] == sorted(layout)[-2]
+
+
+def _check_limits(problem: Problem, elements: int, flops: float) -> None:
+    needed, memory = elements * _BYTES_PER_ELEMENT, machine.memory_bytes()
+    if needed > memory:
+        amounts = f"about {needed / 1e9:.1f} GB of memory; there are {memory / 1e9:.1f}"
+        raise WorkloadError(problem.place, f"timing {problem.shape} takes {amounts}")
+    if flops > _MOST_FLOPS:
+        raise WorkloadError(problem.place, f"{problem.shape} takes over 10^13 operations a call")

@@ -1,3 +1,0 @@
-from treadle._demo.show import main
-
-main()
