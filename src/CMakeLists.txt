@@ -73,6 +73,7 @@ add_library(treadle_objects OBJECT
   ops/conv/last_layer.cpp
   ops/conv/patch.cpp
   ops/conv/regions.cpp
+  ops/conv/tile_grid.cpp
   ops/conv/weight_gradient.cpp
   ops/conv/winograd.cpp
   ops/conv/winograd_tiles.cpp

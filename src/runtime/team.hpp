@@ -45,6 +45,11 @@ inline int workers_for(double cycles, int available) {
   return worthwhile >= available ? available : static_cast<int>(larger(1, Index(worthwhile)));
 }
 
+/// Whether that many equal tiles leave the workers idle for at most a quarter of a phase.
+inline bool keeps_busy(Index tiles, int workers) {
+  return 4 * tiles >= 3 * round_up(tiles, workers);
+}
+
 class Worker {
  public:
   /// Tiles are numbered through all phases, so counters only grow and are never reset.

@@ -51,7 +51,8 @@ add_executable(treadle_tests
   rnn_promises_test.cpp
   rnn_test.cpp
   runtime_test.cpp
-  threads_test.cpp)
+  threads_test.cpp
+  tiles_test.cpp)
 treadle_compile_options(treadle_tests)
 target_compile_options(treadle_tests PRIVATE -O0)
 target_link_libraries(treadle_tests PRIVATE test_support)

@@ -30,6 +30,7 @@ class Boxes {
   }
 
   Index count() const { return volume(size_) == 0 ? 0 : volume(parts_); }
+  const Coordinates& unit() const { return unit_; }
   /// At least the size of any box, in whole cells.
   const Coordinates& largest() const { return largest_; }
 
@@ -67,6 +68,14 @@ class ChannelBlocks {
       return others * count_ % workers == 0 || others * count_ >= 8 * workers;
     };
     while (count_ < units && !is_even()) ++count_;
+  }
+
+  /// Halves blocks of one unit, if they then still hold whole vectors.
+  bool narrow(int lanes) {
+    if (unit_ % (2 * Index{lanes}) != 0 || count_ < ceil_div(channels_, unit_)) return false;
+    unit_ /= 2;
+    count_ = ceil_div(channels_, unit_);
+    return true;
   }
 
   Index count() const { return count_; }

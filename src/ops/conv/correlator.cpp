@@ -152,6 +152,16 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
   needs_.shared_bytes += correlator.bias_bytes();
 }
 
+Index Correlator::Call::tiles() const {
+  if (const auto* direct = std::get_if<Direct>(&plan_)) return direct->tiles();
+  if (const auto* last = std::get_if<LastLayer>(&plan_)) return last->tiles();
+  if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
+    return depthwise->grid(needs_.workers).count();
+  if (const auto* winograd = std::get_if<Winograd>(&plan_)) return winograd->tiles();
+  const auto* pointwise = std::get_if<Pointwise>(&plan_);
+  return pointwise != nullptr ? pointwise->plan.tiles() : 0;
+}
+
 const Depthwise* Correlator::Call::packed_depthwise() const {
   return weights_.packed != nullptr ? std::get_if<Depthwise>(&plan_) : nullptr;
 }

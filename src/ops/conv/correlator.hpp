@@ -54,6 +54,8 @@ class Correlator {
     Call& operator=(const Call&) = delete;
 
     const TeamNeeds& needs() const { return needs_; }
+    /// Of its phase over the data.
+    Index tiles() const;
     const char* algorithm() const { return algorithm_; }
     const char* kernel() const { return kernel_; }
 

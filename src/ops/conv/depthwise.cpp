@@ -172,12 +172,18 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
 }
 
 void Depthwise::run(Worker& worker, const DataPass& pass) const {
-  ChannelBlocks blocks = channels_;
-  blocks.share(boxes_.count(), worker.team_size());
-  worker.phase(boxes_.count() * blocks.count(), [&](Index tile) {
-    run_box(pass, boxes_.at(tile / blocks.count()), blocks.at(tile % blocks.count()), true,
-            worker.own_scratch());
+  const TileGrid tiles = grid(worker.team_size());
+  worker.phase(tiles.count(), [&](Index number) {
+    const TileGrid::Tile tile = tiles.at(number);
+    if (volume(tile.share.size) > 0)
+      run_box(pass, tile.pixels(), tile.channels, true, worker.own_scratch());
   });
+}
+
+TileGrid Depthwise::grid(int workers) const {
+  // A copy's layout, and with it the order of the sums, may follow the box: so that is not cut.
+  const Index least_pixels = in_place_ ? 56 : max_elements;
+  return {boxes_, 1, channels_, workers, least_pixels, channel_unit};
 }
 
 void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bool may_stream,

@@ -6,6 +6,7 @@
 
 #include "ops/conv/algorithm.hpp"
 #include "ops/conv/patch.hpp"
+#include "ops/conv/tile_grid.hpp"
 
 namespace treadle {
 
@@ -59,6 +60,7 @@ class Depthwise {
   const Boxes& boxes() const { return boxes_; }
   const ChannelBlocks& channels() const { return channels_; }
 
+  TileGrid grid(int workers) const;
   void run(Worker& worker, const DataPass& pass) const;
 
   /// In place, and into an output that can hold the sums, it may be any box and any channels.

@@ -38,6 +38,13 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Forma
                            patch_bytes / (format.pixel_stride * element_bytes(format.type)));
 }
 
+TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const Boxes& boxes,
+                   int workers) {
+  const ChannelBlocks channels(c.outputs, kernel.b.width,
+                               larger(64, sums_floats / volume(boxes.largest())));
+  return {boxes, c.groups, channels, workers, 2 * Index{kernel.tile_rows}, c.kernels->lanes};
+}
+
 Patch::Format patch_format(const Correlation& c, const DirectWeights& weights, Index chunk) {
   const DataType type = weights.kernel().a.type;
   return {type, weights.is_first_layer() ? c.inputs : spread_stride(chunk, type), 0, c.rounds()};
@@ -80,25 +87,26 @@ void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) 
       });
 }
 
-/// One box, for a block of the outputs of one group.
+/// A share of one box, for a block of the outputs of one group.
 class Direct::Tile {
  public:
-  Tile(const Direct& plan, const DataPass& pass, Index box, Index group, Range outputs,
-       std::byte* scratch)
+  Tile(const Direct& plan, const DataPass& pass, const TileGrid::Tile& tile, std::byte* scratch)
       : plan_(plan),
         weights_(plan.weights_),
         c_(plan.correlation_),
         kernel_(plan.weights_.kernel()),
         pass_(pass),
-        box_(plan.boxes_.at(box)),
-        next_box_(box + 1 < plan.boxes_.count() && outputs.end == c_.outputs
-                      ? plan.boxes_.at(box + 1)
+        box_(tile.box),
+        share_(tile.share),
+        next_box_(tile.box_number + 1 < plan.grid_.boxes().count() &&
+                          tile.channels.end == c_.outputs
+                      ? plan.grid_.boxes().at(tile.box_number + 1)
                       : Box{}),
-        group_(group),
-        outputs_(outputs),
+        group_(tile.group),
+        outputs_(tile.channels),
         scratch_(scratch),
-        sink_(pass.output.from(box_.corner, group * c_.outputs + outputs.begin)),
-        sums_(sums_for(sink_, box_, outputs.size(), scratch + plan.sums_offset_)) {}
+        sink_(pass.output.from(box_.corner, group_ * c_.outputs + outputs_.begin)),
+        sums_(sums_for(sink_, box_, outputs_.size(), scratch + plan.sums_offset_)) {}
 
   void run() const {
     Index input = 0;
@@ -107,7 +115,8 @@ class Direct::Tile {
       c_.for_each_phase(box_, [&](const Windows& windows) { run_phase(windows, chunk); });
       input = chunk.end;
     } while (input < c_.inputs);
-    sink_.finish(*c_.kernels, box_.size, outputs_.size(), sums_);
+    sink_.from(share_.corner)
+        .finish(*c_.kernels, share_.size, outputs_.size(), sums_.from(share_.corner));
   }
 
  private:
@@ -141,7 +150,8 @@ class Direct::Tile {
     const Patch patch = read(windows, chunk, edges.read_padding());
     auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
     const std::span<const Region> regions = edges.write(
-        patch, sums_, places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
+        patch, share_, sums_, places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
+    if (regions.empty()) return;
 
     const Index depth = chunk.size() * (weights_.first_layer_ ? std::exchange(taps[3], 1) : 1);
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
@@ -234,6 +244,7 @@ class Direct::Tile {
   const ContractionKernel& kernel_;
   const DataPass& pass_;
   Box box_;
+  Box share_;
   Box next_box_;  ///< Empty if the next tile reads this one again.
   Index group_;
   Range outputs_;
@@ -247,16 +258,15 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
       correlation_(weights.correlation_),
       extents_(extents),
       format_(patch_format(correlation_, weights, weights.chunk_)),
-      boxes_(cut_boxes(correlation_, extents, format_)),
-      channels_(correlation_.outputs, weights.kernel().b.width,
-                larger(64, sums_floats / volume(boxes_.largest()))) {
-  channels_.share(boxes_.count() * correlation_.groups, workers);
-  const Windows windows = correlation_.largest_windows(boxes_.largest());
+      grid_(cut_tiles(correlation_, weights.kernel(), cut_boxes(correlation_, extents, format_),
+                      workers)) {
+  const Coordinates& box = grid_.boxes().largest();
+  const Windows windows = correlation_.largest_windows(box);
   const Index rows = volume(each(windows, &Window::outputs));
   Layout layout;
   patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_stride *
                              element_bytes(format_.type));
-  sums_offset_ = layout.add_floats(volume(boxes_.largest()) * spread_stride(channels_.largest()));
+  sums_offset_ = layout.add_floats(volume(box) * spread_stride(grid_.channels().largest()));
   places_offset_ = layout.add(rows * Index{sizeof(RowPlace)});
   regions_offset_ = layout.add(rows * Index{sizeof(Region)});
   worker_bytes_ = layout.bytes();
@@ -307,13 +317,8 @@ std::optional<Product> Direct::as_product(const DirectWeights& weights, const Ex
 }
 
 void Direct::run(Worker& worker, const DataPass& pass) const {
-  const Index blocks = channels_.count();
-  const Index groups = correlation_.groups;
-  worker.phase(boxes_.count() * groups * blocks, [&](Index tile) {
-    Tile(*this, pass, tile / blocks / groups, tile / blocks % groups, channels_.at(tile % blocks),
-         worker.own_scratch())
-        .run();
-  });
+  worker.phase(grid_.count(),
+               [&](Index tile) { Tile(*this, pass, grid_.at(tile), worker.own_scratch()).run(); });
 }
 
 }  // namespace treadle

@@ -8,6 +8,7 @@
 
 #include "ops/conv/algorithm.hpp"
 #include "ops/conv/patch.hpp"
+#include "ops/conv/tile_grid.hpp"
 #include "ops/product/product.hpp"
 
 namespace treadle {
@@ -56,6 +57,7 @@ class Direct {
                                            const DataPass& pass, const Filter* plain);
   static bool is_pointwise(const Correlation& correlation, const Extents& extents);
 
+  Index tiles() const { return grid_.count(); }
   Index worker_bytes() const { return worker_bytes_; }
   void run(Worker& worker, const DataPass& pass) const;
 
@@ -66,8 +68,7 @@ class Direct {
   const Correlation& correlation_;
   Extents extents_;
   Patch::Format format_;
-  Boxes boxes_;
-  ChannelBlocks channels_;
+  TileGrid grid_;
   Index patch_offset_;
   Index sums_offset_;
   Index places_offset_;

@@ -30,6 +30,7 @@ class LastLayer {
  public:
   LastLayer(const LastLayerWeights& weights, const Extents& extents);
 
+  Index tiles() const { return boxes_.count(); }
   Index worker_bytes() const { return worker_bytes_; }
   void run(Worker& worker, const DataPass& pass) const;
 

@@ -44,22 +44,32 @@ void Regions::cut_axis(int axis, Index input_size, Index shortest) {
   }
 }
 
-std::span<const Region> Regions::write(const Patch& patch, const Image& sums, RowPlace* places,
-                                       Region* regions) const {
+std::span<const Region> Regions::write(const Patch& patch, const Box& share, const Image& sums,
+                                       RowPlace* places, Region* regions) const {
   const Index a_step = patch.stride[3] * patch.position_bytes();
   const Index sums_step = windows_[3].place_step * sums.stride[3];
+  std::array<Range, pixel_axes> shared{};
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    const Window& window = windows_[axis];
+    const auto outputs_before = [&](Index place) {
+      return ceil_div(larger(0, place - window.place), window.place_step);
+    };
+    shared[axis] = {outputs_before(share.corner[axis]),
+                    outputs_before(share.corner[axis] + share.size[axis])};
+  }
   Index row = 0;
   Region* region = regions;
   for_each_position(counts_, [&](const Coordinates& which) {
     Box box{};
+    std::array<Range, pixel_axes> taps{};
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const Segment& segment = segments_[axis][which[axis]];
-      box.corner[axis] = segment.outputs.begin;
-      box.size[axis] = segment.outputs.size();
-      region->taps[axis] = segment.taps;
+      box.corner[axis] = larger(segment.outputs.begin, shared[axis].begin);
+      box.size[axis] = smaller(segment.outputs.end, shared[axis].end) - box.corner[axis];
+      if (box.size[axis] <= 0) return;
+      taps[axis] = segment.taps;
     }
-    region->rows = {row, row + volume(box.size)};
-    ++region;
+    *region++ = {{row, row + volume(box.size)}, taps};
     for_each_position({box.size[0], box.size[1], box.size[2], 1}, [&](Coordinates output) {
       for (int axis = 0; axis < pixel_axes; ++axis) output[axis] += box.corner[axis];
       const RowPlace start{patch.output_bytes(output), sums.offset(place_of(windows_, output))};

@@ -11,6 +11,8 @@ namespace {
 
 /// The outputs whose products are held at once.
 constexpr Index step_outputs = 64;
+/// Fewer rows would leave the products waiting for their weights.
+constexpr Index fewest_tiles = 4;
 
 /// Few tiles keep their planes in L2. Many share the reading of weights that do not fit there.
 Boxes cut_boxes(const Correlation& c, const WinogradTiles& tiles, const Extents& extents) {
@@ -77,16 +79,17 @@ Winograd::Winograd(const WinogradWeights& weights, const WinogradKernels& form,
       correlation_(weights.correlation_),
       tiles_(correlation_, form),
       extents_(extents),
-      boxes_(cut_boxes(correlation_, tiles_, extents)),
-      channels_(correlation_.outputs, step_outputs, round_up(correlation_.outputs, step_outputs)) {
-  channels_.share(boxes_.count() * correlation_.groups, workers);
-  const Index tiles = tiles_.count(boxes_.largest());
+      grid_(cut_boxes(correlation_, tiles_, extents), correlation_.groups,
+            {correlation_.outputs, step_outputs, round_up(correlation_.outputs, step_outputs)},
+            workers, fewest_tiles, correlation_.kernels->lanes) {
+  const Coordinates& box = grid_.boxes().largest();
+  const Index tiles = tiles_.count(box);
   const Index outputs = smaller(step_outputs, correlation_.outputs);
   Layout layout;
   inputs_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, weights.depth_));
   products_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, outputs));
-  reading_offset_ = layout.add(tiles_.reading_bytes(boxes_.largest()));
-  sums_offset_ = layout.add_floats(volume(boxes_.largest()) * spread_stride(outputs));
+  reading_offset_ = layout.add(tiles_.reading_bytes(box));
+  sums_offset_ = layout.add_floats(volume(box) * spread_stride(outputs));
   worker_bytes_ = layout.bytes();
 }
 
@@ -109,18 +112,18 @@ double Winograd::cycles(const Correlation& c, const WinogradKernels& form, const
 }
 
 void Winograd::run(Worker& worker, const DataPass& pass) const {
-  const Index blocks = channels_.count();
-  const Index groups = correlation_.groups;
-  worker.phase(boxes_.count() * groups * blocks, [&](Index tile) {
-    run_tile(pass, tile / blocks / groups, tile / blocks % groups, channels_.at(tile % blocks),
-             worker.own_scratch());
-  });
+  worker.phase(grid_.count(),
+               [&](Index tile) { run_tile(pass, grid_.at(tile), worker.own_scratch()); });
 }
 
-void Winograd::run_tile(const DataPass& pass, Index box_number, Index group, Range outputs,
+void Winograd::run_tile(const DataPass& pass, const TileGrid::Tile& tile,
                         std::byte* scratch) const {
   const Correlation& c = correlation_;
-  const Box box = boxes_.at(box_number);
+  const Box box = tile.pixels();
+  if (volume(box.size) == 0) return;
+  const Boxes& boxes = grid_.boxes();
+  const Index group = tile.group;
+  const Range outputs = tile.channels;
   const Index tiles = tiles_.count(box.size);
   const Planes inputs(scratch + inputs_offset_, tiles, weights_.depth_);
   tiles_.read_input(pass.input.from({}, group * c.inputs), extents_.input, box, c.inputs, inputs,
@@ -130,10 +133,11 @@ void Winograd::run_tile(const DataPass& pass, Index box_number, Index group, Ran
     const Planes products(scratch + products_offset_, tiles, step.size());
     const Index channel = group * c.outputs + output;
     const Sink sink = pass.output.from(box.corner, channel);
-    const bool is_last = step.end == c.outputs && c.groups == 1 && box_number + 1 < boxes_.count();
+    const bool is_last =
+        step.end == c.outputs && c.groups == 1 && tile.box_number + 1 < boxes.count();
     multiply(inputs, tiles, pass.weights, group, step, products,
              sink.output.stretch(box.size, step.size()),
-             is_last ? stretch_read_by(c, boxes_.at(box_number + 1), pass.input.image,
+             is_last ? stretch_read_by(c, boxes.at(tile.box_number + 1), pass.input.image,
                                        extents_.input, c.inputs)
                      : Stretch{});
     const Image sums = sums_for(sink, box, step.size(), scratch + sums_offset_);

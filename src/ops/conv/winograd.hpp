@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/conv/algorithm.hpp"
+#include "ops/conv/tile_grid.hpp"
 #include "ops/conv/winograd_tiles.hpp"
 #include "ops/product/factors.hpp"
 
@@ -41,12 +42,12 @@ class Winograd {
                        const Extents& extents, bool packs);
 
   const WinogradWeights& weights() const { return weights_; }
+  Index tiles() const { return grid_.count(); }
   Index worker_bytes() const { return worker_bytes_; }
   void run(Worker& worker, const DataPass& pass) const;
 
  private:
-  void run_tile(const DataPass& pass, Index box_number, Index group, Range outputs,
-                std::byte* scratch) const;
+  void run_tile(const DataPass& pass, const TileGrid::Tile& tile, std::byte* scratch) const;
   void multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group, Range outputs,
                 const Planes& products, const Stretch& written, const Stretch& upcoming) const;
 
@@ -54,8 +55,7 @@ class Winograd {
   const Correlation& correlation_;
   WinogradTiles tiles_;
   Extents extents_;
-  Boxes boxes_;
-  ChannelBlocks channels_;
+  TileGrid grid_;
   Index inputs_offset_;
   Index products_offset_;
   Index reading_offset_;

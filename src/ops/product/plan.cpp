@@ -119,6 +119,32 @@ void choose_blocks(const Product& product, ProductPlan& plan) {
   plan.column_step = streams ? max_tile_columns : smaller(fitting, max_tile_columns);
 }
 
+/// The size of the largest of `parts` even parts.
+Index largest_part(Index size, Index parts, Index unit) {
+  return parts == 1 ? size : ceil_div(ceil_div(size, unit), parts) * unit;
+}
+
+/// With about as many workers as tiles, looks for the cut whose last tile ends first. It may give
+/// each tile just a part of a packed panel.
+void even_out(const Product& product, Index repeats, Index fewest_row_blocks, ProductPlan& plan) {
+  const Index tile_rows = plan.kernel->tile_rows;
+  const Index lanes = plan.kernels->lanes;
+  const Index most_row_blocks = smaller(2 * plan.row_blocks, ceil_div(product.rows, tile_rows));
+  // A tile pays for its loads as for about two more rows and half a vector.
+  const auto duration = [&](const ProductPlan& cut) {
+    return ceil_div(repeats * cut.tiles(), cut.needs.workers) *
+           (largest_part(product.rows, cut.row_blocks, tile_rows) + 2) *
+           (largest_part(product.columns, cut.column_blocks, cut.column_unit) + lanes / 2);
+  };
+  for (ProductPlan cut = plan;; cut.column_blocks = ceil_div(product.columns, cut.column_unit)) {
+    for (cut.row_blocks = fewest_row_blocks; cut.row_blocks <= most_row_blocks; ++cut.row_blocks) {
+      if (duration(cut) < duration(plan)) plan = cut;
+    }
+    if (plan.reading != Reading::packed || cut.column_unit % (2 * lanes) != 0) return;
+    cut.column_unit /= 2;
+  }
+}
+
 /// Cuts the output into tiles that fit the cache, then further until the workers can share them
 /// evenly. Each cut of the columns reads A once more, and each cut of the rows B.
 void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
@@ -144,6 +170,7 @@ void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
   }
   plan.column_blocks = ceil_div(column_units, most_columns / plan.column_unit);
 
+  const Index fewest_row_blocks = plan.row_blocks;
   const Index workers = plan.needs.workers;
   if (workers == 1) return;
   // What reading an element once more costs, in multiply-adds.
@@ -167,11 +194,8 @@ void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
       plan.row_blocks = smaller(row_units, 2 * plan.row_blocks);
     }
   }
-}
-
-/// The size of the largest of `parts` even parts.
-Index largest_part(Index size, Index parts, Index unit) {
-  return parts == 1 ? size : ceil_div(ceil_div(size, unit), parts) * unit;
+  if (!keeps_busy(repeats * plan.tiles(), plan.needs.workers))
+    even_out(product, repeats, fewest_row_blocks, plan);
 }
 
 void lay_out_scratch(const Product& product, ProductPlan& plan) {
