@@ -45,18 +45,11 @@ class Workload:
     def add_file(
         self, lines: Iterator[text.Line], source: str, path: Path | None, options: dict[str, str]
     ) -> None:
-        """A log or a batch file. A program's own output may come first, so only the end tells."""
-        head, size = [], 0
-        for line in lines:
-            if verbose_log.is_log_line(line[1]):
-                self._add_log(itertools.chain([line], lines), source)
-                return
-            head.append(line)
-            size += max(len(line[1]), 16)  # Short lines take memory and time too.
-            if size > benchdnn.MOST_CHARACTERS:
-                reason = "too long for a batch file, and no line of oneDNN's log is in its start"
-                raise WorkloadError(source, reason)
-        self.add_problems(benchdnn.Reader(options, self.skip).read(head, source, path))
+        """A log or a batch file. `options` are those that a batch file starts with."""
+        before = self._calls()
+        self._read_file(lines, source, path, options)
+        if self._calls() == before:
+            raise WorkloadError(source, "there is no problem in it, and no exec line of oneDNN")
 
     def skip(self, error: WorkloadError, calls: int = 1) -> None:
         fits = error.reason in self.skipped or len(self.skipped) < _MOST_REASONS
@@ -75,6 +68,26 @@ class Workload:
             else (layer, use)
             for layer, use in self.uses.items()
         ]
+
+    def _calls(self) -> int:
+        uses, skips = self.uses.values(), self.skipped.values()
+        return sum(use.calls for use in uses) + sum(skip.calls for skip in skips)
+
+    def _read_file(
+        self, lines: Iterator[text.Line], source: str, path: Path | None, options: dict[str, str]
+    ) -> None:
+        """A program's own output may come before its log, so only the end proves a batch file."""
+        head, size = [], 0
+        for line in lines:
+            head.append(line)
+            if verbose_log.is_log_line(line[1]):
+                self._add_log(itertools.chain(head, lines), source)
+                return
+            size += max(len(line[1]), 16)  # Short lines take memory and time too.
+            if size > benchdnn.MOST_CHARACTERS:
+                reason = "too long for a batch file, and no line of oneDNN's log is in its start"
+                raise WorkloadError(source, reason)
+        self.add_problems(benchdnn.Reader(options, self.skip).read(head, source, path))
 
     def _add_log(self, lines: Iterable[text.Line], source: str) -> None:
         """Nobody can mend a log, so what cannot be read is skipped, and named."""

@@ -76,7 +76,7 @@ def _check_is_problem(word: str) -> None:
 
 def _nothing_to_time(workload: Workload) -> BenchError:
     if not workload.skipped:
-        return BenchError("nothing to time: the input has no problem, and no exec line of oneDNN")
+        return BenchError("nothing to time: no problem follows the options")
     skips = "; ".join(map(results.describe_skip, results.skips(workload)))
     return BenchError(f"nothing to time; skipped {skips}")
 
