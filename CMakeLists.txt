@@ -1,13 +1,17 @@
 cmake_minimum_required(VERSION 3.25)
-project(treadle VERSION 0.1.0 LANGUAGES CXX)
+project(treadle VERSION 0.1.0 DESCRIPTION "Fast CPU operators for deep learning" LANGUAGES CXX)
 
-option(BUILD_SHARED_LIBS "Build Treadle as a shared library" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL) # In a host's tree, the choice is the host's.
+  option(BUILD_SHARED_LIBS "Build Treadle as a shared library" ON)
+endif()
+option(TREADLE_INSTALL "Install the library, its headers and its packages" ${PROJECT_IS_TOP_LEVEL})
 option(TREADLE_OPENMP "Run on OpenMP's threads by default, rather than on Treadle's own pool" ON)
 option(TREADLE_WERROR "Treat warnings as errors" OFF)
 option(TREADLE_BUILD_TESTS "Build the C++ tests" OFF)
 option(TREADLE_BUILD_PYTHON "Build the Python extension" OFF)
 option(TREADLE_BUILD_BENCH "Build the native half of the benchmark" OFF)
 
+include(cmake/build_type.cmake)
 include(cmake/compile_options.cmake)
 add_subdirectory(src)
 

@@ -5,7 +5,8 @@ function(treadle_compile_options target)
     CXX_EXTENSIONS OFF
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON
-    POSITION_INDEPENDENT_CODE ON)
+    POSITION_INDEPENDENT_CODE ON
+    UNITY_BUILD OFF)
   # Every FMA is written out, so that all tile variants of a kernel round alike.
   target_compile_options(${target} PRIVATE
     -ffp-contract=off -Wall -Wextra -Wshadow $<$<BOOL:${TREADLE_WERROR}>:-Werror>)

@@ -20,7 +20,7 @@ if(TREADLE_SIMDE) # For tests only: the AVX-512 kernels on a CPU that has just A
 endif()
 
 set(include_directories ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-set(objects $<TARGET_OBJECTS:treadle_objects>)
+set(objects $<TARGET_OBJECTS:treadle_objects> $<TARGET_OBJECTS:treadle_executor>)
 
 foreach(isa IN LISTS TREADLE_ISAS)
   add_library(treadle_isa_${isa} OBJECT kernels/isa/${isa}.cpp)
@@ -41,6 +41,58 @@ add_library(treadle_objects OBJECT
   base/fail.cpp
   base/memory.cpp
   base/tensor.cpp
+  capi/arguments.cpp
+  capi/conv.cpp
+  capi/linear.cpp
+  capi/matmul.cpp
+  capi/rnn.cpp
+  capi/runtime.cpp
+  capi/status.cpp
+  ops/conv/backward.cpp
+  ops/conv/bias_gradient.cpp
+  ops/conv/conv.cpp
+  ops/conv/correlator.cpp
+  ops/conv/depthwise.cpp
+  ops/conv/direct.cpp
+  ops/conv/forward.cpp
+  ops/conv/geometry.cpp
+  ops/conv/image.cpp
+  ops/conv/last_layer.cpp
+  ops/conv/patch.cpp
+  ops/conv/regions.cpp
+  ops/conv/tile_grid.cpp
+  ops/conv/weight_gradient.cpp
+  ops/conv/winograd.cpp
+  ops/conv/winograd_tiles.cpp
+  ops/linear/backward.cpp
+  ops/linear/forward.cpp
+  ops/linear/linear.cpp
+  ops/matmul/matmul.cpp
+  ops/packed_memory.cpp
+  ops/preactivation_gradient.cpp
+  ops/product/factors.cpp
+  ops/product/packed_layer.cpp
+  ops/product/plan.cpp
+  ops/product/run.cpp
+  ops/rnn/backward.cpp
+  ops/rnn/forward.cpp
+  ops/rnn/model.cpp
+  ops/rnn/rnn.cpp
+  ops/rnn/schedule.cpp
+  ops/rnn/step_product.cpp
+  ops/rnn/workspace.cpp
+  runtime/cache.cpp
+  runtime/cpu.cpp
+  runtime/team.cpp
+  runtime/thread_pool.cpp
+  runtime/trace.cpp
+  runtime/version.cpp)
+
+# The one file that knows of OpenMP.
+add_library(treadle_executor OBJECT runtime/executor.cpp)
+
+# The graph compiler, and what only it uses. It is private, so the installed library goes without.
+add_library(treadle_graph OBJECT EXCLUDE_FROM_ALL
   graph/arena.cpp
   graph/describe.cpp
   graph/graph.cpp
@@ -60,30 +112,10 @@ add_library(treadle_objects OBJECT
   graph/strides.cpp
   ops/attention/plan.cpp
   ops/attention/run.cpp
-  ops/conv/backward.cpp
   ops/conv/bands.cpp
-  ops/conv/bias_gradient.cpp
-  ops/conv/conv.cpp
-  ops/conv/correlator.cpp
-  ops/conv/depthwise.cpp
-  ops/conv/direct.cpp
-  ops/conv/forward.cpp
-  ops/conv/geometry.cpp
-  ops/conv/image.cpp
-  ops/conv/last_layer.cpp
-  ops/conv/patch.cpp
-  ops/conv/regions.cpp
-  ops/conv/tile_grid.cpp
-  ops/conv/weight_gradient.cpp
-  ops/conv/winograd.cpp
-  ops/conv/winograd_tiles.cpp
   ops/elementwise/chain.cpp
   ops/elementwise/interpreter.cpp
   ops/elementwise/loops.cpp
-  ops/linear/backward.cpp
-  ops/linear/forward.cpp
-  ops/linear/linear.cpp
-  ops/matmul/matmul.cpp
   ops/norm/axes.cpp
   ops/norm/group_norm.cpp
   ops/norm/lines.cpp
@@ -91,36 +123,19 @@ add_library(treadle_objects OBJECT
   ops/norm/reduction.cpp
   ops/norm/rows.cpp
   ops/norm/softmax.cpp
-  ops/packed_memory.cpp
   ops/pool/plan.cpp
   ops/pool/pool.cpp
-  ops/preactivation_gradient.cpp
-  ops/product/factors.cpp
-  ops/product/packed_layer.cpp
-  ops/product/plan.cpp
-  ops/product/run.cpp
   ops/rearrange/concat.cpp
   ops/rearrange/copy.cpp
   ops/rearrange/embedding.cpp
   ops/rearrange/pad.cpp
   ops/rearrange/resize.cpp
-  ops/rnn/backward.cpp
-  ops/rnn/forward.cpp
-  ops/rnn/model.cpp
-  ops/rnn/rnn.cpp
-  ops/rnn/schedule.cpp
-  ops/rnn/step_product.cpp
-  ops/rnn/workspace.cpp
-  runtime/cache.cpp
-  runtime/cpu.cpp
-  runtime/executor.cpp
-  runtime/kept_memory.cpp
-  runtime/team.cpp
-  runtime/thread_pool.cpp
-  runtime/trace.cpp
-  runtime/version.cpp)
-treadle_compile_options(treadle_objects)
-target_include_directories(treadle_objects PRIVATE ${include_directories})
+  runtime/kept_memory.cpp)
+
+foreach(target treadle_objects treadle_executor treadle_graph)
+  treadle_compile_options(${target})
+  target_include_directories(${target} PRIVATE ${include_directories})
+endforeach()
 
 find_package(Threads REQUIRED)
 set(runtimes Threads::Threads)
@@ -128,13 +143,14 @@ if(TREADLE_OPENMP)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   list(APPEND runtimes OpenMP::OpenMP_CXX)
 endif()
-target_link_libraries(treadle_objects PRIVATE ${runtimes})
+target_link_libraries(treadle_executor PRIVATE ${runtimes})
+target_link_libraries(treadle_graph PRIVATE ${runtimes})
 
 add_library(treadle ${objects})
 add_library(treadle::treadle ALIAS treadle)
 treadle_compile_options(treadle)
 target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(treadle PRIVATE ${runtimes})
+target_link_libraries(treadle PRIVATE "$<BUILD_INTERFACE:${runtimes}>")
 # Hidden visibility does not cover instances of the standard library's templates.
 target_link_options(treadle PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(treadle PROPERTIES
@@ -142,8 +158,12 @@ set_target_properties(treadle PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-# The same objects with their private headers, for the tests and the Python extension.
-add_library(treadle_static STATIC EXCLUDE_FROM_ALL ${objects})
+if(TREADLE_INSTALL)
+  include(${PROJECT_SOURCE_DIR}/cmake/install.cmake)
+endif()
+
+# The same objects with the graph compiler and the private headers, for the tests and for Python.
+add_library(treadle_static STATIC EXCLUDE_FROM_ALL ${objects} $<TARGET_OBJECTS:treadle_graph>)
 treadle_compile_options(treadle_static)
 target_include_directories(treadle_static PUBLIC ${include_directories})
 target_link_libraries(treadle_static PRIVATE ${runtimes})

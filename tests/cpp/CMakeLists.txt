@@ -28,6 +28,8 @@ target_link_libraries(test_support PUBLIC googletest treadle_static)
 
 add_executable(treadle_tests
   attention_test.cpp
+  capi_errors_test.cpp
+  capi_test.cpp
   conv_case.cpp
   conv_errors_test.cpp
   conv_promises_test.cpp
@@ -61,7 +63,8 @@ target_link_libraries(treadle_tests PRIVATE test_support)
 if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
   set_target_properties(test_support treadle_tests PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
-  set_source_files_properties(support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(capi_errors_test.cpp capi_test.cpp support/allocations.cpp
+    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 add_executable(treadle_probe probe.cpp)

@@ -9,7 +9,9 @@ public=$(grep -rhoP '^(class TREADLE_API \K\w+|TREADLE_API [^(]* \K\w+(?=\())' "
 exports=$("$nm" --dynamic --demangle --defined-only --format=just-symbols "$library")
 expect "Exports" "$exports" '.*treadle::Linear::forward.*'
 expect "Exports that no header marks" \
-  "$(without "^((typeinfo|typeinfo name|vtable) for )?treadle::($public)\\b" <<<"$exports")" ''
+  "$(without "^((typeinfo|typeinfo name|vtable) for )?(treadle::)?($public)\\b" <<<"$exports")" ''
+expect "The C functions" "$(grep '^treadle_' <<<"$exports" | sort)" \
+  "$(grep -oP '^TREADLE_API [^(]* \K\w+(?=\()' "$headers/treadle.h" | sort)"
 
 needed=$("$readelf" --dynamic "$library" | grep -oP 'NEEDED.*\[\K[^]]*')
 expect "Needed libraries besides the runtimes" \
