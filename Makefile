@@ -18,6 +18,7 @@ test: test-cpp test-python
 test-cpp:
 	scripts/test_cpp.sh test
 	scripts/test_debug_symbols.sh test
+	scripts/test_install.sh
 
 test-python: package
 	.venv/bin/python -m pytest $(ARGS)

@@ -48,5 +48,5 @@ cpu_has() {
 }
 
 cpp_files() {
-  find bench include python src tests -name '*.cpp' -o -name '*.hpp' -o -name '*.h' | sort
+  find bench examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' | sort
 }

@@ -19,9 +19,12 @@ tidy() {
 }
 
 need_packages libomp-19-dev # For omp.h, which clang-tidy's wheel lacks.
-tidy test 'bench|examples|python|src|tests' -DTREADLE_BUILD_BENCH=ON -DTREADLE_BUILD_PYTHON=ON \
+tidy test 'bench|python|src|tests' -DTREADLE_BUILD_BENCH=ON -DTREADLE_BUILD_PYTHON=ON \
   -DPython_EXECUTABLE="$PWD/.venv/bin/python" \
   -Ddnnl_DIR="$PWD/build/rivals/lib/cmake/dnnl"
+# These belong to projects of their own.
+.venv/bin/clang-tidy --quiet examples/*.cpp -- -std=c++20 -I"$PWD/include"
+.venv/bin/clang-tidy --quiet examples/*.c tests/install/*.c -- -std=c99 -I"$PWD/include"
 if [[ $host == x86_64 ]]; then
   tidy aarch64 'src/kernels/isa/neon|src/runtime/cpu'
 else
