@@ -213,6 +213,35 @@ IndexView index_view(nb::handle tensor, const char* name) {
   return {static_cast<const Index*>(data), shape, strides_of(described, shape)};
 }
 
+const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
+  const ExchangeTable* table = producer_of(tensor).table;
+  nb::dlpack::dltensor described;
+  if (table == nullptr || table->describe(tensor.ptr(), &described) != 0) {
+    PyErr_Clear();
+    described = {};
+  }
+  for (const int word : {described.device.device_type, int{described.dtype.code},
+                         int{described.dtype.bits}, described.ndim}) {
+    mix(hash, static_cast<std::uint64_t>(word));
+  }
+  for (int axis = 0; axis < described.ndim; ++axis) {
+    mix(hash, static_cast<std::uint64_t>(described.shape[axis]));
+    if (described.strides != nullptr)
+      mix(hash, static_cast<std::uint64_t>(described.strides[axis]));
+  }
+  return static_cast<std::byte*>(described.data) + described.byte_offset;
+}
+
+void prefetch_tensors(std::span<PyObject* const> tensors) {
+  for (const PyObject* tensor : tensors) __builtin_prefetch(tensor + 1);
+  for (PyObject* tensor : tensors) {
+    if (Py_TYPE(tensor)->tp_basicsize < Py_ssize_t{sizeof(PyObject) + sizeof(void*)}) continue;
+    // A tensor's first field points to its description. If it did not, this would only be slower.
+    const char* description = *reinterpret_cast<const char* const*>(tensor + 1);
+    for (const int offset : {0, 64, 128, 176}) __builtin_prefetch(description + offset);
+  }
+}
+
 bool requires_grad(nb::handle tensor) {
   static const nb::handle name = intern("requires_grad");
   return nb::getattr(tensor, name).ptr() == Py_True;

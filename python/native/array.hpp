@@ -66,6 +66,23 @@ class Bytes {
 /// Of a PyTorch tensor of int64, which the caller keeps alive.
 IndexView index_view(nb::handle tensor, const char* name);
 
+/// Mixes the type, device and layout of a PyTorch tensor into `hash`, and returns its data. It
+/// refuses nothing: what DLPack cannot describe has no layout and no data.
+const void* hash_layout(nb::handle tensor, std::uint64_t& hash);
+
+/// No two words give one hash from the same start.
+inline void mix(std::uint64_t& hash, std::uint64_t word) {
+  hash = (hash ^ word ^ (hash >> 32)) * 0x9e3779b97f4a7c15;
+}
+
+/// A model's weights sweep its tensors' descriptions out of the cache. This fetches them together.
+void prefetch_tensors(std::span<PyObject* const> tensors);
+
+/// Of a tuple or a list.
+inline std::span<PyObject* const> items_of(nb::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()), static_cast<std::size_t>(Py_SIZE(sequence.ptr()))};
+}
+
 nb::tuple as_tuple(const Dims& values);
 
 bool requires_grad(nb::handle tensor);

@@ -27,30 +27,50 @@ constexpr int sample_count = 16;
 constexpr std::array<std::uint32_t, Dims::max_rank> sample_steps = {
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
 
+/// A model has many vectors, so each gives only this many samples, from its two ends.
+constexpr int vector_sample_count = 8;
+
 /// The data may be misaligned.
-template <class Bits>
-Index load(const void* data, Index offset) {
-  Bits bits = 0;
-  std::memcpy(&bits, static_cast<const std::byte*>(data) + offset * Index{sizeof bits},
-              sizeof bits);
+std::uint32_t load(const void* address, DataType type) {
+  std::uint32_t bits = 0;
+  if (type == DataType::f32) {
+    std::memcpy(&bits, address, sizeof(float));
+  } else {
+    std::memcpy(&bits, address, sizeof(BFloat16));
+  }
   return bits;
 }
 
-void append_samples(const TensorView& view, Words& words) {
-  if (std::ranges::find(view.shape, 0) != view.shape.end()) return;
-  std::array<Index, sample_count> samples{};  // First their offsets, then their bits.
+Index sample_offset(const TensorView& view, int sample) {
+  if (view.shape.rank() == 1) {
+    const Index last = view.shape[0] - 1;
+    const Index inward = std::min<Index>(sample / 2, last);
+    return (sample % 2 == 0 ? inward : last - inward) * view.strides[0];
+  }
+  Index offset = 0;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    const std::uint32_t fraction = static_cast<std::uint32_t>(sample) * sample_steps[axis];
     const auto size = static_cast<std::uint64_t>(view.shape[axis]);
-    for (std::uint32_t sample = 0; sample < sample_count; ++sample) {
-      const std::uint32_t fraction = sample * sample_steps[axis];
-      samples[sample] += static_cast<Index>(fraction * size >> 32) * view.strides[axis];
-    }
+    offset += static_cast<Index>(fraction * size >> 32) * view.strides[axis];
   }
-  for (Index& sample : samples) {
-    sample = view.type == DataType::f32 ? load<std::uint32_t>(view.data, sample)
-                                        : load<std::uint16_t>(view.data, sample);
+  return offset;
+}
+
+/// Calls `visit(address)` for each sampled element.
+template <class Visit>
+void for_each_sample(const TensorView& view, const Visit& visit) {
+  if (!view.given() || std::ranges::find(view.shape, 0) != view.shape.end()) return;
+  const Index bytes = view.type == DataType::f32 ? sizeof(float) : sizeof(BFloat16);
+  const int count = view.shape.rank() > 1 ? sample_count : vector_sample_count;
+  for (int sample = 0; sample < count; ++sample) {
+    visit(static_cast<const std::byte*>(view.data) + sample_offset(view, sample) * bytes);
   }
-  words.insert(words.end(), samples.begin(), samples.end());
+}
+
+/// How many entries have ever left a registry. Guarded by the GIL.
+std::uint64_t& freed_entries() {
+  static std::uint64_t count = 0;
+  return count;
 }
 
 /// The tensors' addresses, types and layouts, then samples of their values.
@@ -69,7 +89,7 @@ struct Fingerprint {
       const std::string_view layout(reinterpret_cast<const char*>(&words[start]),
                                     (words.size() - start) * sizeof(std::int64_t));
       place = place * 31 + std::hash<std::string_view>()(layout);
-      if (view.given()) append_samples(view, words);
+      for_each_sample(view, [&](const void* at) { words.push_back(load(at, view.type)); });
     }
   }
 
@@ -93,11 +113,14 @@ class Frozen {
     }
   }
 
+  Frozen(const Frozen&) = delete;
+  Frozen& operator=(const Frozen&) = delete;
+  ~Frozen() { ++freed_entries(); }
+
   std::size_t place() const { return fingerprint_.place; }
 
-  /// The packed weights in `entries`, which maps places to tuples of `Frozen`, if they are current.
-  /// Otherwise None.
-  static nb::object find(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
+  /// The entry in `entries`, which maps places to tuples of them, if it is current. Otherwise null.
+  static const Frozen* find(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
     const Fingerprint fingerprint(tensors);
     const nb::object forms = entries.get(nb::int_(fingerprint.place), nb::tuple());
     for (const nb::handle entry : nb::cast<nb::tuple>(forms)) {
@@ -105,9 +128,9 @@ class Frozen {
       if (!frozen.mode_.equal(mode)) continue;
       const bool current = frozen.fingerprint_.words == fingerprint.words &&
                            frozen.storage_ == storage_of(tensors[0]) && frozen.untouched(tensors);
-      return current ? frozen.packed_ : nb::none();
+      return current ? &frozen : nullptr;
     }
-    return nb::none();
+    return nullptr;
   }
 
   bool has_same_weights(const Frozen& other) const {
@@ -116,6 +139,12 @@ class Frozen {
   }
 
   const nb::object& mode() const { return mode_; }
+  const nb::object& packed() const { return packed_; }
+
+  /// The attribute that counts the writes to one of its tensors, or null.
+  nb::handle counter(std::size_t index) const {
+    return versions_[index] == uncounted ? nb::handle() : nb::handle(version_);
+  }
 
  private:
   static constexpr std::int64_t uncounted = -1;
@@ -153,13 +182,61 @@ nb::object find_packed(const nb::dict& entries, const nb::tuple& tensors, nb::ha
   for (const nb::handle tensor : tensors) {
     if (!tensor.is_none() && requires_grad(tensor)) return nb::none();
   }
-  return Frozen::find(entries, tensors, mode);
+  const Frozen* entry = Frozen::find(entries, tensors, mode);
+  return entry != nullptr ? entry->packed() : nb::none();
 }
 
 }  // namespace
 
-nb::object find_for_inference(const nb::dict& entries, const nb::tuple& tensors, nb::handle mode) {
-  return Frozen::find(entries, tensors, mode);
+Findings::Findings() : freed_entries_(freed_entries()) {}
+
+const PackedWeights* Findings::find(const nb::dict& entries, const nb::tuple& arguments,
+                                    Places places, nb::handle mode) {
+  const nb::tuple tensors = select(arguments, places);
+  const Frozen* entry = Frozen::find(entries, tensors, mode);
+  if (entry == nullptr) return nullptr;
+  for (std::size_t index = 0; index < places.size(); ++index) {
+    const auto& place = places[index];
+    if (!place) continue;
+    hash_source(sources_.emplace_back(Source{*place, entry->counter(index)}), arguments, hash_);
+    const TensorView view = Array::stored(tensors[index], "a frozen tensor").view();
+    for_each_sample(
+        view, [&](const void* at) { samples_.push_back({at, load(at, view.type), view.type}); });
+  }
+  return packed_.emplace_back(&nb::cast<const PackedWeights&>(entry->packed()));
+}
+
+bool Findings::recall(const nb::tuple& arguments, std::vector<PackedWeights>& packed) const {
+  if (freed_entries_ != freed_entries()) return false;
+  std::uint64_t hash = 0;
+  for (const Source& source : sources_) hash_source(source, arguments, hash);
+  // Only now are the addresses known to be those of living tensors.
+  if (hash != hash_ || freed_entries_ != freed_entries()) return false;
+  for (const PackedWeights* weights : packed_) __builtin_prefetch(weights);
+  // With no branch on a sample, their cache misses overlap.
+  std::uint32_t changes = 0;
+  for (const Sample& sample : samples_) changes |= load(sample.address, sample.type) ^ sample.bits;
+  if (changes != 0) return false;
+  packed.reserve(packed_.size());
+  for (const PackedWeights* weights : packed_) packed.push_back(*weights);
+  return true;
+}
+
+void Findings::hash_source(const Source& source, const nb::tuple& arguments, std::uint64_t& hash) {
+  const nb::handle tensor = items_of(arguments)[source.place];
+  const void* data = hash_layout(tensor, hash);
+  mix(hash, reinterpret_cast<std::uintptr_t>(data));
+  mix(hash, reinterpret_cast<std::uintptr_t>(tensor.ptr()));
+  if (!source.counter.is_valid()) return;
+  const nb::object version = nb::getattr(tensor, source.counter, nb::none());
+  mix(hash, version.is_none() ? 0 : nb::cast<std::uint64_t>(version) + 1);
+}
+
+nb::tuple select(const nb::tuple& arguments, Places places) {
+  nb::list listed;
+  for (const auto& place : places)
+    listed.append(place ? nb::handle(arguments[*place]) : nb::none());
+  return nb::tuple(listed);
 }
 
 void bind_frozen(nb::module_& module) {

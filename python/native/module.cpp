@@ -57,4 +57,5 @@ NB_MODULE(_native, module) {
   bind_matmul(module);
   bind_program(module);
   bind_rnn(module);
+  bind_structure(module);
 }

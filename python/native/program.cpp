@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
@@ -98,6 +99,7 @@ class BoundProgram {
       throw Error("a program has " + std::to_string(given.size()) +
                   " arguments, expected at least " + std::to_string(input_count + index_count_));
     }
+    prefetch_tensors(items_of(given));
     Call call;
     call.inputs.resize(input_count);
     for (std::size_t place = 0; place < given.size(); ++place) {
@@ -111,10 +113,7 @@ class BoundProgram {
         call.alive.push_back(array.object());
       }
     }
-    call.packed.reserve(modes_.size());
-    for (std::size_t index = 0; index < modes_.size(); ++index) {
-      call.packed.push_back(packed_weights(graph.recipes[index], modes_[index], given, threads));
-    }
+    call.packed = packed_weights(given, threads);
     const graph::Sizes::Values sizes = graph.sizes.evaluate(call.symbols);
     for (std::size_t index = 0; index < strides_.size(); ++index) {
       const graph::Tensor& tensor = graph[graph.outputs[index]];
@@ -134,16 +133,24 @@ class BoundProgram {
     return array;
   }
 
-  PackedWeights packed_weights(const Recipe& recipe, nb::handle mode, const nb::tuple& given,
-                               nb::handle threads) const {
-    nb::list listed;
-    for (const auto& source : recipe.sources) {
-      listed.append(source ? nb::handle(given[*source]) : nb::none());
+  /// One for each recipe.
+  std::vector<PackedWeights> packed_weights(const nb::tuple& given, nb::handle threads) const {
+    std::vector<PackedWeights> packed;
+    if (const auto last = findings_; last && last->recall(given, packed)) return packed;
+    const auto findings = std::make_shared<Findings>();
+    for (std::size_t index = 0; index < modes_.size(); ++index) {
+      const Recipe& recipe = program_.graph().recipes[index];
+      const auto* found = findings->find(host_.entries, given, recipe.sources, modes_[index]);
+      packed.push_back(found != nullptr
+                           ? *found
+                           : pack(recipe, select(given, recipe.sources), modes_[index], threads));
     }
-    const nb::tuple tensors(listed);
-    const nb::object found = find_for_inference(host_.entries, tensors, mode);
-    if (!found.is_none()) return nb::cast<const PackedWeights&>(found);
+    if (findings->count() == modes_.size()) findings_ = findings;
+    return packed;
+  }
 
+  PackedWeights pack(const Recipe& recipe, const nb::tuple& tensors, nb::handle mode,
+                     nb::handle threads) const {
     std::vector<Array> arrays;
     std::vector<ConstTensorView> views;
     for (const nb::handle tensor : tensors) {
@@ -162,6 +169,7 @@ class BoundProgram {
   std::size_t index_count_;
   Host host_;
   std::vector<nb::object> modes_;
+  mutable std::shared_ptr<const Findings> findings_;  ///< Guarded by the GIL.
 };
 
 }  // namespace

@@ -93,12 +93,18 @@ def test_generate_runs_programs_for_the_prompt_and_for_decoding():
         check(9, 12)
 
 
+class Config:
+    shift = 0.0
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
         self.inner, self.factor, self.offsets = nn.Linear(24, 8), 2.0, [0.0]
+        self.config = Config()
 
     def forward(self, x):
+        x = x + self.config.shift + hasattr(self, "extra")
         return self.inner(x) * self.factor + self.offsets[0] + self.training
 
     def embed(self, x):
@@ -119,6 +125,15 @@ CHANGES = {
     "forward": lambda model: setattr(model.inner, "forward", lambda x: x[:, :8]),
     "bias": lambda model: setattr(model.inner, "bias", None),
     "module": lambda model: setattr(model, "inner", nn.Tanh()),
+    "parameter": lambda model: setattr(model.inner, "bias", nn.Parameter(torch.ones(8), False)),
+    "data": lambda model: model.inner.weight.data.mul_(2),
+    "vector": lambda model: model.inner.bias.data.add_(1),
+    "element": lambda model: model.inner.weight.detach()[3, 5].add_(1),
+    "memory": lambda model: setattr(model.inner.weight, "data", torch.ones(8, 24)),
+    "shape": lambda model: setattr(model.inner.bias, "data", torch.ones(1)),
+    "attribute": lambda model: setattr(model, "extra", 1.0),
+    "buffer": lambda model: model.register_buffer("extra", torch.ones(8)),
+    "nested": lambda model: setattr(model.config, "shift", 1.0),
     "weights": lambda model: model.load_state_dict(
         {name: tensor + 1 for name, tensor in model.state_dict().items()}
     ),
@@ -129,7 +144,8 @@ CHANGES = {
 def test_a_change_after_the_first_call_is_seen(change):
     (ours, stock), x = twins(nn.Sequential(Scaled())), torch.randn(3, 24)
     with on_programs():
-        before = ours(x)
+        for _ in range(3):  # To pack, to find what was packed, and to recall it.
+            before = ours(x)
     for model in ours, stock:
         CHANGES[change](model[0])
     assert_close(ours(x), stock(x))
@@ -146,18 +162,19 @@ class Outer(nn.Module):
 
 
 def test_the_guards_on_modules_are_taken_over(monkeypatch):
-    kept, take_over = set(), structure.Structure.take_over
+    kept, taken, take_over = set(), set(), structure.Structure.take_over
 
     def spy(self, guards):
         answers = take_over(self, guards)
         pairs = zip(guards, answers, strict=True)
         kept.update(guard.guard_type for guard, keep in pairs if keep and "['0']" in guard.name)
+        taken.update(g.guard_type for g, keep in zip(guards, answers, strict=True) if not keep)
         return answers
 
     monkeypatch.setattr(structure.Structure, "take_over", spy)
     twins(Outer())[0](torch.ones(2, 24))
-    assert "TENSOR_MATCH" in kept
-    assert not kept & {"EMPTY_NN_MODULE_HOOKS_DICT", "NOT_PRESENT_IN_GENERIC_DICT", "TYPE_MATCH"}
+    assert kept <= {"CLOSURE_MATCH"}
+    assert "TENSOR_MATCH" in taken
 
 
 def test_a_model_that_keeps_changing_stays_right(monkeypatch):

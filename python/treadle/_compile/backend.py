@@ -2,16 +2,19 @@
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.fx import GraphModule
 
 from treadle._compile import internals, training
+from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
 from treadle._compile.recurrent import keep_recurrent_layers_whole
+from treadle._compile.structure import Structure
 from treadle._compile.tracing import keep_image_sizes_free
 
 keep_recurrent_layers_whole()
@@ -21,10 +24,36 @@ keep_image_sizes_free()
 def backend(
     gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
-    settings = Options.parse(options)
+    return _compile(gm, example_inputs, Options.parse(options))[0]
+
+
+def backend_for(structure: Structure) -> Callable[..., Any]:
+    """For the graphs of one model, which run only while `structure` holds."""
+    reference = weakref.ref(structure)  # Dynamo keeps every backend for ever.
+
+    def bound_backend(
+        gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any]
+    ) -> Callable[..., Any]:
+        compiled, bare = _compile(gm, example_inputs, Options.parse(options))
+        if (structure := reference()) is None:
+            return compiled
+        return bind_tensors(gm, bare or (lambda inputs: compiled(*inputs)), structure)
+
+    return bound_backend
+
+
+def _compile(
+    gm: GraphModule, example_inputs: Sequence[Any], settings: Options
+) -> tuple[Callable[..., Any], Runner | None]:
+    """Also gives what lies inside AOTAutograd's wrappers, if they have nothing to do."""
+    bare = None
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        return compile_inference(graph, settings)
+        nonlocal bare
+        runner = compile_inference(graph, settings)
+        if internals.needs_no_wrappers(graph, gm, example_inputs):
+            bare = runner
+        return runner
 
     def for_training(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         return training.swap_operators(graph, settings)
@@ -38,7 +67,7 @@ def backend(
     compiled: Callable[..., Any] = internals.aot_autograd(
         inference_compiler=for_inference, fw_compiler=for_forward, bw_compiler=for_training
     )(gm, example_inputs)
-    return compiled
+    return compiled, bare
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from treadle._compile.backend import backend
+from treadle._compile.backend import backend, backend_for
 from treadle._compile.in_place import call_forward
 from treadle._compile.internals import with_model_settings
 from treadle._compile.options import Options
@@ -18,7 +18,7 @@ from treadle._compile.structure import Structure
 # use passes Dynamo's own limit of 8.
 _MAX_GRAPHS = 64
 # A model that keeps changing is left to Dynamo's guards, which tell more changes to be harmless.
-_MAX_STRUCTURES = 4
+_MAX_STRUCTURES = 6
 
 
 class Graphs:
@@ -33,10 +33,13 @@ class Graphs:
         for structure, compiled in self._known:
             if structure.holds():
                 return compiled
-        structure, options = Structure(self._module, "treadle_replaced"), asdict(self._options)
+        structure = Structure(self._module, "treadle_replaced", globals())
+        options = asdict(self._options)
         if len(self._known) < _MAX_STRUCTURES:
             options["guard_filter_fn"] = structure.take_over
-        compiled = _compile(options)
+            compiled = _compile(backend_for(structure), options)
+        else:
+            compiled = _compile(backend, options)
         self._known.append((structure, compiled))
         return compiled
 
@@ -46,7 +49,7 @@ def _enter(self: nn.Module, treadle_replaced: Any, args: Any, kwargs: Any) -> An
     return call_forward(self, treadle_replaced, args, kwargs)
 
 
-def _compile(options: dict[str, Any]) -> Callable[..., Any]:
+def _compile(backend: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     # Dynamo keeps graphs on the code object. With one of its own, a model's graphs go when it does.
     enter = types.FunctionType(_enter.__code__.replace(), _enter.__globals__)
     limits: dict[str, Any] = {"recompile_limit": _MAX_GRAPHS, "isolate_recompiles": True}

@@ -16,6 +16,7 @@ from treadle._compile.partition import Partition, Source
 from treadle._compile.runner import REASON, graph_runner, partition_runner
 from treadle._compile.schedule import Stage, schedule
 from treadle._compile.simplify import remove_repeats
+from treadle._compile.size_cache import cache_by_sizes
 from treadle._compile.translation import Translations
 from treadle._native import Error
 
@@ -38,7 +39,10 @@ def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]]
             for node in stage.nodes:
                 rewriter.copy(node, reason)
     rewriter.copy(gm.graph.output_node())
-    return internals.boxed(graph_runner(GraphModule(gm, rewriter.graph), gm))
+    rewritten = GraphModule(gm, rewriter.graph)
+    symbols = [rewriter.copy(node) for node in translations.symbols.values()]
+    forward = cache_by_sizes(rewritten, symbols).forward
+    return internals.boxed(graph_runner(forward, rewritten, gm))
 
 
 def _too_little(partition: Partition, stage: Stage) -> str | None:

@@ -3,7 +3,7 @@
 import pkgutil
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -42,6 +42,8 @@ _set_dynamo = _setter(
     skip_nnmodule_hook_guards=False,
     # After a graph break, all models share the code of the decorators around their `forward`.
     accumulated_recompile_limit=1 << 16,
+    # These marks for the profiler cost more than the work that they enclose.
+    record_runtime_overhead=False,
 )
 # Sizes that happen to be equal in the first call may differ in the next.
 _set_shapes = _setter("fx.experimental._config", use_duck_shape=False)
@@ -131,6 +133,30 @@ def model_input_places() -> list[int]:
     return list(getattr(metadata, "static_input_indices", ()))
 
 
+def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
+    """Whether the inference graph that is being compiled takes and gives just what Dynamo's does.
+
+    The wrappers write to inputs, rebuild aliases and subclasses, and turn off autocast and grad.
+    """
+
+    def arity(gm: Any) -> tuple[int, int]:
+        return len(gm.graph.find_nodes(op="placeholder")), len(gm.graph.output_node().args[0])
+
+    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    chores = ("num_mutated_inp_runtime_indices", "num_outputs_aliased", "tokens")
+    tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
+    return (
+        not any(getattr(metadata, name, True) for name in chores)
+        and getattr(metadata, "grad_enabled_mutation", True) is None
+        and arity(graph) == arity(original)
+        and all(
+            type(each) in (torch.Tensor, torch.nn.Parameter) and each.is_cpu for each in tensors
+        )
+        and not torch.is_autocast_enabled("cpu")
+        and not any(each.requires_grad for each in tensors)
+    )
+
+
 def is_operator(node: Any) -> bool:
     return isinstance(node.target, _operator_class)
 
@@ -178,10 +204,20 @@ def pick_conv_kernels_unguarded(applies: Callable[[Any, Any], bool]) -> None:
 dict_version: Callable[[dict[Any, Any]], int] = _find(
     "_C:_dynamo.guards.dict_version", lambda _: time.perf_counter_ns()
 )
-MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 
-def subject_of_guard(guard: Any) -> str:
-    """The attribute that must be absent, or the other name that must stand for the same object."""
+def subject_of_guard(guard: Any) -> Any:
+    """The key or attribute that it is about, or the other name for the same object."""
     (subject,) = guard.orig_guard.create_fn.keywords.values()
-    return subject if isinstance(subject, str) else subject.name.replace("L['self']", "self", 1)
+    return subject if isinstance(subject, str) else getattr(subject, "name", subject)
+
+
+def input_expressions(gm: Any, marker: str) -> list[str]:
+    """How Dynamo will fetch each of the placeholders that `gm` has when the backend returns.
+
+    There are none unless the function that it is compiling has a local named `marker`.
+    """
+    output = getattr(getattr(_current_tracer, "current_tx", None), "output", None)
+    if output is None or output.graph is not gm.graph or marker not in output.local_scope:
+        return []
+    return [getattr(argument.source, "name", "") for argument in output.graphargs]

@@ -9,7 +9,7 @@ from treadle._compile.internals import is_operator, may_alias
 
 def remove_repeats(graph: Graph) -> None:
     graph.eliminate_dead_code()
-    returned = _returned_memory(graph)
+    returned = returned_memory(graph, [graph.output_node()])
     first: dict[tuple[object, str], Node] = {}
     for node in list(graph.nodes):
         if node.is_impure() or not (is_operator(node) or node.target is operator.getitem):
@@ -21,9 +21,9 @@ def remove_repeats(graph: Graph) -> None:
             graph.erase_node(node)
 
 
-def _returned_memory(graph: Graph) -> set[Node]:
-    """The caller may write to these, so two that are equal must still be two."""
-    returned = set(graph.output_node().all_input_nodes)
+def returned_memory(graph: Graph, takers: list[Node]) -> set[Node]:
+    """The takers may write to these, so two that are equal must still be two."""
+    returned = {node for taker in takers for node in taker.all_input_nodes}
     for node in reversed(graph.nodes):
         if node in returned and (node.target is operator.getitem or may_alias(node)):
             returned.update(node.all_input_nodes[:1])

@@ -1,107 +1,171 @@
 """Takes the guards on a model's own structure over from Dynamo, and checks them faster.
 
-On each call Dynamo walks every module's class, settings and hooks, which costs a small model a
-fifth of its time. All of that is kept in dictionaries, and one whose version is the same holds the
-same objects. Guards on tensors, and on whatever can change from within, stay with Dynamo.
+On each call Dynamo walks every module's class, settings, hooks and tensors, which costs a small
+model a fifth of its time. All of that is kept in dictionaries, and one whose version is the same
+holds the same objects. Guards on whatever else can change from within stay with Dynamo.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import copy
+import re
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from operator import getitem
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from treadle._compile import internals
-from treadle._compile.names import without_detours
+from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up
+from treadle._native import hash_structure
+from treadle._torch.routing import is_dense_on_cpu
 
-_ABSENT = object()
+Fetch = Callable[[], Iterable[Any]]
+
 _SCALARS = (bool, int, float, str, type(None))
+_MODEL_TENSOR = re.compile(r"\b_(parameters|buffers)('\])?\['[^']*'\]$")
+_IDENTITY_GUARDS = ("ID_MATCH", "CLASS_MATCH", "MODULE_MATCH", "BUILTIN_MATCH")
 
-# The dictionaries and keys that lead from the model to a value.
-_Path = tuple[tuple[dict[str, Any], str], ...]
+
+class _Facts:
+    """Each table is by the `id` of what it is about."""
+
+    def __init__(self) -> None:
+        self.entries: dict[tuple[int, Any], tuple[dict[Any, Any], Any, object]] = {}
+        self.keys: dict[int, tuple[dict[Any, Any], list[Any]]] = {}
+        self.classes: dict[int, tuple[object, type]] = {}
+        # A tensor may give way to another of its kind, so none is kept alive here.
+        self.tensors: dict[tuple[int, Any], tuple[dict[Any, Any], Any, int]] = {}
+
+    def add(self, found: Lookup) -> None:
+        for holder, key in found.entries:
+            self.entries[id(holder), key] = holder, key, holder.get(key, ABSENT)
+        for owner in found.owners:
+            self.classes[id(owner)] = owner, type(owner)
+
+    def are_true(self) -> bool:
+        return (
+            all(type(owner) is known for owner, known in self.classes.values())
+            and all(list(holder) == keys for holder, keys in self.keys.values())
+            and all(_is_same(at.get(key, ABSENT), was) for at, key, was in self.entries.values())
+            and all(_kind(at.get(key)) == kind for at, key, kind in self.tensors.values())
+        )
 
 
-class _Facts(NamedTuple):
-    entries: dict[tuple[int, str], tuple[dict[str, Any], str, object]]
-    holders: dict[int, dict[str, Any]]  # Of the entries.
-    empty: dict[int, dict[Any, Any]]  # Of hooks.
-    modules: list[nn.Module]
-    classes: list[type]
+class _Check:
+    """Goes through the facts again only when a hash of what they are about has changed."""
+
+    def __init__(self, facts: _Facts) -> None:
+        self.facts = facts
+        holders = [holder for holder, _, _ in facts.entries.values()]
+        holders += [holder for holder, keys in facts.keys.values() if keys]
+        self._watched = (
+            tuple({id(holder): holder for holder in holders}.values()),
+            tuple(holder for holder, keys in facts.keys.values() if not keys),
+            tuple(owner for owner, _ in facts.classes.values()),
+        )
+        self._tables = [table for table, _, _ in facts.tensors.values()]
+        self._names = [name for _, name, _ in facts.tensors.values()]
+        self._last: tuple[int | None, bool] = None, False
+
+    def passes(self) -> bool:
+        tensors = tuple(map(dict.get, self._tables, self._names))
+        state = hash_structure(internals.dict_version, *self._watched, tensors)
+        if (last := self._last)[0] != state:
+            self._last = last = state, self.facts.are_true()
+        return last[1]
 
 
 class Structure:
     """What a set of graphs assumes about one model."""
 
-    def __init__(self, model: nn.Module, marker: str) -> None:
-        """`marker` names a local of the one function that runs straight after `holds`."""
-        self._model, self._marker = model, marker
-        self._facts = _Facts({}, {}, {}, [], [])
-        self._checked_versions: list[int] = []
+    def __init__(self, model: nn.Module, marker: str, scope: dict[str, Any]) -> None:
+        """`marker` names a local of the one function that runs straight after `holds`, and `scope`
+        is that function's globals. After a graph break, the model may have changed since `holds`.
+        """
+        self._model, self.marker, self._scope = model, marker, scope
+        self._check = _Check(_Facts())
+        self._fetches: list[Fetch] = []
 
     def holds(self) -> bool:
-        entries, holders, empty, modules, classes = self._facts
-        if any(empty.values()) or list(map(type, modules)) != classes:
-            return False
-        versions = list(map(internals.dict_version, holders.values()))
-        if versions != self._checked_versions:
-            for holder, key, value in entries.values():
-                if not _is_same(holder.get(key, _ABSENT), value):
-                    return False
-            self._checked_versions = versions
-        return True
+        return self._check.passes()
 
     def take_over(self, guards: Sequence[Any]) -> list[bool]:
         """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
-        # After a graph break, the model may have changed since `holds`.
-        if not any(guard.name == self._marker for guard in guards):
-            return [True] * len(guards)
-        # Other threads may be reading the old facts.
-        facts = _Facts._make(part.copy() for part in self._facts)
-        paths: dict[str, _Path] = {}
-        _add_paths(paths, "self", (), self._model)
-        kept = [not _take_over(guard, paths, facts) for guard in guards]
-        self._facts = facts
+        kept = [True] * len(guards)
+        if any(guard.name == self.marker for guard in guards):
+            facts = self._copy_facts()
+            for place, guard in enumerate(guards):
+                with suppress(LookupError):
+                    kept[place] = not self._take_over(guard, facts)
+            self._check = _Check(facts)
         return kept
 
+    def locate_tensors(self, expressions: Sequence[str]) -> tuple[list[int], Fetch]:
+        """The places of the model's own tensors, and how to get them while the structure holds.
 
-def _add_paths(paths: dict[str, _Path], name: str, path: _Path, module: nn.Module) -> None:
-    """Under the names that Dynamo gives them."""
-    attributes = vars(module)
-    for attribute, value in attributes.items():
-        paths[f"{name}.{attribute}"] = outer = (*path, (attributes, attribute))
-        if attribute in internals.MODULE_TABLES:
-            for key, member in value.items():
-                inner = f"{name}.{attribute}[{key!r}]"
-                paths[inner] = (*outer, (value, key))
-                if isinstance(member, nn.Module):
-                    _add_paths(paths, inner, paths[inner], member)
+        Dynamo keeps a graph for a while after its model, so the function refers to them weakly.
+        """
+        facts, located = self._copy_facts(), {}
+        for place, expression in enumerate(expressions):
+            with suppress(LookupError):
+                located[place] = self._add_tensor(expression, facts)
+        self._check = _Check(facts)
+        tables, names = ([entry[part] for entry in located.values()] for part in (0, 1))
+        self._fetches.append(fetch := partial(map, getitem, tables, names))
+        return list(located), weakref.proxy(fetch)
+
+    def _copy_facts(self) -> _Facts:
+        """Other threads may be reading the old ones."""
+        facts = _Facts()
+        vars(facts).update({name: copy.copy(of) for name, of in vars(self._check.facts).items()})
+        return facts
+
+    def _look_up(self, expression: str) -> Lookup:
+        return look_up(expression, self._model, self._scope)
+
+    def _add_tensor(self, expression: str, facts: _Facts) -> Entry:
+        found = self._look_up(expression)
+        is_plain = type(found.value) in (Tensor, nn.Parameter) and is_dense_on_cpu(found.value)
+        if not (is_plain and _MODEL_TENSOR.search(expression)):
+            raise LookupError
+        table, name = found.entries[-1]
+        facts.add(found._replace(entries=found.entries[:-1]))
+        facts.tensors[id(table), name] = table, name, _kind(found.value)
+        return table, name
+
+    def _take_over(self, guard: Any, facts: _Facts) -> bool:
+        found = self._look_up(guard.name)
+        kind, value = guard.guard_type, found.value
+        # Dynamo reads a class's attributes from a copy.
+        if guard.value is not value and not guard.name.endswith(".__dict__)"):
+            return False
+        if kind == "TENSOR_MATCH":
+            self._add_tensor(guard.name, facts)
+            return True
+        if kind in ("EMPTY_NN_MODULE_HOOKS_DICT", "DICT_KEYS_MATCH") and isinstance(value, dict):
+            if value and type(value) is not dict:  # An OrderedDict keeps its order elsewhere.
+                return False
+            facts.keys[id(value)] = value, list(value)
+        elif kind == "TYPE_MATCH" and not isinstance(value, Tensor | list):
+            found = found.its_class()
+        elif kind == "NOT_PRESENT_IN_GENERIC_DICT":
+            found = found.attribute("__dict__").item(internals.subject_of_guard(guard))
+        elif kind in ("DICT_CONTAINS", "DICT_NOT_CONTAINS"):
+            found = found.item(internals.subject_of_guard(guard))
+        elif kind == "HASATTR":
+            found = found.presence(internals.subject_of_guard(guard))
+        elif kind == "DUPLICATE_INPUT":
+            facts.add(self._look_up(internals.subject_of_guard(guard)))
+        elif not (kind in _IDENTITY_GUARDS or _is_constant(value)):
+            return False
+        facts.add(found)
+        return True
 
 
-def _take_over(guard: Any, paths: dict[str, _Path], facts: _Facts) -> bool:
-    if (path := paths.get(without_detours(guard.name))) is None:
-        return False
-    holder, key = path[-1]
-    kind, value = guard.guard_type, holder[key]
-    if guard.value is not value:
-        return False
-    if kind == "EMPTY_NN_MODULE_HOOKS_DICT" and not value:
-        facts.empty[id(value)] = value
-    elif kind == "TYPE_MATCH" and isinstance(value, nn.Module):
-        facts.modules.append(value)
-        facts.classes.append(type(value))
-    elif kind == "NOT_PRESENT_IN_GENERIC_DICT" and isinstance(value, nn.Module):
-        path = (*path, (vars(value), internals.subject_of_guard(guard)))
-    elif kind == "DUPLICATE_INPUT" and (other := _other_path(guard, paths)):
-        path += other
-    elif not (_is_constant(value) or (kind == "TYPE_MATCH" and type(value) is dict)):
-        return False
-    for holder, key in path:
-        facts.entries[id(holder), key] = holder, key, holder.get(key, _ABSENT)
-        facts.holders[id(holder)] = holder
-    return True
-
-
-def _other_path(guard: Any, paths: dict[str, _Path]) -> _Path | None:
-    return paths.get(without_detours(internals.subject_of_guard(guard)))
+def _kind(tensor: object) -> int:
+    return hash_structure(internals.dict_version, (), (), (), (tensor,))
 
 
 def _is_constant(value: object) -> bool:

@@ -1,0 +1,107 @@
+"""What `optimize(compile=True)` keeps from one call to the next never shows in an answer."""
+
+import copy
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+
+import treadle
+from support import assert_close, mlp, runs
+from treadle._compile import backend, size_cache
+
+BF16_ERROR = 3e-2
+
+
+def twins(model):
+    stock = copy.deepcopy(model.eval())
+    return treadle.optimize(model, freeze=True, compile=True), stock
+
+
+def test_dynamo_passes_only_the_arguments(monkeypatch):
+    inputs, bind = [], backend.bind_tensors
+
+    def spy(gm, run, structure):
+        call = bind(gm, run, structure)
+        given = [node.meta["example_value"] for node in gm.graph.find_nodes(op="placeholder")]
+        inputs.append((run.__name__, sum(map(torch.is_tensor, given))))
+        return call
+
+    monkeypatch.setattr(backend, "bind_tensors", spy)
+    twins(mlp())[0](torch.ones(2, 24))
+    assert inputs == [("run", 1)]  # The graph's own runner, with no wrapper.
+
+
+def test_new_weights_need_no_new_graph_and_free_the_old():
+    (ours, _), stock, x = twins(mlp()), mlp(), torch.randn(3, 24)
+    for _ in range(3):
+        ours(x)
+    old = weakref.ref(ours[0].weight.untyped_storage())
+    ours.load_state_dict(copy.deepcopy(stock.state_dict()), assign=True)
+    assert old() is None
+    with torch.compiler.set_stance("fail_on_recompile"), runs(program=1, pack_program=2):
+        assert_close(ours(x), stock(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*needs gradients")
+def test_types_autocast_and_gradients_take_turns():
+    (ours, stock), x = twins(mlp()), torch.randn(3, 24)
+    for dtype in torch.float32, torch.float64, torch.float32:
+        assert_close(ours.to(dtype)(x.to(dtype)), stock.to(dtype)(x.to(dtype)))
+    with torch.autocast("cpu"):
+        actual, expected = ours(x), stock(x)
+    assert actual.dtype is torch.bfloat16
+    assert_close(actual.float(), expected.float(), BF16_ERROR)
+    assert not ours(x).requires_grad
+    ours[0].bias.requires_grad_()
+    assert ours(x).requires_grad
+
+
+class Causal(nn.Linear):
+    def forward(self, x):
+        positions = torch.arange(len(x))
+        mask = positions[:, None] >= positions
+        return mask.float() @ super().forward(x), (positions + 1)[1:]
+
+
+def test_what_follows_from_sizes_is_kept_unless_it_is_returned(monkeypatch):
+    sizes, cached = [], size_cache._cached
+    monkeypatch.setattr(size_cache, "_MAX_ENTRIES", 2)
+    monkeypatch.setattr(
+        size_cache, "_cached", lambda f: cached(lambda *s: sizes.append(s[0]) or f(*s))
+    )
+    ours, stock = twins(Causal(4, 4))
+    for rows in 5, 5, 6, 5, 7, 5, 600, 600:
+        x = torch.randn(rows, 4)
+        for actual, expected in zip(ours(x), stock(x), strict=True):
+            assert_close(actual.float(), expected.float(), 1e-4)
+            actual.zero_()
+    assert sizes == [5, 6, 7, 5, 600, 600]
+
+
+class Counter(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return super().forward(x) + self.calls.add_(1)
+
+
+def test_a_graph_that_writes_to_a_buffer():
+    (ours, stock), x = twins(Counter()), torch.randn(3, 4)
+    for _ in range(3):
+        assert_close(ours(x), stock(x))
+    assert ours.calls == 3
+
+
+def test_threads_share_two_instances():
+    pairs, x = [twins(mlp()) for _ in range(2)], torch.randn(3, 24)
+    for ours, _ in pairs:
+        ours(x)
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda pair: pair[0](x), pairs * 50))
+    for actual, (_, stock) in zip(answers, pairs * 50, strict=True):
+        assert_close(actual, stock(x))
