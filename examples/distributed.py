@@ -2,7 +2,7 @@
 
 The model learns to tell the slope of a noisy sweep from its spectrogram. On one machine:
 
-    torchrun --standalone --nproc-per-node 2 examples/distributed.py
+    torchrun --nproc-per-node 2 examples/distributed.py
 
 On two machines, run this on each, with RANK as 0 on the machine called FIRST and 1 on the other:
 
@@ -32,13 +32,14 @@ class SweepModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.features = nn.Sequential(
-            nn.Conv2d(1, 16, 3, padding=1), nn.GELU(), nn.Conv2d(16, 4, 1), nn.GELU()
+            nn.Conv2d(1, 16, 3, padding=1), nn.GELU(), nn.Conv2d(16, 32, 1), nn.GELU()
         )
-        self.lstm = nn.LSTM(4 * BANDS, 64, batch_first=True)
+        self.lstm = nn.LSTM(32, 64, batch_first=True)
         self.head = nn.Linear(64, len(SLOPES))
 
     def forward(self, spectrograms: Tensor) -> Tensor:
-        states, _ = self.lstm(self.features(spectrograms).transpose(1, 2).flatten(2))
+        frames = self.features(spectrograms).amax(3).transpose(1, 2)  # At any pitch.
+        states, _ = self.lstm(frames)
         scores: Tensor = self.head(states.mean(1))
         return scores
 
