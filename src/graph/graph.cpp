@@ -5,6 +5,7 @@
 
 #include "base/checks.hpp"
 #include "graph/rnn_operands.hpp"
+#include "ops/pool/pool.hpp"
 
 namespace treadle::graph {
 namespace {
@@ -60,6 +61,7 @@ void Graph::add(Node node) {
     check_permutation(*permute, (*this)[node.inputs[0]].shape.size());
   }
   if (auto* conv = std::get_if<ConvOp>(&node.operation)) conv->spec = Conv(conv->spec).spec();
+  if (auto* pool = std::get_if<PoolSpec>(&node.operation)) *pool = completed(*pool);
   if (const auto* rnn = std::get_if<RnnOp>(&node.operation)) {
     node.inputs.resize(first_rnn_weight + rnn_weight_count(Rnn(rnn->spec).spec()), absent);
   }

@@ -54,11 +54,6 @@ Argument checked_weight(const ConvOp& op, const Conv& conv, const Operands& oper
   return weight;
 }
 
-Image checked_input(const Pool& pool, const Operands& operands) {
-  check_tensor({"output", operands.outputs[0]}, pool.output_shape(operands.input(0).shape));
-  return Image::of({"input", operands.input(0)});
-}
-
 TensorView output_or_none(const Operands& operands, std::size_t index) {
   return index < operands.outputs.size() ? operands.outputs[index] : TensorView{};
 }
@@ -166,10 +161,5 @@ RnnCall::RnnCall(const RnnOp& op, const Rnn& rnn, const Operands& operands)
       call_(Internals::of(rnn), {"input", operands.input(0)}, payload(rnn, op.packed, operands),
             weights_, {"output", operands.outputs[0]}, extras_, operands.workers),
       tables_(Schedule::table_bytes(call_.batch.size) / sizeof(Index)) {}
-
-PoolCall::PoolCall(const Pool& pool, const Operands& operands)
-    : input_(checked_input(pool, operands)),
-      output_{Image::of({"output", operands.outputs[0]})},
-      plan_(pool, operands.input(0).shape, input_.channel_stride == 1, operands.workers) {}
 
 }  // namespace treadle::graph

@@ -80,17 +80,4 @@ class RnnCall {
   std::vector<Index> tables_;
 };
 
-class PoolCall {
- public:
-  PoolCall(const Pool& pool, const Operands& operands);
-
-  const TeamNeeds& needs() const { return plan_.needs(); }
-  void run(Worker& worker) const { plan_.run(worker, input_, output_); }
-
- private:
-  Image input_;
-  Sink output_;
-  Pool::Plan plan_;
-};
-
 }  // namespace treadle::graph

@@ -9,6 +9,7 @@
 #include "ops/norm/norm.hpp"
 #include "ops/norm/reduction.hpp"
 #include "ops/norm/softmax.hpp"
+#include "ops/pool/pool.hpp"
 #include "ops/rearrange/concat.hpp"
 #include "ops/rearrange/copy.hpp"
 #include "ops/rearrange/embedding.hpp"
@@ -68,9 +69,7 @@ struct Maker {
   Made operator()(const RnnOp& op) const {
     return make<RnnCall>(op, std::get<Rnn>(layer), operands);
   }
-  Made operator()(const PoolSpec& /*op*/) const {
-    return make<PoolCall>(std::get<Pool>(layer), operands);
-  }
+  Made operator()(const PoolSpec& op) const { return call<PoolCall>(op, in(0)); }
   Made operator()(const MatmulSpec& op) const { return call<MatmulCall>(op.math, in(0), in(1)); }
   Made operator()(const AttentionSpec& op) const {
     return call<AttentionCall>(op, in(0), in(1), in(2), in(3));
@@ -117,7 +116,6 @@ Layer layer_of(const Graph& graph, const Node& node) {
   if (const auto* rnn = std::get_if<RnnOp>(&node.operation)) {
     return rnn->packed ? std::get<Rnn>(graph.recipes[*rnn->packed].layer) : rnn_of(graph, node);
   }
-  if (node.is<PoolSpec>()) return Pool(node.as<PoolSpec>());
   return {};
 }
 

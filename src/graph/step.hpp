@@ -6,7 +6,6 @@
 #include <string>
 
 #include "graph/program.hpp"
-#include "ops/pool/pool.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle::graph {
@@ -23,7 +22,7 @@ class Step {
 };
 
 /// The operator of a node that has one. Constructing it takes the cache's lock, so it is done once.
-using Layer = std::variant<std::monostate, Conv, Rnn, Pool>;
+using Layer = std::variant<std::monostate, Conv, Rnn>;
 
 Layer layer_of(const Graph& graph, const Node& node);
 

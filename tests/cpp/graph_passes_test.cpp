@@ -160,6 +160,20 @@ TEST_F(Passes, FuseNothingIntoAResultThatOthersRead) {
   EXPECT_EQ(steps_after({graph::fuse_epilogues}), (Steps{"linear", "relu", "linear", "add"}));
 }
 
+TEST_F(Passes, SliceTheRowsOfAProductBeforeItButNotItsColumns) {
+  const Value x = g.input({-1, 5, 8});
+  const graph::Size four = g.graph.sizes.constant(4);
+  g.output(g.add(graph::Slice{1, four}, {g.linear(x, 6)}, {-1, 1, 6}));
+  g.output(g.add(graph::Slice{2, four}, {g.linear(x, 6)}, {-1, 5, 2}));
+  const graph::Program program(after({graph::slice_before_linears}), graph::Program::Fusion::none);
+  g.expect_unfused_outputs(program, 3);
+  std::vector<Dims> products;
+  for (const graph::StepTime& step : program.profile(g.call(program, 3).arguments())) {
+    if (step.operation == "linear") products.push_back(step.shape);
+  }
+  EXPECT_EQ(products, (std::vector<Dims>{{3, 6}, {15, 6}}));
+}
+
 TEST_F(Passes, PackEachFrozenWeightOnce) {
   const Value x = g.input({-1, 8});
   const Value weight = g.weight({8, 8});

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "conv_case.hpp"
-#include "support/allocations.hpp"
+#include "support/calls.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
 #include "support/reference.hpp"
@@ -80,7 +80,6 @@ struct PoolCase {
             random.one_in(2),
             random.one_in(2)};
     const Index widest = random.one_in(4) ? 1500 / (1 + 30 * (sizes.rank() - 1)) : 5;
-    const bool is_global = random.one_in(6);
     Dims shape;
     bool fits = false;
     while (!fits) {
@@ -100,7 +99,6 @@ struct PoolCase {
       }
     }
     if (random.one_in(30)) shape[static_cast<int>(random.between(0, 1))] = 0;
-    if (is_global) spec = {.kind = PoolKind::global_average};
     input = input_image(random, shape, random.type(), layout(random));
   }
 
@@ -112,28 +110,16 @@ struct PoolCase {
   Tensor input;
 };
 
-/// With every list filled in, for the reference.
-PoolSpec spelled_out(const PoolSpec& spec, const Dims& input) {
-  if (spec.kind != PoolKind::global_average) return spec;
-  const Dims sizes = spatial_sizes(input);
-  const auto repeated = [&](Index value) { return Dims{value, value, value}; };
-  return {PoolKind::average, sizes, sizes, repeated(1), repeated(0)};
-}
-
 void check_pool(Random& random, const PoolSpec& spec, const Tensor& input) {
   SCOPED_TRACE(join("kind ", static_cast<int>(spec.kind), ", input ", describe(input), ", kernel ",
                     spec.kernel, ", stride ", spec.stride, ", dilation ", spec.dilation,
                     ", padding ", spec.padding, spec.ceil_mode ? ", ceil mode" : ""));
   Dims shape;
-  const Values expected = reference_pool(spelled_out(spec, input.shape()), input, shape);
-  const Pool pool(spec);
-  ASSERT_EQ(pool.output_shape(input.shape()), shape);
+  const Values expected = reference_pool(spec, input, shape);
+  ASSERT_EQ(pooled_shape(spec, input.shape()), shape);
   const Tensor output = output_image(random, shape, random.type(), PoolCase::layout(random));
-  TestExecutor executor(random.pick({1, 2, 3, 8}), Schedule::in_turn);
-  const GuardedBuffer scratch = nan_buffer(
-      pool.needs_bound(input.shape(), executor.concurrency()).scratch_bytes(), random.edge());
-  const Context context{.executor = &executor, .scratch = scratch.bytes()};
-  EXPECT_EQ(allocations_in([&] { pool.forward(input.view(), output.view(), context); }), 0U);
+  run_planned(random,
+              [&](int workers) { return PoolCall(spec, input.view(), output.view(), workers); });
   if (spec.kind == PoolKind::max) {
     EXPECT_TRUE(same_values(output.values(), rounded(expected, output.type())));
   }
@@ -155,8 +141,10 @@ TEST(Pool, MatchesTheReference) {
 
 Values pooled(const PoolSpec& spec, const Values& line) {
   const Tensor input = Tensor({1, 1, std::ssize(line)}).assign(line);
-  const Tensor output(Pool(spec).output_shape(input.shape()));
-  Pool(spec).forward(input.view(), output.view());
+  const Tensor output(pooled_shape(completed(spec), input.shape()));
+  Random random(1);
+  run_planned(random,
+              [&](int workers) { return PoolCall(spec, input.view(), output.view(), workers); });
   return output.values();
 }
 
@@ -179,56 +167,56 @@ TEST(Pool, TheMaximumOfNanIsNan) {
                           {NAN, NAN, NAN, lowest}));
 }
 
-TEST(Pool, AGlobalAverageOfAMillionPixelsIsAccurateInLittleScratch) {
+TEST(Pool, AnAverageOfAMillionPixelsIsAccurateInLittleScratch) {
   Random random(1);
   const Dims shape{1, 1, is_small() ? 50 : 1000, 1000};
   Values values = random.values(element_count(shape));
   for (double& value : values) value += 2;
-  const Pool pool({.kind = PoolKind::global_average});
+  const PoolSpec spec{PoolKind::average, {shape[2], shape[3]}};
   const Tensor input = Tensor(shape).assign(values);
   const Tensor output({1, 1, 1, 1});
-  pool.forward(input.view(), output.view());
+  const auto plan = [&](int workers) {
+    return PoolCall(spec, input.view(), output.view(), workers);
+  };
+  run_planned(random, plan);
   const Values sum = multiply(values, Values(values.size(), 1), 1, std::ssize(values), 1);
   expect_result("output", output, {sum[0] / static_cast<double>(values.size())}, false, 0);
-  EXPECT_LT(pool.needs_bound({256, 512, 1000, 1000}, 1).scratch_bytes(), 1 << 20);
+  EXPECT_LT(plan(1).needs().scratch_bytes(), 1 << 20);
 }
 
 TEST(ThreadsOfPool, ForkAndAreTheSameToTheBit) {
   Random random(1);
-  for (const PoolKind kind : {PoolKind::max, PoolKind::average, PoolKind::global_average}) {
-    const Pool pool({kind, kind == PoolKind::global_average ? Dims{} : Dims{3, 3}});
+  for (const PoolKind kind : {PoolKind::max, PoolKind::average}) {
+    const PoolSpec spec{kind, {3, 3}};
     const Tensor input = input_image(random, {2, 100, 24, 25}, random.type(), ImageLayout::mixed);
-    EXPECT_TRUE(expect_same_on_any_threads(random, [&](const Context& context) {
-      const Tensor output(pool.output_shape(input.shape()));
-      pool.forward(input.view(), output.view(), context);
-      return output.values();
-    }));
+    const Tensor output({2, 100, 8, 8});
+    expect_same_on_any_team(random, output, [&](int workers) {
+      return PoolCall(spec, input.view(), output.view(), workers);
+    });
   }
 }
 
 TEST(Pool, RefusesBadInput) {
   using enum PoolKind;
   const auto expect_spec_error = [](const PoolSpec& spec, std::string_view name) {
-    expect_error([&] { const Pool pool(spec); }, {name, "expected"});
+    expect_error([&] { completed(spec); }, {name, "expected"});
   };
   expect_spec_error({max, {}}, "kernel");
   expect_spec_error({max, {2, 0}}, "kernel");
   expect_spec_error({max, {2, 2}, {2}}, "stride");
   expect_spec_error({max, {3}, {}, {}, {2}}, "padding");
   expect_spec_error({average, {3}, {}, {2}}, "dilation");
-  expect_spec_error({global_average, {3}}, "kernel");
 
   const Tensor input = Tensor({1, 2, 4, 4}).fill(1);
   const Tensor output({1, 2, 2, 2});
   const auto expect_call_error = [&](const PoolSpec& spec, const Tensor& from,
                                      std::initializer_list<std::string_view> words) {
-    expect_error([&] { Pool(spec).forward(from.view(), output.view()); }, words);
+    expect_error([&] { PoolCall(spec, from.view(), output.view(), 1); }, words);
   };
   expect_call_error({max, {2}}, input, {"input", "[1, 2, 4, 4]", "1 spatial"});
   expect_call_error({max, {5, 2}}, input, {"input", "[1, 2, 4, 4]", "[5, 2]"});
-  expect_call_error({global_average}, Tensor({1, 2, 0, 4}), {"input", "[1, 2, 0, 4]"});
+  expect_call_error({average, {1, 1}}, Tensor({1, 2, 0, 4}), {"input", "[1, 2, 0, 4]"});
   expect_call_error({max, {3, 3}}, input, {"output", "[1, 2, 1, 1]"});
-  expect_call_error({max, {1, 1}}, output, {"output", "overlap"});
   EXPECT_TRUE(output.untouched());
 }
 

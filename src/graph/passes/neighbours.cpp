@@ -115,6 +115,35 @@ void fuse_epilogues(Graph& graph) {
   });
 }
 
+void slice_before_linears(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    const Node* reshape = rewriter.made_for_one<Reshape>(node.input(0));
+    const Node* found =
+        rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : node.input(0));
+    if (!node.is<Slice>() || found == nullptr || found->input(slot::residual) != absent) return;
+    Node linear = *found;
+    const Tensor input = graph[linear.inputs[0]];
+    const Tensor result = graph[node.output()];
+    Shape whole = graph[node.inputs[0]].shape;
+    if (input.shape.size() != 2 || node.as<Slice>().axis + 1 >= std::ssize(whole) ||
+        result.shape.size() != whole.size() ||
+        whole.back() != graph[linear.output()].shape.back()) {
+      return;
+    }
+    Shape part = result.shape;
+    whole.back() = part.back() = input.shape[1];
+    Size rows = part[0];
+    for (std::size_t axis = 1; axis + 1 < part.size(); ++axis)
+      rows = graph.sizes.apply(Arithmetic::multiply, rows, part[axis]);
+    const Value kept = rewriter.add(node.operation, {rewriter.reshaped(linear.inputs[0], whole)},
+                                    {input.type, part});
+    linear.inputs[0] = rewriter.reshaped(kept, {rows, input.shape[1]});
+    node.inputs = {rewriter.add(linear.operation, linear.inputs,
+                                {result.type, {rows, result.shape.back()}}, linear.label)};
+    node.operation = Reshape{};
+  });
+}
+
 void join_separable_convs(Graph& graph) {
   const auto is_packed = [](const Node* node, bool depthwise) {
     if (node == nullptr || !node->is<ConvOp>() || !node->as<ConvOp>().packed) return false;

@@ -24,6 +24,8 @@ void fold_padding(Graph& graph);
 void fold_batch_norms(Graph& graph);
 /// Bias, residual and activation, into the product or convolution before them.
 void fuse_epilogues(Graph& graph);
+/// A product computes only the rows that a slice keeps, such as those of the last position.
+void slice_before_linears(Graph& graph);
 /// Gives each layer whose weights are frozen a recipe in their place.
 void pack_frozen_weights(Graph& graph);
 /// Products that share their input, such as attention's three.

@@ -6,11 +6,11 @@
 
 namespace treadle {
 
-enum class PoolKind : std::uint8_t { max, average, global_average };
+enum class PoolKind : std::uint8_t { max, average };
 
 struct PoolSpec {
   PoolKind kind = PoolKind::max;
-  Dims kernel = {};    ///< None if global. Each list below has as many sizes, or none.
+  Dims kernel = {};    ///< Each list below has as many sizes, or none.
   Dims stride = {};    ///< By default, `kernel`.
   Dims dilation = {};  ///< Of the maximum alone.
   Dims padding = {};   ///< At both ends, and at most half of the kernel.
