@@ -2,6 +2,7 @@
 source "$(dirname "$0")/common.sh"
 
 cpp_files | xargs .venv/bin/clang-format --dry-run --Werror
+scripts/check_floors.sh
 .venv/bin/ruff format --check
 .venv/bin/ruff check
 .venv/bin/mypy

@@ -43,6 +43,9 @@ expect "What a program needs" "$(needed "$root/examples/host_pool")" '.*libtread
 read -ra flags <<<"$(pkg-config --cflags --libs treadle) -Wl,-rpath,$root/shared/lib"
 "$CXX" -std=c++20 tests/cpp/probe.cpp "${flags[@]}" -o "$root/probe"
 "$root/probe"
+sed -n '/^```cpp$/,/^```$/{/```/!p}' README.md >"$root/readme.cpp"
+"$CXX" -std=c++20 "$root/readme.cpp" "${flags[@]}" -o "$root/readme"
+"$root/readme"
 "${c99[@]}" examples/streaming_lstm.c tests/install/count_allocations.c "${flags[@]}" -lm \
   -Wl,--wrap=treadle_rnn_forward,--wrap=treadle_rnn_destroy -o "$root/counted"
 counts=$("$root/counted")
