@@ -22,6 +22,7 @@ NAMES = (
     "conv-gradients",
     "conv-module",
     "conv-bf16",
+    "random-shapes",
     "models",
     "models-unfrozen",
     "models-training",

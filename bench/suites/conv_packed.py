@@ -11,7 +11,7 @@ from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
 
-def _prepare(problem: Problem) -> contest.Case:
+def prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem)
     rivals = {ONEDNN: native_loops.forward(layer, onednn=True)}
     return layer.forward_case(native_loops.forward(layer), rivals)
@@ -23,7 +23,7 @@ def _run(session: Session) -> Iterator[Table]:
     for batch in [1] if session.own_problems else [1, 16]:
         chosen = problems.chosen(session, batch)
         suffix = "" if session.own_problems else f", batch {batch}"
-        yield from contest.hold(session, title + suffix, chosen, _prepare, by_model=True)
+        yield from contest.hold(session, title + suffix, chosen, prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

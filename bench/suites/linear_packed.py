@@ -11,7 +11,7 @@ from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
 
-def _prepare(problem: Problem) -> contest.Case:
+def prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem)
     return layer.forward_case(
         native_loops.treadle(layer, "f32"), {ONEDNN: native_loops.onednn(layer, "f32")}
@@ -20,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Linear, f32, packed, from C++"
-    return contest.hold(session, title, session.problems("linear"), _prepare)
+    return contest.hold(session, title, session.problems("linear"), prepare)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -42,7 +42,7 @@ def _onednn(left: Array, right: Array, output: Array, _threads: int) -> Contende
     return Contender(job.loop, lambda: [output], job.detail)
 
 
-def _prepare(problem: Problem) -> contest.Case:
+def prepare(problem: Problem) -> contest.Case:
     shape = matmul_shape(problem)
     left, right = (arrays.random(sizes, seed) for seed, sizes in enumerate(problem.factors))
     ours, pytorch, onednn = (
@@ -60,7 +60,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Matmul, f32, from Python, but oneDNN from C++"
-    return contest.hold(session, title, session.problems("matmul"), _prepare)
+    return contest.hold(session, title, session.problems("matmul"), prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, ONEDNN])

@@ -12,7 +12,7 @@ from treadle._bench import rnn_sizes
 from treadle._bench.problem import Problem
 
 
-def _prepare(problem: Problem) -> contest.Case:
+def prepare(problem: Problem) -> contest.Case:
     network = make_network(rnn_sizes.sizes(problem))
     rivals = {ONEDNN: native_loops.onednn(network)}
     return reference.forward_case(network, native_loops.treadle(network), rivals)
@@ -20,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "LSTM and GRU, f32, packed, from C++"
-    return contest.hold(session, title, problems.chosen(session), _prepare)
+    return contest.hold(session, title, problems.chosen(session), prepare)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -1,5 +1,6 @@
 import pytest
 
+from bench import random_shapes
 from bench.rivals import Field
 from bench.session import WORKLOADS, Session
 from treadle._bench import benchdnn
@@ -109,3 +110,11 @@ def test_group_filter_and_own_problems():
     assert names("few", filters=["bert"]) == ["few:bert_pooler", "few:bert_query"]
     assert names("", filters=["ic4096", "square"]) == ["few:7b_decode", "many:square"]
     assert names("many", own_problems=[parse_one("ic2oc3nmine")]) == ["mine"]
+
+
+@pytest.mark.parametrize("operator", ["linear", "matmul", "rnn", "conv"])
+def test_random_shapes_are_many_distinct_and_the_same_each_time(operator):
+    problems = random_shapes.problems(operator)
+    assert len({(each.shape, each.options.get("alg")) for each in problems}) == 200
+    assert {each.operator for each in problems} == {operator}
+    assert problems == random_shapes.problems(operator)
