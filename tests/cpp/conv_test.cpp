@@ -18,7 +18,7 @@ namespace {
 /// Workers in turn, on scratch that is just enough, full of NaN, and between guard pages.
 struct TightContext {
   TightContext(Random& random, const ConvCase& layer, Pass pass)
-      : executor(random.pick({1, 2, 3, 8}), Schedule::in_turn) {
+      : executor(random.workers(), Schedule::in_turn) {
     const std::size_t bytes =
         Conv(layer.spec).scratch_bytes(layer.input.shape(), executor.concurrency(), pass);
     const Index spare = random.between(0, 3);

@@ -81,6 +81,14 @@ graph::Value GraphCase::batch_norm(Value x) {
   return add(graph::BatchNorm{0.01F}, inputs, shape(x));
 }
 
+std::vector<ConstTensorView> GraphCase::Call::sources_of(const graph::Recipe& recipe) const {
+  std::vector<ConstTensorView> sources;
+  for (const auto& source : recipe.sources) {
+    sources.emplace_back(source ? inputs[*source].view() : TensorView{});
+  }
+  return sources;
+}
+
 GraphCase::Call GraphCase::call(const graph::Program& program, Index batch) const {
   Call call;
   call.symbols = {batch};
@@ -95,11 +103,7 @@ GraphCase::Call GraphCase::call(const graph::Program& program, Index batch) cons
     call.input_views.emplace_back(program.reads(i) ? call.inputs[i].view() : TensorView{});
   }
   for (const graph::Recipe& recipe : program.graph().recipes) {
-    std::vector<ConstTensorView> sources;
-    for (const auto& source : recipe.sources) {
-      sources.emplace_back(source ? call.inputs[*source].view() : TensorView{});
-    }
-    call.packed.push_back(recipe.pack(sources));
+    call.packed.push_back(recipe.pack(call.sources_of(recipe)));
   }
   for (const Value output : graph.outputs) {
     call.outputs.push_back(random.output(sizes[graph[output].shape], graph[output].type));
@@ -128,14 +132,25 @@ std::vector<std::string> GraphCase::steps(const graph::Program& program) const {
   return operations;
 }
 
-void GraphCase::expect_unfused_outputs(const graph::Program& program, Index batch,
-                                       double tolerance) const {
+void GraphCase::expect_unfused_outputs(const graph::Program& program, Index batch, double tolerance,
+                                       const Context& context) const {
   const std::vector<Values> expected =
-      run(graph::Program(graph, graph::Program::Fusion::none), batch);
-  const std::vector<Values> actual = run(program, batch);
+      run(graph::Program(graph, graph::Program::Fusion::none), batch, context);
+  const std::vector<Values> actual = run(program, batch, context);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     EXPECT_TRUE(is_close(actual[i], expected[i], tolerance, 1)) << "output " << i;
   }
+}
+
+void build_every_layer(GraphCase& g) {
+  const graph::Value image = g.batch_norm(g.conv(g.input({-1, 16, 8, 8}), 32, 3));
+  const graph::Value steps = g.permute(g.reshape(image, {-1, 32, 64}), {1, 0, 2});
+  const RnnSpec spec{.input_size = 64, .hidden_size = 48};
+  const graph::Value states = g.add(
+      graph::RnnOp{spec},
+      {steps, graph::absent, graph::absent, g.weight({192, 64}, 0.1), g.weight({192, 48}, 0.1)},
+      {32, -1, 48});
+  g.output(g.apply(Function::multiply, {g.linear(states, 200), g.linear(states, 200)}));
 }
 
 }  // namespace treadle::test

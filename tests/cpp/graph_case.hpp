@@ -43,12 +43,13 @@ class GraphCase {
   /// Describes each step of a run.
   std::vector<std::string> steps(const graph::Program& program) const;
   /// Expects the program to give the outputs of the graph as it was built.
-  void expect_unfused_outputs(const graph::Program& program, Index batch,
-                              double tolerance = 2e-5) const;
+  void expect_unfused_outputs(const graph::Program& program, Index batch, double tolerance = 2e-5,
+                              const Context& context = {}) const;
 
   /// The tensors of one run.
   struct Call {
     graph::Arguments arguments() const { return {symbols, input_views, {}, packed, output_views}; }
+    std::vector<ConstTensorView> sources_of(const graph::Recipe& recipe) const;
 
     std::vector<Index> symbols;
     std::vector<Tensor> inputs;
@@ -74,5 +75,8 @@ class GraphCase {
   std::vector<Dims> shapes_;
   std::vector<Distribution> distributions_;
 };
+
+/// A convolution, a recurrent layer and products, each large enough to be shared.
+void build_every_layer(GraphCase& g);
 
 }  // namespace treadle::test

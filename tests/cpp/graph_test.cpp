@@ -102,8 +102,10 @@ TEST(Program, RandomGraphsEqualTheirUnfusedForm) {
     GraphCase g(random);
     const RandomGraph built(random, g);
     const graph::Program program(g.graph);
-    for (const Index batch : {Index{1}, random.between(0, 4)})
-      g.expect_unfused_outputs(program, batch, 1e-4);
+    for (const Index batch : {Index{1}, random.between(0, 4)}) {
+      TestExecutor executor(random.workers(), Schedule::in_turn);
+      g.expect_unfused_outputs(program, batch, 1e-4, {.executor = &executor});
+    }
   });
 }
 
@@ -142,18 +144,6 @@ TEST(Program, BandsGiveTheBitsOfWholeImages) {
     EXPECT_TRUE(same_bits(run_on(static_cast<int>(random.between(1, 2)), "bands"),
                           run_on(64, "pointwise, depthwise")));
   });
-}
-
-/// A convolution, a recurrent layer and products, each large enough to be shared.
-void build_every_layer(GraphCase& g) {
-  const graph::Value image = g.batch_norm(g.conv(g.input({-1, 16, 8, 8}), 32, 3));
-  const graph::Value steps = g.permute(g.reshape(image, {-1, 32, 64}), {1, 0, 2});
-  const RnnSpec spec{.input_size = 64, .hidden_size = 48};
-  const graph::Value states = g.add(
-      graph::RnnOp{spec},
-      {steps, graph::absent, graph::absent, g.weight({192, 64}, 0.1), g.weight({192, 48}, 0.1)},
-      {32, -1, 48});
-  g.output(g.apply(Function::multiply, {g.linear(states, 200), g.linear(states, 200)}));
 }
 
 TEST(ThreadsOfProgram, ForkOnceAndAreTheSameToTheBit) {

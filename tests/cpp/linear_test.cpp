@@ -29,7 +29,7 @@ void check_forward(Random& random, Form form) {
     layer.residual = output.assign(random.values(element_count(output.shape())));
     first_residual = Tensor(output.shape()).assign(output.values());
   }
-  TestExecutor executor(random.pick({1, 2, 3, 8}), Schedule::in_turn);
+  TestExecutor executor(random.workers(), Schedule::in_turn);
   const GuardedBuffer scratch = nan_buffer(
       Linear(layer.spec).scratch_bytes(layer.rows, executor.concurrency()) + random.between(0, 3),
       random.edge());
@@ -85,7 +85,7 @@ TEST(Linear, GradientsMatchTheReference) {
         {of_input, of_weight, of_bias, of_residual, all, random.between(1, all)});
     BackwardCase pass(random, layer, wanted, random.one_in(2));
     SCOPED_TRACE(pass.description());
-    TestExecutor executor(random.pick({1, 2, 3, 8}), Schedule::in_turn);
+    TestExecutor executor(random.workers(), Schedule::in_turn);
     const GuardedBuffer scratch = nan_buffer(
         Linear(layer.spec).scratch_bytes(layer.rows, executor.concurrency(), Pass::backward),
         random.edge());

@@ -19,7 +19,7 @@ TEST(Matmul, MatchesTheReference) {
     const Dims& left = product.left.shape();
     const Dims& right = product.right.shape();
     EXPECT_TRUE(Matmul::output_shape(left, right) == product.output.shape());
-    TestExecutor executor(random.pick({1, 2, 3, 8}), Schedule::in_turn);
+    TestExecutor executor(random.workers(), Schedule::in_turn);
     const GuardedBuffer scratch = nan_buffer(
         Matmul(product.spec).scratch_bytes(left, right, executor.concurrency()), random.edge());
     product.run({.executor = &executor, .scratch = scratch.bytes()});

@@ -16,7 +16,7 @@ namespace {
 
 /// On a random count of workers, with just the scratch that the operator asks for, full of NaN.
 void expect_right_in_given_scratch(Random& random, RnnCase& layer) {
-  TestExecutor executor(random.pick({1, 2, 3, 8}), Schedule::in_turn);
+  TestExecutor executor(random.workers(), Schedule::in_turn);
   const Rnn rnn(layer.spec);
   const auto bytes = [&](Pass pass) {
     return rnn.scratch_bytes(layer.batch.steps, layer.batch.size, executor.concurrency(), pass);

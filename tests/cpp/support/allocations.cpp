@@ -18,6 +18,8 @@ std::atomic<std::uint64_t> count;
 
 void* try_allocate(size_t size, align_val_t alignment = {}) {
   count.fetch_add(1, std::memory_order_relaxed);
+  const auto refuses = treadle::test::refuses_allocation.load(std::memory_order_relaxed);
+  if (refuses != nullptr && refuses()) return nullptr;
   const size_t boundary = std::max(static_cast<size_t>(alignment), alignof(std::max_align_t));
   void* memory = nullptr;
   return posix_memalign(&memory, boundary, size) == 0 ? memory : nullptr;

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 namespace treadle::test {
 
 /// The calls of `operator new` so far, from all threads.
 std::uint64_t allocation_count();
+
+/// If set, `operator new` fails whenever this returns true.
+inline std::atomic<bool (*)()> refuses_allocation = nullptr;
 
 template <class Body>
 std::uint64_t allocations_in(const Body& body) {

@@ -13,7 +13,7 @@ namespace treadle::test {
 /// On guarded scratch that starts as NaN. Neither planning nor running may allocate.
 template <class Plan>
 void run_planned(Random& random, const Plan& plan) {
-  TestExecutor executor(random.pick({1, 2, 3, 8, 64}), Schedule::in_turn);
+  TestExecutor executor(random.workers(), Schedule::in_turn);
   const GuardedBuffer scratch =
       nan_buffer(plan(executor.concurrency()).needs().scratch_bytes(), random.edge());
   const auto plan_and_run = [&] {

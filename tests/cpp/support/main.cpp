@@ -6,6 +6,7 @@
 #include <iostream>
 #include <string_view>
 
+#include "support/suite.hpp"
 #include "treadle/runtime.hpp"
 
 #ifdef __aarch64__
@@ -43,5 +44,6 @@ int main(int argc, char** argv) {
     }
   }
   const int status = RUN_ALL_TESTS();
+  std::cout << treadle::test::seeds_run() << " random problems ran.\n";
   return testing::UnitTest::GetInstance()->test_to_run_count() > 0 ? status : EXIT_FAILURE;
 }

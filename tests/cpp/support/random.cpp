@@ -1,6 +1,7 @@
 #include "support/random.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numbers>
 #include <utility>
 
@@ -35,6 +36,11 @@ Values Random::integers(Index count, Index limit) {
 
 Activation Random::activation() {
   return one_in(4) ? Activation{} : activations[between(0, std::ssize(activations) - 1)];
+}
+
+int Random::workers() {
+  const auto number = static_cast<int>(between(0, 159));
+  return number < 64 ? number + 1 : std::array{1, 2, 3, 4, 8, 64}[number % 6];
 }
 
 Index Random::size() {

@@ -38,6 +38,8 @@ class Random {
   Math math() { return pick({Math::f32, Math::f32, Math::bf16, Math::fast}); }
   Edge edge() { return pick({Edge::front, Edge::back}); }
   Activation activation();
+  /// From 1 to 64, and often few.
+  int workers();
 
   /// Sizes from zero up, crowded around the edges of vectors, tiles and blocks.
   ProductShape product_shape(Index max_multiply_adds);

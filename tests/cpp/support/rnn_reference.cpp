@@ -15,30 +15,6 @@ void add_at(Values& total, Index offset, const Values& terms) {
   for (Index i = 0; i < std::ssize(terms); ++i) total[offset + i] += terms[i];
 }
 
-Values affine(const Values& weight, const Values& bias, const Values& x, Index outputs) {
-  Values sums = bias;
-  sums.resize(outputs);
-  for (Index o = 0, size = std::ssize(x); o < outputs; ++o) {
-    double sum = 0;
-    for (Index i = 0; i < size; ++i) sum += weight[o * size + i] * x[i];
-    sums[o] += sum;
-  }
-  return sums;
-}
-
-/// Returns the gradient of x, and adds to those of the weight and the bias.
-Values undo_affine(const Values& weight, const Values& x, const Values& gradient,
-                   Values& weight_gradient, Values& bias_gradient) {
-  const Index outputs = std::ssize(gradient);
-  const Index size = std::ssize(x);
-  for (Index o = 0; o < outputs; ++o) {
-    for (Index i = 0; i < size; ++i) weight_gradient[o * size + i] += gradient[o] * x[i];
-  }
-  bias_gradient.resize(outputs);
-  add_at(bias_gradient, 0, gradient);
-  return multiply(gradient, weight, 1, outputs, size);
-}
-
 }  // namespace
 
 Values rows_of(const Values& values, Index size, Index row, Index count) {
@@ -66,6 +42,37 @@ RnnReference::RnnReference(const RnnSpec& spec, Index rows, Places places,
 void RnnReference::apply_mask(Index layer, Values& values) const {
   if (layer >= std::ssize(masks_)) return;
   for (std::size_t i = 0; i < values.size(); ++i) values[i] *= masks_[layer][i];
+}
+
+Values RnnReference::factors(const Values& values) const {
+  return spec_.math == Math::bf16 ? rounded(values, DataType::bf16) : values;
+}
+
+Values RnnReference::affine(const Values& weight, const Values& bias, const Values& input,
+                            Index outputs) const {
+  const Values x = factors(input);
+  Values sums = bias;
+  sums.resize(outputs);
+  for (Index o = 0, size = std::ssize(x); o < outputs; ++o) {
+    double sum = 0;
+    for (Index i = 0; i < size; ++i) sum += weight[o * size + i] * x[i];
+    sums[o] += sum;
+  }
+  return sums;
+}
+
+Values RnnReference::undo_affine(const Values& weight, const Values& input, const Values& gradient,
+                                 Values& weight_gradient, Values& bias_gradient) const {
+  const Values x = factors(input);
+  const Values terms = factors(gradient);
+  const Index outputs = std::ssize(gradient);
+  const Index size = std::ssize(x);
+  for (Index o = 0; o < outputs; ++o) {
+    for (Index i = 0; i < size; ++i) weight_gradient[o * size + i] += terms[o] * x[i];
+  }
+  bias_gradient.resize(outputs);
+  add_at(bias_gradient, 0, gradient);
+  return multiply(terms, weight, 1, outputs, size);
 }
 
 Values RnnReference::run_step(Index entry, Step& step) {

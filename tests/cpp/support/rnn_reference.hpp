@@ -58,6 +58,12 @@ class RnnReference {
     Values unprojected = {};
   };
 
+  /// As the spec's arithmetic multiplies them.
+  Values factors(const Values& values) const;
+  Values affine(const Values& weight, const Values& bias, const Values& input, Index outputs) const;
+  /// Returns the gradient of the input, and adds to those of the weight and the bias.
+  Values undo_affine(const Values& weight, const Values& input, const Values& gradient,
+                     Values& weight_gradient, Values& bias_gradient) const;
   Values run_step(Index entry, Step& step);
   /// Takes `hidden` and `cell` one step back, and returns the input's gradient.
   Values undo_step(Index entry, const Step& step, Values& hidden, Values& cell,

@@ -10,6 +10,8 @@
 namespace treadle::test {
 namespace {
 
+Index seed_count = 0;
+
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::stoi(text) : otherwise;
@@ -19,11 +21,16 @@ int setting(const char* name, int otherwise) {
 
 bool is_small() { return setting("TREADLE_TEST_SMALL", 0) != 0; }
 
+Index work_limit() { return setting("TREADLE_TEST_WORK", is_small() ? 1'200'000 : 12'000'000); }
+
+Index seeds_run() { return seed_count; }
+
 void for_each_seed(int count, const std::function<void(Random&)>& body) {
   const int first = setting("TREADLE_TEST_SEED", 1);
-  const int last =
-      setting("TREADLE_TEST_SEED", setting("TREADLE_TEST_SEEDS", is_small() ? count / 3 : count));
-  for (int seed = first; seed <= last && !testing::Test::HasFailure(); ++seed) {
+  if (is_small()) count /= 3;
+  if (std::getenv("TREADLE_TEST_SEED") != nullptr) count = 1;
+  const int end = first + setting("TREADLE_TEST_SEEDS", count);
+  for (int seed = first; seed < end && !testing::Test::HasFailure(); ++seed, ++seed_count) {
     SCOPED_TRACE("TREADLE_TEST_SEED=" + std::to_string(seed));
     Random random(seed);
     EXPECT_NO_THROW(body(random));
