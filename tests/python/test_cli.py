@@ -62,8 +62,8 @@ def test_info_and_the_other_commands_with_numpy_alone():
     assert facts["Kernels in use"] == "portable (TREADLE_MAX_ISA=portable)"
     assert treadle.isa() in facts["Kernels available"].split(", ")
     assert facts["Threads"] == "3"
-    assert demo == 'treadle: demo needs torch and transformers; run: pip install "treadle[demo]"'
-    assert timing_ == 'treadle: bench needs torch; run: pip install "treadle[torch]"'
+    assert demo == "treadle: demo needs torch and transformers; run: pip install torch transformers"
+    assert timing_ == "treadle: bench needs torch; run: pip install torch"
     assert version == f"treadle {treadle.__version__}"
 
 

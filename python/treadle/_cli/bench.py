@@ -28,7 +28,7 @@ def run(inputs: Sequence[str], threads: int | None, *, as_json: bool) -> None:
     workload = read(inputs)
     if not workload.uses:
         raise _nothing_to_time(workload)
-    require("bench", "torch", ["torch"])
+    require("bench", ["torch"])
     for name in filter(_DISTURBING_VARIABLES.fullmatch, list(os.environ)):
         del os.environ[name]
     report, wrong_answers = _measure(workload, threads)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from treadle._bench.errors import BenchError
 
 
-def require(command: str, extra: str, packages: Sequence[str]) -> None:
+def require(command: str, packages: Sequence[str]) -> None:
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        needs = " and ".join(missing)
-        raise BenchError(f'{command} needs {needs}; run: pip install "treadle[{extra}]"')
+        needs, names = " and ".join(missing), " ".join(missing)
+        raise BenchError(f"{command} needs {needs}; run: pip install {names}")

@@ -68,7 +68,7 @@ def _run(arguments: Sequence[str] | None) -> None:
     elif options.command == "info":
         info.run()
     elif options.command == "demo":
-        require("demo", "demo", ["torch", "transformers"])
+        require("demo", ["torch", "transformers"])
         from treadle._demo import show
 
         show.run(options.model)
