@@ -97,6 +97,59 @@ def test_a_graph_that_writes_to_a_buffer():
     assert ours.calls == 3
 
 
+def test_an_argument_may_be_the_buffer_that_the_graph_writes_to():
+    pair = twins(Counter())
+    for model in pair:
+        model.calls = torch.zeros(3, 4)
+        model(torch.randn(3, 4))
+    assert_close(*(model(model.calls) for model in pair))
+
+
+class Memory(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("keys", torch.zeros(128, 4))
+
+    def forward(self, x, place):
+        scores = x @ self.keys.T
+        self.keys.index_copy_(0, place, super().forward(x))
+        return scores
+
+
+@torch.inference_mode()
+def test_a_buffer_that_the_graph_writes_to_is_not_frozen():
+    (ours, stock), x = twins(Memory()), torch.randn(1, 4)
+    with runs(program=12, pack_program=1):
+        for place in torch.arange(3, 9)[:, None]:
+            assert_close(ours(x, place), stock(x, place))
+
+
+class Tied(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x) + (self[0].weight is self[1].weight)
+
+
+def test_weights_that_are_tied_after_the_first_call():
+    pair, x = twins(Tied(nn.Linear(4, 4), nn.Linear(4, 4))), torch.randn(3, 4)
+    for model in pair:
+        model(x)
+        model[1].weight = model[0].weight
+    assert_close(*(model(x) for model in pair))
+
+
+class FromNumpy(nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.from_numpy(x)) * torch.from_numpy(self.scales)
+
+
+def test_numpy_arrays_as_arguments_and_attributes():
+    model, x = FromNumpy(4, 4), torch.randn(3, 4).numpy()
+    model.scales = torch.randn(4).numpy()
+    ours, stock = twins(model)
+    with runs(program=1, pack_program=1):
+        assert_close(ours(x), stock(x))
+
+
 def test_threads_share_two_instances():
     pairs, x = [twins(mlp()) for _ in range(2)], torch.randn(3, 24)
     for ours, _ in pairs:

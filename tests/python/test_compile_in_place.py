@@ -152,6 +152,16 @@ def test_a_change_after_the_first_call_is_seen(change):
     assert not torch.equal(before, ours(x))
 
 
+def test_a_hook_on_all_modules_runs(monkeypatch):
+    monkeypatch.setattr(graphs, "_MAX_STRUCTURES", 0)
+    (ours, stock), x = twins(mlp()), torch.randn(3, 24)
+    ours(x)
+    with nn.modules.module.register_module_forward_hook(lambda _, x, y: y + 1):
+        assert_close(ours(x), stock(x))
+    with on_programs():
+        assert_close(ours(x), stock(x))
+
+
 class Outer(nn.Module):
     def __init__(self):
         super().__init__()
@@ -196,6 +206,13 @@ def test_training_and_evaluating_take_turns():
                 torch.optim.SGD(model.parameters(), 0.1).step()
             with torch.no_grad(), on_programs():
                 assert_close(ours.eval()(x), stock(x))
+
+
+def test_lazy_modules_compile_once_they_have_run():
+    model, x = nn.Sequential(nn.LazyLinear(4), nn.ReLU()), torch.randn(3, 24)
+    first = treadle.optimize(model, compile=True)(x)
+    with torch.no_grad(), on_programs():
+        assert_close(model(x), first)
 
 
 def test_a_method_that_calls_a_part():
@@ -290,7 +307,8 @@ def test_tracers_see_the_stock_model():
     (ours, stock), x = twins(mlp()), torch.randn(3, 24)
     with runs():
         traced = torch.jit.trace(ours, x, check_trace=False)
-        for captured in traced, torch.export.export(ours, (x,)).module():
+        symbolic = torch.fx.symbolic_trace(nn.Sequential(ours))
+        for captured in traced, symbolic, torch.export.export(ours, (x,)).module():
             assert torch.equal(captured(x), stock(x))
 
 

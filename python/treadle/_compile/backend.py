@@ -37,6 +37,10 @@ def backend_for(structure: Structure) -> Callable[..., Any]:
         compiled, bare = _compile(gm, example_inputs, Options.parse(options))
         if (structure := reference()) is None:
             return compiled
+        # Only Dynamo can tell that an argument is one of the model's tensors, which a write shows.
+        structure.takes_tensors = not internals.written_input_places()
+        if not structure.takes_tensors:
+            return compiled
         return bind_tensors(gm, bare or (lambda inputs: compiled(*inputs)), structure)
 
     return bound_backend

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 from torch.compiler import is_compiling
+from torch.nn.parameter import is_lazy
 
 from treadle._compile.exclusion import marked_as_excluded
 from treadle._compile.options import Options
-from treadle._torch.internals import in_jit_trace, in_transform
+from treadle._torch.internals import has_global_hooks, in_fx_trace, in_jit_trace, in_transform
 
 if TYPE_CHECKING:
     from treadle._compile.graphs import Graphs
@@ -95,9 +96,13 @@ class CompiledForward(_Forward):
         self._graphs: Graphs | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or in_jit_trace() or in_transform():
+        is_traced = is_compiling() or in_jit_trace() or in_fx_trace() or in_transform()
+        if is_traced or has_global_hooks():  # A graph can miss one that is added after it.
             return call_forward(self.module, self.replaced, args, kwargs)
         if self._graphs is None:
+            # Lazy modules cannot make their weights from symbolic sizes.
+            if any(map(is_lazy, (*self.module.parameters(), *self.module.buffers()))):
+                return call_forward(self.module, self.replaced, args, kwargs)
             from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
 
             self._graphs = graphs.Graphs(self.module, self.options)

@@ -29,6 +29,8 @@ def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]]
     remove_repeats(gm.graph)
     inputs = gm.graph.find_nodes(op="placeholder")
     lasting = {inputs[place] for place in internals.model_input_places()}
+    # What the graph writes to is state, such as a cache of keys, and must not be packed.
+    lasting -= {inputs[place] for place in internals.written_input_places()}
     translations = Translations(gm.graph, options, lasting)
     rewriter = _Rewriter(translations)
     for node in inputs:

@@ -133,6 +133,12 @@ def model_input_places() -> list[int]:
     return list(getattr(metadata, "static_input_indices", ()))
 
 
+def written_input_places() -> list[int]:
+    """Which inputs the graph that is being compiled writes to."""
+    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    return list(getattr(metadata, "mutated_inp_runtime_indices", ()))
+
+
 def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
     """Whether the inference graph that is being compiled takes and gives just what Dynamo's does.
 
@@ -210,6 +216,11 @@ def subject_of_guard(guard: Any) -> Any:
     """The key or attribute that it is about, or the other name for the same object."""
     (subject,) = guard.orig_guard.create_fn.keywords.values()
     return subject if isinstance(subject, str) else getattr(subject, "name", subject)
+
+
+def forget_guarded_object(guard: Any) -> None:
+    """Dynamo builds a filtered guard twice, and raises if it then meets another object."""
+    guard.orig_guard.obj_weakref = None
 
 
 def input_expressions(gm: Any, marker: str) -> list[str]:

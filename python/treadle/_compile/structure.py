@@ -67,6 +67,7 @@ class _Check:
         )
         self._tables = [table for table, _, _ in facts.tensors.values()]
         self._names = [name for _, name, _ in facts.tensors.values()]
+        self._distinct = len(set(map(id, map(dict.get, self._tables, self._names))))
         self._last: tuple[int | None, bool] = None, False
 
     def passes(self) -> bool:
@@ -74,7 +75,7 @@ class _Check:
         state = hash_structure(internals.dict_version, *self._watched, tensors)
         if (last := self._last)[0] != state:
             self._last = last = state, self.facts.are_true()
-        return last[1]
+        return last[1] and len(set(map(id, tensors))) == self._distinct  # Or some were tied.
 
 
 class Structure:
@@ -87,12 +88,15 @@ class Structure:
         self._model, self.marker, self._scope = model, marker, scope
         self._check = _Check(_Facts())
         self._fetches: list[Fetch] = []
+        self.takes_tensors = True  # Whether to take over the new graph's guards on tensors.
 
     def holds(self) -> bool:
         return self._check.passes()
 
     def take_over(self, guards: Sequence[Any]) -> list[bool]:
         """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
+        for guard in guards:
+            internals.forget_guarded_object(guard)  # A NumPy array is a new tensor each time.
         kept = [True] * len(guards)
         if any(guard.name == self.marker for guard in guards):
             facts = self._copy_facts()
@@ -142,8 +146,9 @@ class Structure:
         if guard.value is not value and not guard.name.endswith(".__dict__)"):
             return False
         if kind == "TENSOR_MATCH":
-            self._add_tensor(guard.name, facts)
-            return True
+            if self.takes_tensors:
+                self._add_tensor(guard.name, facts)
+            return self.takes_tensors
         if kind in ("EMPTY_NN_MODULE_HOOKS_DICT", "DICT_KEYS_MATCH") and isinstance(value, dict):
             if value and type(value) is not dict:  # An OrderedDict keeps its order elsewhere.
                 return False

@@ -29,6 +29,8 @@ has_amx: bool = torch.cpu.get_capabilities().get("amx_bf16", False)
 in_dispatch_mode: Callable[[], int] = _find("_C._len_torch_dispatch_stack", _assume_so)
 in_function_mode: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled", _assume_so)
 in_jit_trace: Callable[[], bool] = _find("_C._is_tracing", torch.jit.is_tracing)
+in_fx_trace: Callable[[], bool] = _find("fx._symbolic_trace.is_fx_symbolic_tracing", lambda: False)
+has_global_hooks: Callable[[], Any] = _find("nn.modules.module._has_any_global_hook", _assume_so)
 in_any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _assume_so)
 _in_functorch: Callable[[], bool] = _find("_C._are_functorch_transforms_active", _assume_so)
 
