@@ -15,13 +15,13 @@ struct Extent {
 };
 
 Extent extent_of(const Argument& tensor) {
-  if (tensor.data == nullptr) return {};
+  // The strides of an empty tensor may be anything.
+  if (tensor.data == nullptr || std::ranges::count(tensor.shape, 0) > 0) return {};
   const Index size = element_bytes(tensor.type);
   const auto start = reinterpret_cast<std::intptr_t>(tensor.data);
   Extent extent{start, start + size};
   Index bytes = size;
   for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
-    if (tensor.shape[axis] == 0) return {};
     const Index reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
     (reach < 0 ? extent.first : extent.end) += reach;
     if (reach != 0) bytes *= tensor.shape[axis];

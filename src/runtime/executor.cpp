@@ -46,6 +46,18 @@ int default_concurrency() {
 #endif
 }
 
+#ifdef _OPENMP
+/// Out of line, since clang starts OpenMP's runtime, which allocates, on entry to the function that
+/// holds a parallel region.
+[[gnu::noinline]] void fork_openmp(const Context& context, int workers, Executor::Task task,
+                                   void* state) {
+  // The full team, whatever the work needs: libgomp respawns threads when the size changes.
+#pragma omp parallel num_threads(context.threads == 0 ? omp_get_max_threads() \
+                                                      : worker_count(context))
+  if (const int worker = omp_get_thread_num(); worker < workers) task(state, worker);
+}
+#endif
+
 }  // namespace
 
 Executor::~Executor() = default;
@@ -68,10 +80,7 @@ void fork_workers(const Context& context, int workers, Executor::Task task, void
   }
 #ifdef _OPENMP
   if (!is_forked_child) {
-    // The full team, whatever the work needs: libgomp respawns threads when the size changes.
-#pragma omp parallel num_threads(context.threads == 0 ? omp_get_max_threads() \
-                                                      : worker_count(context))
-    if (const int worker = omp_get_thread_num(); worker < workers) task(state, worker);
+    fork_openmp(context, workers, task, state);
     return;
   }
 #endif

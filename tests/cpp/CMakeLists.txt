@@ -87,6 +87,8 @@ foreach(isa IN LISTS TREADLE_ISAS)
   set_tests_properties(symbols.${isa} PROPERTIES LABELS binary)
 endforeach()
 
+add_test(NAME first_fork COMMAND treadle_tests --gtest_filter=Memory.TheFirstFork*)
+
 list(JOIN TREADLE_ISAS " " isas)
 add_test(NAME environment
   COMMAND ${scripts}/environment.sh ${isas} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:treadle_probe>)

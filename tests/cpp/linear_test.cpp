@@ -113,6 +113,15 @@ TEST(Linear, EverySizeMayBeZero) {
   }
 }
 
+// Their products overflow, which UBSan would report.
+TEST(Linear, TheStridesOfAnEmptyTensorMayBeAnything) {
+  const Tensor input = Tensor({3, 0}).viewed_as({3, 0}, {Index{1} << 62, Index{1} << 62});
+  const Tensor weight = input.viewed_as({2, 0}, input.view().strides);
+  const Tensor output({3, 2});
+  Linear({0, 2}).forward(input.view(), Weights{weight.view()}, output.view());
+  EXPECT_TRUE(same_values(output.values(), Values(6, 0)));
+}
+
 TEST(Linear, RowsMayHaveNoAxisOrSeveral) {
   Random random(1);
   LinearCase layer(random, {.in_features = 20, .out_features = 9}, 6);

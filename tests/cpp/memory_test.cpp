@@ -5,6 +5,7 @@
 #include "matmul_case.hpp"
 #include "ops/product/product.hpp"
 #include "runtime/cpu.hpp"
+#include "runtime/team.hpp"
 #include "support/allocations.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
@@ -30,6 +31,14 @@ TEST(Memory, TheCounterSeesACallWithoutScratchAllocate) {
   const Weights weights{layer.weight.view()};
   EXPECT_GT(allocations_in([&] { linear.forward(layer.input.view(), weights, output.view()); }),
             0U);
+}
+
+// CTest also runs it alone, in a process that has not started OpenMP.
+TEST(Memory, TheFirstForkOnAHostsThreadsAllocatesNothing) {
+  TestExecutor executor(2, Schedule::in_turn);
+  const auto fork = [&] { run_team({.executor = &executor}, {.workers = 2}, [](Worker&) {}); };
+  EXPECT_EQ(allocations_in(fork), 0U);
+  EXPECT_EQ(executor.runs(), 1);
 }
 
 TEST(Memory, LinearAllocatesNothingOnAnUnseenShape) {
