@@ -29,7 +29,8 @@ class Features(torch.utils.data.Dataset):
     @torch.no_grad()
     def __getitem__(self, index):
         with counting() as calls:
-            return self.model(self.inputs[index]), calls
+            output = self.model(self.inputs[index])
+        return output, dict(calls)
 
 
 @pytest.mark.parametrize("options", [{}, {"freeze": True}, {"freeze": True, "compile": True}])
