@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-sanitizers test-isa lint format \
-	test-packages estimate release-check package venv clean
+	test-packages stress estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -32,6 +32,9 @@ test-isa:
 
 test-packages: venv
 	scripts/test_packages.sh $(ARGS)
+
+stress: package
+	scripts/stress.sh $(ARGS)
 
 estimate:
 	scripts/estimate.sh

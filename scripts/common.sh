@@ -34,6 +34,7 @@ need_preset() {
   [[ $1 == release ]] || need_packages googletest
   case $1 in
     clang) need_packages clang-19 libomp-19-dev ;;
+    stress) need_packages clang-19 libclang-rt-19-dev libomp-19-dev llvm-19 ;;
     aarch64 | x86_64) need_toolchain "$1" ;;
     simde)
       need_packages libsimde-dev
