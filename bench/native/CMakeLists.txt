@@ -10,7 +10,7 @@ function(add_bench_library target)
 endfunction()
 
 add_bench_library(bench_treadle job.cpp limits.cpp treadle_conv.cpp treadle_linear.cpp
-  treadle_rnn.cpp)
+  treadle_matmul.cpp treadle_rnn.cpp)
 target_link_libraries(bench_treadle PRIVATE treadle_static OpenMP::OpenMP_CXX)
 # The Python package, in the same process, holds another copy of Treadle.
 target_link_options(bench_treadle PRIVATE LINKER:--exclude-libs,ALL)

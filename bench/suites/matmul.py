@@ -17,11 +17,16 @@ from treadle._bench.product_sizes import matmul_shape
 from treadle._bench.timing import python_loop
 
 
-def _treadle(left: Array, right: Array, output: Array, threads: int) -> Contender:
-    from treadle import ops
+def _native(library: ctypes.CDLL | None, maker: str, *tensors: Array) -> Contender:
+    assert library is not None
+    shapes = arrays.pointer(np.array([each.shape for each in tensors], np.int64))
+    data = (ctypes.c_void_p * 3)(*(each.ctypes.data for each in tensors))
+    job = native.Job(library, maker, tensors[-1].ndim, shapes, data)
+    return Contender(job.loop, lambda: [tensors[-1]], job.detail)
 
-    call = functools.partial(ops.matmul, left, right, out=output, threads=threads)
-    return Contender(python_loop(call), lambda: [output])
+
+def _treadle(left: Array, right: Array, output: Array, _threads: int) -> Contender:
+    return _native(native.treadle(), "bench_matmul", left, right, output)
 
 
 def _pytorch(left: Array, right: Array, output: Array, threads: int) -> Contender:
@@ -34,12 +39,7 @@ def _pytorch(left: Array, right: Array, output: Array, threads: int) -> Contende
 
 
 def _onednn(left: Array, right: Array, output: Array, _threads: int) -> Contender:
-    library = preload.onednn()
-    assert library is not None
-    shapes = arrays.pointer(np.array([left.shape, right.shape, output.shape], np.int64))
-    data = (ctypes.c_void_p * 3)(*(each.ctypes.data for each in (left, right, output)))
-    job = native.Job(library, "bench_onednn_matmul", output.ndim, shapes, data)
-    return Contender(job.loop, lambda: [output], job.detail)
+    return _native(preload.onednn(), "bench_onednn_matmul", left, right, output)
 
 
 def prepare(problem: Problem) -> contest.Case:
@@ -59,7 +59,7 @@ def prepare(problem: Problem) -> contest.Case:
 
 
 def _run(session: Session) -> Iterator[Table]:
-    title = "Matmul, f32, from Python, but oneDNN from C++"
+    title = "Matmul, f32, from C++, but PyTorch from Python"
     return contest.hold(session, title, session.problems("matmul"), prepare)
 
 

@@ -22,7 +22,11 @@ struct BroadcastTile {
   /// Holds the shorter side in registers and streams the other, so that the tile fits.
   template <class A, class B>
   TREADLE_INLINE void step(const A& a_of_row, const B& b_of_vector) {
-    if constexpr (Vectors <= Rows) {
+    if constexpr (Vectors == 1 && requires { &Arithmetic::add_from; }) {
+      const Vec b = Arithmetic::load_b(b_of_vector(0));
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r) sums[r][0] = Arithmetic::add_from(b, a_of_row(r), sums[r][0]);
+    } else if constexpr (Vectors <= Rows) {
       Vec b[Vectors];
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v) b[v] = Arithmetic::load_b(b_of_vector(v));
@@ -63,6 +67,9 @@ struct FmaMethod {
   TREADLE_INLINE static Vec load_b(const void* address) { return load<Isa, BType>(address); }
   TREADLE_INLINE static Vec add(Vec b_values, auto a_value, Vec sum) {
     return Isa::fma_factor(b_values, a_value, sum);
+  }
+  TREADLE_INLINE static Vec add_from(Vec b_values, const void* a_address, Vec sum) {
+    return Isa::fma_factor_at(b_values, a_address, sum);
   }
 };
 

@@ -13,7 +13,8 @@ namespace treadle {
 ///                 input[t][first + x * stride + k * dilation, c] * weights[t][k, c]
 ///
 /// Positions outside [0, positions) count as zeros. For the gradient the roles turn: `pixels` is
-/// read, and its products with the input are added to `weights`. Channels are whole vectors.
+/// read, and its products with the input are added to `weights`. Channels are whole vectors,
+/// except that with a bias and no group the last may overlap the one before.
 struct DepthwiseLine {
   Index count;
   Index channels;

@@ -55,7 +55,8 @@ template <class Isa, int Rows, int Taps, int Stride>
 void slide_sums(const DepthwiseLine& given) {
   using Vec = typename Isa::Vec;
   const DepthwiseLine line = given;
-  for (Index channel = 0; channel < line.channels; channel += Isa::lanes) {
+  for (Index next = 0; next < line.channels; next += Isa::lanes) {
+    const Index channel = smaller(next, line.channels - Isa::lanes);
     Vec taps[Taps][Rows];
     TREADLE_UNROLL
     for (int i = 0; i < Taps * Rows; ++i) {
@@ -195,7 +196,8 @@ class Depthwise {
       for (int lane = 0; lane < Isa::lanes; ++lane) group_start[lane] = lane;
       group_start &= ~static_cast<std::uint32_t>(line.group - 1);
     }
-    for (Index channel = 0; channel < line.channels; channel += Isa::lanes) {
+    for (Index next = 0; next < line.channels; next += Isa::lanes) {
+      const Index channel = smaller(next, line.channels - Isa::lanes);
       const std::byte* input = line.input + channel * 4;
       float* pixels = line.pixels + x * line.pixel_stride + channel;
       for (int p = 0; line.next_input_bytes != 0 && line.term_count > 0 && p < Pixels; ++p) {

@@ -14,10 +14,11 @@ class DotProducts {
 
  public:
   static void contract(const Contraction& work) {
+    constexpr Index full = Isa::dot_rows;
     for (Index column = 0; column < work.columns; column += tile_columns) {
       for (Index row = 0; row < work.rows;) {
         const Index left = work.rows - row;
-        const Index height = ceil_div(left, ceil_div(left, Isa::dot_rows));
+        const Index height = left >= full * full ? full : ceil_div(left, ceil_div(left, full));
         run_rows<Isa::dot_rows>(work, row, height, column);
         row += height;
       }
@@ -29,13 +30,13 @@ class DotProducts {
   TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
                                       Index column) {
     if (rows == Rows) {
-      run_tile<Rows>(work, row, column);
+      (work.columns == 1 ? run_tile<Rows, 1> : run_tile<Rows, tile_columns>)(work, row, column);
     } else if constexpr (Rows > 1) {
       run_rows<Rows - 1>(work, row, rows, column);
     }
   }
 
-  template <int Rows>
+  template <int Rows, int Columns>
   [[gnu::noinline]] static void run_tile(const Contraction& work, Index row, Index column) {
     const Index columns = smaller(tile_columns, work.columns - column);
     const std::byte* a = work.a.data + row * work.a.panel_bytes;
@@ -54,7 +55,7 @@ class DotProducts {
       for (int r = 0; r < Rows; ++r)
         a_values[r] = load<Isa>(a + r * work.a.panel_bytes + k * 4, count);
       TREADLE_UNROLL
-      for (int c = 0; c < tile_columns; ++c) {
+      for (int c = 0; c < Columns; ++c) {
         // A column is too short for the hardware's prefetcher to catch up with.
         __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
         Vec b_values = Isa::in_register(load<Isa, BType>(b[c] + k * element_bytes(BType), count));

@@ -66,6 +66,10 @@ struct GenericIsa {
   /// sum + b * a, where `a` was read by `load_factor`.
   TREADLE_INLINE static Vec load_factor(const void* a) { return Isa::splat(load_bytes<float>(a)); }
   TREADLE_INLINE static Vec fma_factor(Vec b, Vec a, Vec sum) { return Isa::fma(b, a, sum); }
+  /// The same on a factor that serves just this once.
+  TREADLE_INLINE static Vec fma_factor_at(Vec b, const void* a, Vec sum) {
+    return Isa::fma_factor(b, Isa::load_factor(a), sum);
+  }
 
   /// The first `count` elements, fewer than `lanes`. The other lanes read as zero.
   template <class Vector>

@@ -29,6 +29,10 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
     asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(b), "v"(a));
     return sum;
   }
+  TREADLE_INLINE static Vec fma_factor_at(Vec b, const void* a, Vec sum) {
+    asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*static_cast<const float*>(a)));
+    return sum;
+  }
   TREADLE_INLINE static Vec in_register(Vec x) {
     asm("" : "+v"(x));
     return x;

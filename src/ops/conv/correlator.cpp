@@ -110,7 +110,7 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
   const bool repays_packing = volume(extents.output) >= 640;
 
   if (correlator.candidates_.depthwise) {
-    const bool in_place = Depthwise::can_work_in_place(c, input);
+    const bool in_place = Depthwise::can_run_in_place(c, input);
     needs_ = {wanted, 0,
               plan_.emplace<Depthwise>(correlator.depthwise_, extents, in_place).worker_bytes()};
     algorithm_ = c.inputs == 1 ? "depthwise" : "narrow_groups";

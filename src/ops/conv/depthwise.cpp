@@ -29,12 +29,19 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bo
                                (channels * (DepthwiseWeights::stays_in_vector(c) ? 1 : c.inputs)));
 }
 
+constexpr Index longest_chain = 384;
+
+/// A last vector that overlaps computes some lanes twice, which must then not add to themselves.
+bool can_overlap(const Correlation& c) {
+  return c.inputs == 1 && c.outputs == 1 && c.groups > channel_unit && c.taps() <= longest_chain &&
+         c.groups % c.kernels->lanes != 0;
+}
+
 /// Cuts a line of very many taps into several chains of additions, which lose less than one.
 void run_in_chains(void (*kernel)(const DepthwiseLine&), const DepthwiseLine& whole) {
-  constexpr Index longest = 384;
-  if (whole.term_count * whole.taps * whole.group <= longest) return kernel(whole);
-  const Index taps = smaller(whole.taps, longest / whole.group);
-  const Index terms = longest / (taps * whole.group);
+  if (whole.term_count * whole.taps * whole.group <= longest_chain) return kernel(whole);
+  const Index taps = smaller(whole.taps, longest_chain / whole.group);
+  const Index terms = longest_chain / (taps * whole.group);
   DepthwiseLine part = whole;
   for (Index term = 0; term < whole.term_count; term += terms) {
     part.terms = whole.terms + term;
@@ -71,7 +78,8 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
       correlation_(weights.correlation()),
       extents_(extents),
       in_place_(in_place),
-      channels_(weights.channels(), channel_unit, block_channels(correlation_, in_place)),
+      tail_(in_place && can_overlap(correlation_) ? weights.channels() % channel_unit : 0),
+      channels_(weights.channels() - tail_, channel_unit, block_channels(correlation_, in_place)),
       boxes_(cut_boxes(correlation_, extents, larger(1, channels_.largest()), in_place)) {
   const Correlation& c = correlation_;
   const Index copied = in_place ? 0 : volume(Patch::copy_size(c.largest_windows(boxes_.largest())));
@@ -79,7 +87,7 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
   patch_offset_ = layout.add_floats(copied * source_stride());
   spread_offset_ =
       layout.add_floats(spreads() ? copied * c.inputs * spread_step() + channel_unit : 0);
-  pixels_offset_ = layout.add_floats(volume(boxes_.largest()) * channels_.largest());
+  pixels_offset_ = layout.add_floats(volume(boxes_.largest()) * pixel_stride());
   box_sums_offset_ = layout.add_floats(c.inputs * c.taps() * channels_.largest());
   terms_offset_ = layout.add(c.inputs * c.kernel[1] * c.kernel[2] * Index{sizeof(Term)});
   worker_bytes_ = layout.bytes();
@@ -88,6 +96,10 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
 bool Depthwise::can_work_in_place(const Correlation& c, const Source& input) {
   return DepthwiseWeights::stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
          input.has_f32_pixels(c.rounds());
+}
+
+bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
+  return can_work_in_place(c, input) || (can_overlap(c) && input.has_f32_pixels(c.rounds()));
 }
 
 bool Depthwise::spreads() const { return !DepthwiseWeights::stays_in_vector(correlation_); }
@@ -136,7 +148,7 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
   const bool fetches_ahead = extra.may_stream && in_place_ && floats > cached_floats;
   DepthwiseLine line{
       .count = windows[3].outputs,
-      .channels = round_up(channels.size(), c.kernels->lanes),
+      .channels = in_place_ ? channels.size() : round_up(channels.size(), c.kernels->lanes),
       .input = patch.image.data,
       .position_bytes = patch.position_bytes(),
       .positions = patch.size[3],
@@ -174,7 +186,8 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
 void Depthwise::run(Worker& worker, const DataPass& pass) const {
   const TileGrid tiles = grid(worker.team_size());
   worker.phase(tiles.count(), [&](Index number) {
-    const TileGrid::Tile tile = tiles.at(number);
+    TileGrid::Tile tile = tiles.at(number);
+    if (tile.channels.end + tail_ == weights_.channels()) tile.channels.end += tail_;
     if (volume(tile.share.size) > 0)
       run_box(pass, tile.pixels(), tile.channels, true, worker.own_scratch());
   });
@@ -190,9 +203,9 @@ void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bo
                         std::byte* scratch) const {
   const KernelTable& kernels = *correlation_.kernels;
   Sink sink = pass.output.from(box.corner, channels.begin);
-  const Image sums = sink.can_hold_sums() && channels.size() % kernels.lanes == 0
+  const Image sums = sink.can_hold_sums() && (in_place_ || channels.size() % kernels.lanes == 0)
                          ? sink.output
-                         : Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
+                         : Image::dense(scratch + pixels_offset_, box.size, pixel_stride());
   const Bounds bounds = sink.residual || sink.preactivation ? Bounds{} : bounds_of(sink.activation);
   if (bounds.apply) sink.activation = {};
   correlation_.for_each_phase(box, [&](const Windows& windows) {

@@ -48,10 +48,12 @@ class DepthwiseWeights {
 /// The plan of a pass over data, or of the weight gradient, which walks the same lines.
 class Depthwise {
  public:
-  /// `in_place` promises that the call's tensors pass `can_work_in_place`.
+  /// `in_place` promises that the call's tensors pass one of the two tests below.
   Depthwise(const DepthwiseWeights& weights, const Extents& extents, bool in_place);
 
   static bool can_work_in_place(const Correlation& correlation, const Source& input);
+  /// For `run` alone, whose last vector of channels may overlap the one before.
+  static bool can_run_in_place(const Correlation& correlation, const Source& input);
 
   const Correlation& correlation() const { return correlation_; }
   const Extents& extents() const { return extents_; }
@@ -84,6 +86,7 @@ class Depthwise {
                  Range channels, const Image& pixels, const Image& filter, const Extra& extra,
                  std::byte* scratch) const;
   bool spreads() const;
+  Index pixel_stride() const { return channels_.largest() + (tail_ > 0 ? 16 : 0); }
   Index source_stride() const;
   Index spread_step() const { return channels_.largest(); }
 
@@ -91,6 +94,7 @@ class Depthwise {
   const Correlation& correlation_;
   Extents extents_;
   bool in_place_;
+  Index tail_;  ///< Channels past the last whole unit, which go with the last block.
   ChannelBlocks channels_;
   Boxes boxes_;
   Index patch_offset_;

@@ -29,7 +29,10 @@ std::string describe(const LinearSpec& spec) {
 Linear::Operator::Operator(const LinearSpec& checked_spec)
     : spec(checked_spec),
       kernels(active_kernels()),
-      layer(kernels, spec.math, spec.weight_type, spec.in_features, spec.out_features),
+      layer(
+          kernels,
+          linear_kernel(kernels, spec.math, spec.weight_type, spec.in_features, spec.out_features),
+          spec.math, spec.in_features, spec.out_features),
       frame(describe(spec), layer.bytes()) {}
 
 Linear::Linear(const LinearSpec& spec) {

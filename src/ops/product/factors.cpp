@@ -22,6 +22,17 @@ const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math,
   return math == Math::bf16 || weight_type == DataType::bf16 ? kernels.widening : kernels.f32;
 }
 
+const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
+                                       Index depth, Index columns) {
+  const ContractionKernel& wide = packed_kernel(kernels, math, weight_type);
+  // In multiply-adds for each row. Adding up the lanes of four columns costs about 16.
+  const Index by_dots =
+      ceil_div(columns, 4) * ((columns == 1 ? 1 : 4) * ceil_div(depth, kernels.lanes) + 16);
+  const Index by_vectors = ceil_div(columns, kernels.lanes) * depth / wide.b.group;
+  if (5 * by_dots >= 4 * by_vectors) return wide;
+  return math == Math::bf16 || weight_type == DataType::bf16 ? kernels.dot_bf16 : kernels.dot_f32;
+}
+
 Index depth_block(const ContractionKernel& kernel, Index depth) {
   // Six rows of A take 12 KiB of L1, and a chain of 512 additions loses under 4e-6.
   const Index longest = 2 * kib / element_bytes(kernel.a.type);

@@ -14,6 +14,13 @@ inline bool uses_bf16_instructions(const KernelTable& kernels, Math math) {
 /// The kernel whose layout packed weights take. It follows from the spec and the ISA alone.
 const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math, DataType weight_type);
 
+/// The same, or dot products if the columns would leave most of a vector unused.
+const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
+                                       Index depth, Index columns);
+
+/// Dot products take each column as it lies, so they have no panels to pack.
+inline bool is_dot(const ContractionKernel& kernel) { return kernel.pack_b == nullptr; }
+
 /// The depth of the blocks that a sum is added in. Like the kernel, it never depends on the call.
 Index depth_block(const ContractionKernel& kernel, Index depth);
 

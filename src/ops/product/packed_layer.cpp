@@ -4,15 +4,15 @@
 
 namespace treadle {
 
-PackedLayer::PackedLayer(const KernelTable& kernels, Math math, DataType weight_type, Index depth,
-                         Index units, Index gates)
+PackedLayer::PackedLayer(const KernelTable& kernels, const ContractionKernel& kernel, Math math,
+                         Index depth, Index units, Index gates)
     : kernels_(&kernels),
       math_(math),
       depth_(depth),
       units_(units),
       gates_(gates),
       columns_(gates == 1 ? units : gates * round_up(units, gate_block)),
-      panels_(packed_kernel(kernels, math, weight_type), kernels.lanes, depth, columns_),
+      panels_(kernel, kernels.lanes, depth, columns_),
       bias_offset_(round_up(panels_.bytes(), cache_line_bytes)) {}
 
 void PackedLayer::pack(Worker& worker, std::byte* data, const Product& plain) const {
@@ -36,7 +36,12 @@ void PackedLayer::pack(Worker& worker, std::byte* data, const Product& plain) co
 
 void PackedLayer::pack_columns(std::byte* data, Index column, Index count, const Matrix& b,
                                const Matrix& bias) const {
-  panels_.pack(data, b, {column, column + count}, false);
+  if (is_dot(kernel())) {
+    copy_block(*kernels_, count, depth_, b.transposed(),
+               {panels_.at(data, 0, column).data, kernel().b.type, depth_});
+  } else {
+    panels_.pack(data, b, {column, column + count}, false);
+  }
   const Matrix packed_bias = f32_rows(data + bias_offset_, 0).from(0, column);
   copy_block(*kernels_, 1, count, bias, packed_bias);
 }

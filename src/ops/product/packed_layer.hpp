@@ -10,8 +10,12 @@ namespace treadle {
 /// fall into one tile.
 class PackedLayer {
  public:
+  PackedLayer(const KernelTable& kernels, const ContractionKernel& kernel, Math math, Index depth,
+              Index units, Index gates = 1);
   PackedLayer(const KernelTable& kernels, Math math, DataType weight_type, Index depth, Index units,
-              Index gates = 1);
+              Index gates = 1)
+      : PackedLayer(kernels, packed_kernel(kernels, math, weight_type), math, depth, units, gates) {
+  }
 
   const ContractionKernel& kernel() const { return panels_.kernel(); }
   /// A multiple of the cache line.

@@ -45,6 +45,7 @@ void choose_kernel(const KernelTable& kernels, const Product& product, ProductPl
   };
   if (product.packed != nullptr) {
     const ContractionKernel& kernel = product.packed->kernel();
+    if (is_dot(kernel)) return choose(kernel, Reading::dot);
     const bool widens_once = &kernel == &kernels.widening && product.rows > 4 * few_rows;
     return widens_once ? choose(kernels.f32, Reading::widened) : choose(kernel, Reading::packed);
   }
@@ -104,7 +105,7 @@ void choose_blocks(const Product& product, ProductPlan& plan) {
     return;
   }
   if (plan.reading == Reading::in_place && product.rows <= few_rows &&
-      product.columns > widest_panel) {
+      product.columns > widest_panel && product.depth * product.columns > 64 * kib) {
     // Few rows of B at a time, each read at length, are streams that the hardware can follow.
     plan.depth_block = smaller(plan.depth_block, larger(16, depth / 256));
   }

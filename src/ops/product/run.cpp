@@ -57,10 +57,9 @@ class Tile {
       const Panels a = plan_.stages_a ? stage_a(kernel_, a_block, rows_.size(), depth.size(),
                                                 rounds_, scratch_ + plan_.a_offset)
                                       : a_in_place(kernel_, a_block);
-      for (Index column = columns_.begin; column < columns_.end; column += plan_.column_step) {
-        const Range step{column, smaller(column + plan_.column_step, columns_.end)};
+      for (Range step = step_from(columns_.begin); step.size() > 0; step = step_from(step.end)) {
         const bool is_last = depth.end == product_.depth && step.end == columns_.end;
-        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (column - columns_.begin),
+        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
                  is_last && then.runs > 0
                      ? look_ahead(kernel_.turns(rows_.size(), step.size(), depth.size()), {then})
                      : lookahead(depth, step));
@@ -72,6 +71,14 @@ class Tile {
  private:
   Range depth_from(Index k) const { return {k, smaller(k + plan_.depth_block, product_.depth)}; }
 
+  /// In place, a partial vector is a step of its own, so that nothing else has to be staged.
+  Range step_from(Index column) const {
+    const Index size = smaller(plan_.column_step, columns_.end - column);
+    const Index whole =
+        plan_.reading == Reading::in_place ? round_down(size, plan_.kernels->lanes) : 0;
+    return {column, column + (whole > 0 ? whole : size)};
+  }
+
   const float* tile_bias() const {
     const Matrix bias = product_.bias.from(0, columns_.begin);
     if (!bias || bias.has_f32_rows()) return bias.floats();
@@ -81,7 +88,7 @@ class Tile {
   }
 
   Panels b_block(Range depth, Range step) const {
-    if (plan_.reading == Reading::packed) {
+    if (product_.packed != nullptr && plan_.reading != Reading::widened) {
       return product_.packed->at(product_.b.data, depth.begin, step.begin);
     }
     const int lanes = plan_.kernels->lanes;
@@ -113,15 +120,16 @@ class Tile {
 
   /// What follows this block of A, with its first step: in this tile, or at the start of the next.
   Block after(Range depth) const {
-    const auto step_from = [&](Index column) {
+    const auto first_step = [&](Index column) {
       return Range{column,
                    smaller(product_.columns, column + smaller(plan_.column_step, columns_.size()))};
     };
     if (depth.end < product_.depth)
-      return {rows_, depth_from(depth.end), step_from(columns_.begin)};
-    if (columns_.end < product_.columns) return {rows_, depth_from(0), step_from(columns_.end)};
-    return {
-        {rows_.end, smaller(product_.rows, rows_.end + rows_.size())}, depth_from(0), step_from(0)};
+      return {rows_, depth_from(depth.end), first_step(columns_.begin)};
+    if (columns_.end < product_.columns) return {rows_, depth_from(0), first_step(columns_.end)};
+    return {{rows_.end, smaller(product_.rows, rows_.end + rows_.size())},
+            depth_from(0),
+            first_step(0)};
   }
 
   Stretch b_stretch(Range depth, Range columns) const {
