@@ -131,6 +131,7 @@ Values apply_to(const Instruction& instruction, const std::vector<Values>& argum
   const Dims shape{std::ssize(arguments[0])};
   std::vector<Tensor> tensors;
   std::vector<ConstTensorView> inputs;
+  inputs.reserve(arguments.size());
   for (const Values& values : arguments) {
     inputs.emplace_back(tensors.emplace_back(shape).assign(values).view());
   }

@@ -83,6 +83,7 @@ graph::Value GraphCase::batch_norm(Value x) {
 
 std::vector<ConstTensorView> GraphCase::Call::sources_of(const graph::Recipe& recipe) const {
   std::vector<ConstTensorView> sources;
+  sources.reserve(recipe.sources.size());
   for (const auto& source : recipe.sources) {
     sources.emplace_back(source ? inputs[*source].view() : TensorView{});
   }

@@ -38,6 +38,7 @@ bool absorb(Node& outer, const Node& inner) {
   ChainSpec chain;
   for (const Node* node : {&inner, &std::as_const(outer)}) {
     std::vector<std::size_t> registers;
+    registers.reserve(node->inputs.size());
     for (const Value input : node->inputs) {
       registers.push_back(input == inner.output()
                               ? inputs.size() + inner_length - 1

@@ -161,8 +161,7 @@ void join_separable_convs(Graph& graph) {
         break;
       }
       joined.parts.insert(joined.parts.begin(), earlier->as<ConvOp>());
-      const Tensor between = graph[earlier->output()];
-      node.outputs.push_back(rewriter.add_value(between));
+      node.outputs.push_back(rewriter.add_value(graph[earlier->output()]));
       node.inputs[0] = earlier->inputs[0];
       node.label = earlier->label;
       node.operation = joined;

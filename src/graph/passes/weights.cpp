@@ -97,6 +97,7 @@ void pack_frozen_weights(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     const std::vector<std::size_t> slots = weight_slots(node);
     std::vector<Value> weights;
+    weights.reserve(slots.size());
     for (const std::size_t place : slots) weights.push_back(node.input(place));
     if (weights.empty() || weights[0] == absent) return;
     const Node* permute = rewriter.made_by<Permute>(weights[0]);
