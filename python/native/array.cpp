@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "bindings.hpp"
+#include "graph/strides.hpp"
 #include "treadle/error.hpp"
 
 namespace treadle::python {
@@ -159,25 +160,14 @@ nb::object dense_copy(nb::handle object) {
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
 }
 
-Dims channels_last_strides(const Dims& shape) {
-  if (shape.rank() < 2) return dense_strides(shape);
-  Dims strides = shape;
-  Index span = shape[1];
-  for (int axis = shape.rank() - 1; axis > 1; --axis) {
-    strides[axis] = std::exchange(span, span * shape[axis]);
-  }
-  strides[0] = span;
-  strides[1] = 1;
-  return strides;
-}
-
 /// A target that makes dense arrays with `function(sizes, strides, dtype)`.
 struct Allocator {
   nb::object operator()(const Dims& shape) const {
     // As in PyTorch, an empty axis counts as one element in the strides.
     Dims filled = shape;
     for (int axis = 0; axis < shape.rank(); ++axis) filled[axis] = std::max<Index>(shape[axis], 1);
-    const Dims strides = channels_last ? channels_last_strides(filled) : dense_strides(filled);
+    const Dims strides =
+        channels_last ? graph::channels_last_strides(filled) : dense_strides(filled);
     return function(as_tuple(shape), as_tuple(strides), dtype);
   }
 

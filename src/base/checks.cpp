@@ -154,6 +154,15 @@ void check_no_overlap(std::span<const Argument> written, std::span<const Argumen
   }
 }
 
+bool broadcasts_to(const Dims& shape, const Dims& target) {
+  const int missing = target.rank() - shape.rank();
+  if (missing < 0) return false;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] != 1 && shape[axis] != target[axis + missing]) return false;
+  }
+  return true;
+}
+
 bool same_view(const Argument& a, const Argument& b) {
   if (a.data != b.data || a.type != b.type || a.shape != b.shape) return false;
   for (int axis = 0; axis < a.shape.rank(); ++axis) {

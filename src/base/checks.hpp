@@ -63,6 +63,9 @@ inline ConstTensorView raw_view(std::span<const std::byte> memory) {
   return {memory.data(), DataType::bf16, {std::ssize(memory) / 2}, {1}};
 }
 
+/// As in NumPy.
+bool broadcasts_to(const Dims& shape, const Dims& target);
+
 /// Whether both name the same elements in the same order.
 bool same_view(const Argument& a, const Argument& b);
 

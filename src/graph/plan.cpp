@@ -37,22 +37,29 @@ void check_slice(const Slice& slice, Index start, const Dims& whole, const Dims&
 
 }  // namespace
 
-Plan::Plan(const Graph& graph, const std::vector<bool>& reads, const Arguments& arguments)
+Reads::Reads(const Graph& graph) : by_node(graph.values.size()) {
+  for (const Node& node : graph.nodes) {
+    for (const Value input : node.inputs) {
+      if (input != absent) by_node[index_of(input)] = true;
+    }
+  }
+  for (const Graph::Input& input : graph.inputs) {
+    of_input.push_back(by_node[index_of(input.value)] ||
+                       std::ranges::count(graph.outputs, input.value) > 0);
+  }
+}
+
+Plan::Plan(const Graph& graph, const Reads& reads, const Arguments& arguments)
     : graph_(graph),
+      reads_(reads),
       arguments_(arguments),
       sizes_(graph.sizes.evaluate(arguments.symbols)),
-      places_(graph.values.size()),
-      is_read_(graph.values.size()) {
+      places_(graph.values.size()) {
   check_count("inputs", arguments.inputs.size(), graph.inputs.size());
   check_count("packed", arguments.packed.size(), graph.recipes.size());
   check_count("outputs", arguments.outputs.size(), graph.outputs.size());
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    if (reads[i]) place_outside(graph.inputs[i].value, "an input", arguments.inputs[i]);
-  }
-  for (const Node& node : graph.nodes) {
-    for (const Value input : node.inputs) {
-      if (input != absent) is_read_[index_of(input)] = true;
-    }
+    if (reads.of_input[i]) place_outside(graph.inputs[i].value, "an input", arguments.inputs[i]);
   }
   for (const Node& node : graph.nodes) {
     labelled(node, [&] {
@@ -128,7 +135,7 @@ void Plan::place_results(const Node& node) {
     // twice.
     const auto output = std::ranges::find(graph_.outputs, result);
     if (output != graph_.outputs.end() && !node.is<Reshape>() &&
-        (!is_read_[index_of(result)] || node.is<ConcatSpec>())) {
+        (!reads_.by_node[index_of(result)] || node.is<ConcatSpec>())) {
       place_outside(result, "an output", arguments_.outputs[output - graph_.outputs.begin()]);
       continue;
     }

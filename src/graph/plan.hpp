@@ -9,10 +9,18 @@
 
 namespace treadle::graph {
 
+/// What no run changes, and so is found once.
+struct Reads {
+  explicit Reads(const Graph& graph);
+
+  std::vector<bool> by_node;   ///< Of each value.
+  std::vector<bool> of_input;  ///< Whether a node reads it, or it is an output.
+};
+
 class Plan {
  public:
-  /// Checks the arguments. `reads` tells for each input of the graph whether a node reads it.
-  Plan(const Graph& graph, const std::vector<bool>& reads, const Arguments& arguments);
+  /// Checks the arguments.
+  Plan(const Graph& graph, const Reads& reads, const Arguments& arguments);
 
   Index arena_bytes() const { return arena_bytes_; }
 
@@ -49,13 +57,13 @@ class Plan {
   void overwrite_residuals();
 
   const Graph& graph_;
+  const Reads& reads_;
   const Arguments& arguments_;
   Sizes::Values sizes_;
   std::vector<Place> places_;
   std::vector<Buffer> buffers_;
   std::vector<Lifetime> lifetimes_;  ///< Of each buffer.
   std::vector<std::size_t> homes_;   ///< Of each buffer: itself, or the one that it overwrites.
-  std::vector<bool> is_read_;        ///< Of each value: by a node.
   std::vector<const Node*> steps_;
   std::vector<std::size_t> copied_outputs_;
   Index arena_bytes_ = 0;

@@ -88,38 +88,36 @@ class Run {
   std::vector<std::unique_ptr<Step>> steps_;
 };
 
+Graph after_passes(Graph graph, Program::Fusion fusion) {
+  if (fusion == Program::Fusion::all) {
+    optimize(graph);
+  } else {
+    expand_batch_norms(graph);
+  }
+  remove_unused_values(graph);
+  return graph;
+}
+
 }  // namespace
 
 struct Program::Compiled {
-  Compiled(Graph source, Fusion fusion) : graph(std::move(source)) {
-    if (fusion == Fusion::all) {
-      optimize(graph);
-    } else {
-      expand_batch_norms(graph);
-    }
-    remove_unused_values(graph);
-    std::vector<bool> is_read(graph.values.size());
-    for (const Value output : graph.outputs) is_read[index_of(output)] = true;
+  explicit Compiled(Graph finished) : graph(std::move(finished)), reads(graph) {
     for (const Node& node : graph.nodes) {
-      for (const Value input : node.inputs) {
-        if (input != absent) is_read[index_of(input)] = true;
-      }
       layers.push_back(labelled(node, [&] { return layer_of(graph, node); }));
     }
-    for (const Graph::Input& input : graph.inputs) reads.push_back(is_read[index_of(input.value)]);
   }
 
   Graph graph;
+  Reads reads;
   std::vector<Layer> layers;  ///< Of each node.
-  std::vector<bool> reads;    ///< Of each input.
 };
 
 Program::Program(Graph graph, Fusion fusion)
-    : compiled_(std::make_shared<const Compiled>(std::move(graph), fusion)) {}
+    : compiled_(std::make_shared<const Compiled>(after_passes(std::move(graph), fusion))) {}
 
 const Graph& Program::graph() const { return compiled_->graph; }
 
-bool Program::reads(std::size_t input) const { return compiled_->reads.at(input); }
+bool Program::reads(std::size_t input) const { return compiled_->reads.of_input.at(input); }
 
 void Program::run(const Arguments& arguments, const Context& context) const {
   const Plan plan(graph(), compiled_->reads, arguments);

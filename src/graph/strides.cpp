@@ -62,15 +62,14 @@ std::optional<Dims> reshaped_strides(const TensorView& view, const Dims& shape) 
 }
 
 Dims broadcast_strides(const TensorView& view, const Dims& shape) {
+  if (!broadcasts_to(view.shape, shape)) {
+    fail("input has shape ", view.shape, ", expected one that broadcasts to ", shape);
+  }
   const int added = shape.rank() - view.shape.rank();
   Dims strides = shape;
-  bool fits = added >= 0;
-  for (int axis = 0; fits && axis < shape.rank(); ++axis) {
-    const Index size = axis < added ? 1 : view.shape[axis - added];
-    fits = size == shape[axis] || size == 1;
-    strides[axis] = size == 1 ? 0 : view.strides[axis - added];
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    strides[axis] = axis < added || view.shape[axis - added] == 1 ? 0 : view.strides[axis - added];
   }
-  if (!fits) fail("input has shape ", view.shape, ", expected one that broadcasts to ", shape);
   return strides;
 }
 

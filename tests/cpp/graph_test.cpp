@@ -187,8 +187,7 @@ TEST(Program, KeepsImagesChannelsLastInAnArenaThatDoesNotGrowWithDepth) {
   g.output(g.linear(g.permute(x, {0, 2, 3, 1}), 2));
   const graph::Program program(g.graph);
   const GraphCase::Call call = g.call(program, 2);
-  std::vector<bool> reads(g.graph.inputs.size());
-  reads[0] = true;
+  const graph::Reads reads(program.graph());
   const graph::Arguments arguments = call.arguments();
   const graph::Plan plan(program.graph(), reads, arguments);
   EXPECT_EQ(plan.steps().size(), 14);

@@ -5,6 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} is {value!r}, expected True or False")
+
+
 @dataclass(frozen=True)
 class Options:
     freeze: bool = False
@@ -13,8 +18,8 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not isinstance(value, bool) and (name, value) != ("fast_math", None):
-                raise TypeError(f"{name} is {value!r}, expected True or False")
+            if name != "fast_math" or value is not None:
+                check_flag(name, value)
 
     @classmethod
     def parse(cls, options: Mapping[str, Any] | None) -> "Options":

@@ -8,7 +8,7 @@ from typing import TypeVar
 from torch import nn
 
 from treadle._compile.in_place import compile_in_place, restore_forward
-from treadle._compile.options import Options
+from treadle._compile.options import Options, check_flag
 from treadle._native import Error
 from treadle._torch import coverage, frozen
 from treadle._torch.alignment import align_weights
@@ -47,7 +47,7 @@ def optimize(
     """
     _check_model(model)
     options = Options(freeze, fast_math, winograd)
-    _check_flag("compile", compile)
+    check_flag("compile", compile)
     excluded = _excluded_modules(model, [exclude] if isinstance(exclude, str) else list(exclude))
     included = [module for module in model.modules() if module not in excluded]
 
@@ -109,11 +109,6 @@ def _pack(name: str, layer: Layer) -> None:
 def _check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is {type(model).__name__}, expected a torch.nn.Module")
-
-
-def _check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise TypeError(f"{name} is {value!r}, expected True or False")
 
 
 def _excluded_modules(model: nn.Module, patterns: list[str]) -> set[nn.Module]:

@@ -31,12 +31,9 @@ void check_shapes(const Argument& query, const Argument& key, const Argument& va
   if (!mask.given) return;
   check_tensor(mask);
   const Dims scores{batch, heads, query.shape[2], key.shape[2]};
-  const int missing = 4 - mask.shape.rank();
-  bool fits = missing >= 0;
-  for (int axis = 0; fits && axis < mask.shape.rank(); ++axis) {
-    fits = mask.shape[axis] == 1 || mask.shape[axis] == scores[axis + missing];
+  if (!broadcasts_to(mask.shape, scores)) {
+    fail("mask has shape ", mask.shape, ", expected one that broadcasts to ", scores);
   }
-  if (!fits) fail("mask has shape ", mask.shape, ", expected one that broadcasts to ", scores);
 }
 
 }  // namespace

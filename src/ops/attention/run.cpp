@@ -5,14 +5,6 @@
 #include "ops/product/factors.hpp"
 
 namespace treadle {
-namespace {
-
-/// Plain rows, as the panels of a kernel without groups.
-Panels b_in_place(const ContractionKernel& kernel, const Matrix& b) {
-  return {b.data, b.row_bytes(), kernel.b.width * b.column_bytes()};
-}
-
-}  // namespace
 
 AttentionCall::Unit AttentionCall::unit(Index number) const {
   const Index batch = number / query_blocks_ / heads_;

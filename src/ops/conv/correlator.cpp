@@ -185,10 +185,10 @@ Stretch Correlator::Call::first_weights(const Worker& worker) const {
 void Correlator::Call::run(Worker& worker) const {
   if (std::holds_alternative<std::monostate>(plan_)) return;
   const bool packs = weights_.packed == nullptr;
-  std::byte* bias = packs ? worker.shared_scratch() + bias_offset_ : weights_.packed;
   DataPass pass = pass_;
-  pass.bias = reinterpret_cast<const float*>(bias);
   if (packs) {
+    std::byte* bias = worker.shared_scratch() + bias_offset_;
+    pass.bias = reinterpret_cast<const float*>(bias);
     pass.weights = worker.shared_scratch();
     correlator_.pack_bias(worker, weights_.bias, bias);
   }
@@ -203,7 +203,7 @@ void Correlator::Call::run(Worker& worker) const {
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_on(*winograd, winograd->weights());
   if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
     Product product = pointwise->product;
-    product.bias = f32_rows(bias, 0);
+    product.bias = f32_rows(pass.bias, 0);
     if (product.packed != nullptr) {
       if (packs) correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
       product.b.data = pass.weights;

@@ -104,6 +104,10 @@ bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
 
 bool Depthwise::spreads() const { return !DepthwiseWeights::stays_in_vector(correlation_); }
 
+Index Depthwise::pixel_stride() const {
+  return channels_.largest() + round_up(tail_, channel_unit);
+}
+
 Index Depthwise::source_stride() const {
   if (!spreads()) return channels_.largest();
   // A block may start and end inside a group.

@@ -86,7 +86,7 @@ class Depthwise {
                  Range channels, const Image& pixels, const Image& filter, const Extra& extra,
                  std::byte* scratch) const;
   bool spreads() const;
-  Index pixel_stride() const { return channels_.largest() + (tail_ > 0 ? 16 : 0); }
+  Index pixel_stride() const;
   Index source_stride() const;
   Index spread_step() const { return channels_.largest(); }
 

@@ -34,12 +34,7 @@ void check_chain(std::span<const Instruction> instructions, Index inputs) {
 
 void check_broadcasts(const ConstTensorView& input, Index number, const Dims& shape) {
   check_tensor({"input", input});
-  const int missing = shape.rank() - input.shape.rank();
-  bool fits = missing >= 0;
-  for (int axis = 0; fits && axis < input.shape.rank(); ++axis) {
-    fits = input.shape[axis] == 1 || input.shape[axis] == shape[axis + missing];
-  }
-  if (!fits) {
+  if (!broadcasts_to(input.shape, shape)) {
     fail("input ", number, " has shape ", input.shape, ", expected one that broadcasts to ", shape);
   }
 }

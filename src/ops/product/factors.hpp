@@ -59,6 +59,11 @@ inline Panels a_in_place(const ContractionKernel& kernel, const Matrix& a) {
   return {a.data, kernel.a.group * a.column_bytes(), a.row_bytes()};
 }
 
+/// Plain rows, as the panels of a kernel without groups.
+inline Panels b_in_place(const ContractionKernel& kernel, const Matrix& b) {
+  return {b.data, b.row_bytes(), kernel.b.width * b.column_bytes()};
+}
+
 /// `a` from that row on, which is a multiple of the layout's width.
 inline Panels rows_from(const ContractionKernel& kernel, Panels a, Index row) {
   a.data += row / kernel.a.width * a.panel_bytes;

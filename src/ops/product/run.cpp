@@ -95,7 +95,7 @@ class Tile {
     const Matrix plain = product_.b.from(depth.begin, step.begin);
     if (plan_.reading == Reading::dot ||
         (plan_.reading == Reading::in_place && step.size() % lanes == 0)) {
-      return {plain.data, plain.row_bytes(), kernel_.b.width * plain.column_bytes()};
+      return b_in_place(kernel_, plain);
     }
     const PanelFormat format(kernel_, lanes, depth.size(), step.size());
     std::byte* staged = scratch_ + plan_.b_offset;
