@@ -6,7 +6,9 @@ import json
 import math
 import os
 import sys
-from collections.abc import Sequence
+import time
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bench import chart, native, report, rivals, suites
@@ -96,23 +98,38 @@ def _run(options: argparse.Namespace) -> None:
     print(*report.describe(header), sep="\n")
     print("A ratio is the rival's time over Treadle's: above 1, Treadle is faster.", flush=True)
 
-    files = (options.json, report.as_json), (options.markdown, report.as_markdown)
-    tables = []
+    tables: list[report.Table] = []
+    failed = []
     for name in suites.select(options.suites):
-        for table in _run_suite(name, session):
-            report.show(table)
-            tables.append(table)
-            # After each table, so that an interrupted run keeps what it has measured.
-            for path, render in files:
-                if path:
-                    path.write_text(render(header, tables), encoding="utf-8")
+        start = time.perf_counter()
+        try:
+            for table in _run_suite(name, session):
+                report.show(table)
+                tables.append(table)
+                _save(options, header, tables)
+            if options.chart and name == "models":
+                chart.draw(json.loads(report.as_json(header, tables)), options.chart)
+        except Exception as error:  # The other suites do not depend on this one.
+            failed.append(name)
+            trace = str(error) if isinstance(error, BenchError) else traceback.format_exc()
+            print(f"\n{name} failed: {trace}", file=sys.stderr)
+        print(f"{name} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    if failed:
+        raise BenchError(f"these suites failed: {', '.join(failed)}")
     if not tables:
         raise BenchError("nothing to measure with this choice of suites, rivals and filter")
-    if options.chart:
-        chart.draw(json.loads(report.as_json(header, tables)), options.chart)
 
 
-def _run_suite(name: str, session: Session) -> list[report.Table]:
+def _save(
+    options: argparse.Namespace, header: Mapping[str, str], tables: Sequence[report.Table]
+) -> None:
+    """After each table, so that an interrupted run keeps what it has measured."""
+    for path, render in (options.json, report.as_json), (options.markdown, report.as_markdown):
+        if path:
+            path.write_text(render(header, tables), encoding="utf-8")
+
+
+def _run_suite(name: str, session: Session) -> Iterable[report.Table]:
     suite: Suite = importlib.import_module(f"bench.suites.{name.replace('-', '_')}").SUITE
     if not any(rival in session.rivals for rival in suite.rivals):
         return []
@@ -120,4 +137,4 @@ def _run_suite(name: str, session: Session) -> list[report.Table]:
         if rival in session.rivals.absent:
             print(f"\n{name}: left out ({rival}: {session.rivals.absent[rival]})")
             return []
-    return list(suite.run(session))
+    return suite.run(session)

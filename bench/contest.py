@@ -1,6 +1,7 @@
 """The path that a suite's problems take: check the answers, time in alternation, tabulate."""
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from treadle._bench.progress import track
 
 F32_TOLERANCE = 1e-5
 WINOGRAD_TOLERANCE = 2e-5
+_PEAK_SAMPLES = 16
+"""Spread over a table's problems, so that a noisy moment does not lower a peak."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,23 @@ def hold(
     """A table for each thread count. `by_model` adds a summary of each model's layers."""
     results: dict[int, list[Result]] = {threads: [] for threads in session.thread_counts}
     peaks: dict[int, dict[str, float]] = {threads: {} for threads in session.thread_counts}
-    for problem in track(problems):
-        case = prepare(problem)
-        for threads in session.each_thread_count():
-            results[threads].append(_measure(session, problem, case, threads))
-            _raise_peaks(peaks[threads], threads, in_bf16=case.in_bf16)
-    for threads, rows in results.items():
-        if rows:
-            yield report.tabulate(title, threads, rows, peaks[threads], by_model=by_model)
+
+    def tables(title: str) -> Iterator[Table]:
+        for threads, rows in results.items():
+            if rows:
+                yield report.tabulate(title, threads, rows, peaks[threads], by_model=by_model)
+
+    try:
+        for index, problem in enumerate(track(problems)):
+            case = prepare(problem)
+            for threads in session.each_thread_count():
+                results[threads].append(_measure(session, problem, case, threads))
+                if index % math.ceil(len(problems) / _PEAK_SAMPLES) == 0:
+                    _raise_peaks(peaks[threads], threads, in_bf16=case.in_bf16)
+    except Exception:
+        yield from tables(f"Incomplete: {title}")
+        raise
+    yield from tables(title)
 
 
 def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Result:
@@ -94,7 +106,7 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
         seconds=statistics.median(our_times),
         best_seconds=min(our_times),
         weight_bytes=case.weight_bytes,
-        read_seconds=limits.read_seconds(case.weight_bytes),
+        read_seconds=limits.read_seconds(case.weight_bytes, threads),
         detail=ours.detail,
         rivals=outcomes,
     )
@@ -109,7 +121,6 @@ def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
 
 
 def _raise_peaks(peaks: dict[str, float], threads: int, *, in_bf16: bool) -> None:
-    """Sampled after every problem, so that a noisy moment does not lower a peak."""
     for name in ("FMA", "bf16") if in_bf16 else ("FMA",):
         if flops := limits.peak_flops(threads, bf16=name == "bf16"):
             peaks[name] = max(flops, peaks.get(name, 0))

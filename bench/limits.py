@@ -1,6 +1,7 @@
 """The machine's own limits, measured at the current thread count. The best round counts."""
 
 import ctypes
+import functools
 
 import numpy as np
 
@@ -16,8 +17,16 @@ def peak_flops(threads: int, *, bf16: bool) -> float:
     return threads * flops / _best_seconds(native.Job(native.treadle(), "bench_peak", bf16))
 
 
-def read_seconds(size: int) -> float:
+def read_seconds(size: int, threads: int) -> float:
     """The time to read that many bytes again, from whichever cache or memory holds them."""
+    # Sizes that agree in their first three bits share a measurement.
+    unit = 1 << max(size.bit_length() - 3, 0)
+    near = size // unit * unit
+    return _measured_read_seconds(near, threads) * size / near
+
+
+@functools.cache
+def _measured_read_seconds(size: int, _threads: int) -> float:
     buffer = arrays.pointer(arrays.blank((size,), np.uint8))
     job = native.Job(native.treadle(), "bench_reading", buffer, ctypes.c_size_t(size))
     return _best_seconds(job)

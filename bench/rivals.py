@@ -50,6 +50,12 @@ class Field:
         """A rival that no option names, such as Treadle in another precision, is always in."""
         return rival in self.versions or rival in self.absent or rival not in BY_OPTION.values()
 
+    def only(self, rival: str) -> "Field":
+        versions, absent = (
+            {rival: each[rival]} if rival in each else {} for each in (self.versions, self.absent)
+        )
+        return Field(versions, absent)
+
 
 def cap_isa(isa: str) -> None:
     """Call it before any of the libraries is loaded."""

@@ -41,6 +41,13 @@ class Session:
             if any(text in f"{problem.name}/{problem.shape}" for text in self.filters or [""])
         ]
 
+    def by_default(
+        self, problems: Iterable[Problem], wanted: Callable[[Problem], bool]
+    ) -> list[Problem]:
+        """Only the wanted ones, unless the user chose these problems."""
+        chosen = self.own_problems or self.filters
+        return [problem for problem in problems if chosen or wanted(problem)]
+
     def each_thread_count(self) -> Iterator[int]:
         for threads in self.thread_counts:
             native.treadle().bench_set_threads(threads)

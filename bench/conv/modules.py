@@ -18,9 +18,6 @@ from treadle._bench.timing import python_loop
 
 _FORMATS = {"channels first": False, "channels last": True}
 
-_nnpack_threads: int | None = None
-"""PyTorch sizes NNPACK's pool on first use, for the life of the process."""
-
 
 def frozen(layer: Layer, *, optimized: bool) -> Entry:
     """In both memory formats."""
@@ -35,20 +32,21 @@ def frozen(layer: Layer, *, optimized: bool) -> Entry:
     return lambda threads: [way(threads, memory_format) for memory_format in _FORMATS]
 
 
-def nnpack(layer: Layer) -> Entry:
-    """As PyTorch calls it, so it transforms the weights in each call."""
+def nnpack(layer: Layer, pool_size: int) -> Entry:
+    """As PyTorch calls it, so it transforms the weights in each call.
+
+    PyTorch sizes its pool on first use, for the life of the process, so it runs on no other count.
+    """
 
     def enter(threads: int) -> list[Contender]:
         import torch
 
-        global _nnpack_threads
         sizes = layer.sizes
         if (sizes.each("kernel"), sizes.each("dilation"), sizes.groups) != ((3, 3), (1, 1), 1):
             raise CannotRunError("not a 3x3 layer without groups and dilation")
         if not torch._nnpack_available():
             raise CannotRunError("NNPACK is not in this PyTorch, or refuses this CPU")
-        _nnpack_threads = _nnpack_threads or threads
-        if threads != _nnpack_threads:
+        if threads != pool_size:
             raise CannotRunError(f"its pool cannot be resized; run with --threads {threads} alone")
         torch.set_num_threads(threads)
         call = _call(layer, channels_last=False)

@@ -15,6 +15,9 @@ from treadle._bench.contenders import Contender
 from treadle._bench.errors import BenchError, refusing
 from treadle._demo.showcase import Inputs, inference_loop
 
+_CPP_WRAPPER_FLOPS = 1e10
+"""Inductor's C++ wrapper saves up to a millisecond a call, and a larger model would not show it."""
+
 
 def on_treadle(workload: Workload, threads: int, *, freeze: bool) -> list[Contender]:
     return [contender(compile_with_treadle(workload, threads, freeze=freeze), workload.inputs)]
@@ -44,7 +47,8 @@ def eager(workload: Workload, threads: int) -> list[Contender]:
 def inductor(workload: Workload, threads: int) -> list[Contender]:
     torch.set_num_threads(threads)
     model, inputs = workload.copy(channels_last=workload.takes_images)
-    return [contender(compile_with_inductor(model, inputs), inputs)]
+    with torch._inductor.config.patch(cpp_wrapper=workload.flops < _CPP_WRAPPER_FLOPS):
+        return [contender(compile_with_inductor(model, inputs), inputs)]
 
 
 def compile_with_inductor(model: torch.nn.Module, inputs: Inputs) -> Callable[..., Any]:
@@ -61,4 +65,4 @@ def compile_with_inductor(model: torch.nn.Module, inputs: Inputs) -> Callable[..
 
 def contender(model: Callable[..., Any], inputs: Inputs, detail: str = "") -> Contender:
     answers = functools.partial(zoo.answers, model, inputs)
-    return Contender(inference_loop(model, inputs), answers, detail)
+    return Contender(inference_loop(model, inputs), answers, detail, reruns=True)

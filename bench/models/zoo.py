@@ -70,7 +70,7 @@ class Workload:
         layers = (each for each in self.model.modules() if not isinstance(each, torch.nn.Embedding))
         return sum(each.nbytes for layer in layers for each in layer.parameters(recurse=False))
 
-    @property
+    @functools.cached_property
     def flops(self) -> float:
         formulas = {
             torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,

@@ -8,14 +8,21 @@ from bench.models import cold, problems
 from bench.rivals import INDUCTOR, PYTORCH
 from bench.session import Session, Suite
 from treadle._bench.errors import BenchError
+from treadle._bench.problem import Problem
 
 _HEADINGS = ("Name", "Shape", "Treadle s", f"{INDUCTOR} s", "Ratio")
+_ONE_OF_EACH_KIND = {"minilm", "resnet18", "tts_angular"}
+"""Inductor takes up to a minute for a model, so the others run only if `--filter` chooses them."""
+
+
+def _runs_by_default(problem: Problem) -> bool:
+    return problem.name in _ONE_OF_EACH_KIND and problem.sizes["mb"] == 1
 
 
 def _run(session: Session) -> Iterator[report.Table]:
     threads = max(session.thread_counts)
     rows, results, notes = [], [], []
-    for problem in problems.chosen(session):
+    for problem in session.by_default(problems.chosen(session), _runs_by_default):
         ours = cold.measure("Treadle", problem, threads)
         if ours.seconds is None:
             raise BenchError(f"Treadle on {problem.name}: {ours.excuse}: {ours.detail}")

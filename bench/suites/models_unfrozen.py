@@ -1,4 +1,7 @@
-"""Whole models, compiled but not frozen, against eager PyTorch."""
+"""Whole models, compiled but not frozen, against eager PyTorch.
+
+By default at batch 1, where packing the weights on each call weighs most.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -20,7 +23,8 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Whole models, f32, compiled, unfrozen"
-    return contest.hold(problems.patient(session), title, problems.chosen(session), _prepare)
+    chosen = session.by_default(problems.chosen(session), lambda each: each.sizes["mb"] == 1)
+    return contest.hold(problems.patient(session), title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -1,5 +1,6 @@
 """Each operator on seeded random shapes, in f32 against oneDNN, to find cliffs."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from bench import contest, random_shapes
@@ -14,6 +15,10 @@ _SUITES = {"linear": linear_packed, "matmul": matmul, "rnn": rnn_packed, "conv":
 def _run(session: Session) -> Iterator[Table]:
     if session.own_problems:
         return
+    # A cliff shows in few rounds, and there are 800 shapes.
+    session = dataclasses.replace(
+        session, rivals=session.rivals.only(ONEDNN), seconds=session.seconds / 2
+    )
     for operator, suite in _SUITES.items():
         problems = session.filtered(random_shapes.problems(operator))
         yield from contest.hold(session, f"Random shapes, {operator}", problems, suite.prepare)

@@ -1,6 +1,7 @@
 """One call at ten times the length, against ten calls at the length itself.
 
-At a ratio of 1, time is linear in length.
+At a ratio of 1, time is linear in length. A batch would take seconds a call, so it runs only if
+`--filter` chooses it.
 """
 
 import dataclasses
@@ -39,7 +40,8 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = f"LSTM and GRU, {_FACTOR} times the steps, f32, packed, from C++"
-    return contest.hold(session, title, problems.chosen(session), _prepare)
+    chosen = session.by_default(problems.chosen(session), lambda each: each.sizes["mb"] == 1)
+    return contest.hold(session, title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[_RIVAL])

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import contest, limits, native, preload, report, rivals
+from bench import command, contest, limits, native, preload, report, rivals
 from bench.session import Session
 from treadle._bench import benchdnn, contenders, timing
 from treadle._bench.errors import CannotRunError, WrongAnswerError
@@ -41,7 +41,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(timing, "_wait_for_idle_threads", lambda: machine.events.append("idle"))
     monkeypatch.setattr(native, "treadle", lambda: SimpleNamespace(bench_set_threads=int))
     monkeypatch.setattr(limits, "peak_flops", lambda threads, bf16: 4e9)
-    monkeypatch.setattr(limits, "read_seconds", lambda size: size / 1e9)
+    monkeypatch.setattr(limits, "read_seconds", lambda size, threads: size / 1e9)
     return machine
 
 
@@ -148,6 +148,28 @@ def test_a_rival_without_a_time_says_why(machine):
 def test_a_wrong_answer_from_treadle_ends_the_run(machine, error):
     with pytest.raises(WrongAnswerError, match="Treadle on mb1 is off by"):
         hold([(machine.entry(1e-3, answer=ANSWER + error), {}, 1)])
+
+
+def test_a_failure_keeps_the_rows_before_it_and_the_suites_after_it(machine, monkeypatch, tmp_path):
+    def prepare(problem):
+        answer = -ANSWER if problem.name == "wrong" else ANSWER
+        return contest.Case(machine.entry(1e-3, answer=answer), {}, [ANSWER], 1e6, 1)
+
+    def run_suite(name, session):
+        second = "wrong" if name == "matmul" else "right"
+        problems = benchdnn.parse(["mb1nfirst", f"mb1n{second}"], "given")
+        return contest.hold(session, name, problems, prepare)
+
+    monkeypatch.setattr(command, "_run_suite", run_suite)
+    monkeypatch.setattr(command, "os", SimpleNamespace(environ={}))
+    monkeypatch.setattr(native, "isa", lambda: "simulated")
+    path = tmp_path / "run.json"
+    arguments = "--suites matmul rnn-long --rivals pytorch --threads 1 --seconds 0 --json"
+    with pytest.raises(SystemExit, match=r"these suites failed: matmul$"):
+        command.main([*arguments.split(), str(path)])
+    tables = json.loads(path.read_text())["tables"]
+    saved = {table["title"].partition(",")[0]: len(table["results"]) for table in tables}
+    assert saved == {"Incomplete: matmul": 1, "rnn-long": 2}
 
 
 def test_the_rivals_tolerance_is_not_treadles(machine):

@@ -105,4 +105,4 @@ def test_the_modules_pass_their_checks_in_both_formats(line, optimized):
 
 def test_nnpack_enters_only_on_3x3_layers():
     with pytest.raises(CannotRunError, match="not a 3x3 layer"):
-        modules.nnpack(make_layer(parse_one("ic2oc2ih5kh1")))(1)
+        modules.nnpack(make_layer(parse_one("ic2oc2ih5kh1")), 1)(1)

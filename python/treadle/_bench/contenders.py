@@ -21,6 +21,8 @@ class Contender:
     answers: Callable[[], Sequence[Array]]
     """What the last call computed."""
     detail: str = ""
+    reruns: bool = False
+    """Whether `answers` makes that call itself."""
 
 
 Entry = Callable[[int], Sequence[Contender]]
@@ -42,7 +44,8 @@ def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
 
 def check(contender: Contender, expected: Sequence[Array], tolerance: float, who: str) -> None:
     """The measure is the largest error over the largest magnitude of the reference."""
-    contender.loop.run(1)
+    if not contender.reruns:
+        contender.loop.run(1)
     for answer, reference in zip(contender.answers(), expected, strict=True):
         error = np.abs(answer - reference).max() / (np.abs(reference).max() or 1)
         if not error <= tolerance:

@@ -46,7 +46,7 @@ def inference(make: Callable[[], Call], *, optimized: bool, freeze: bool = True)
         def answers() -> list[Array]:
             return _to_arrays(_flatten(module(*arguments)))
 
-        return [Contender(Loop(run), answers)]
+        return [Contender(Loop(run), answers, reruns=True)]
 
     return enter
 
@@ -62,7 +62,7 @@ def training(make: Callable[[], Call], output_gradient: Array, *, optimized: boo
         if optimized:
             optimize(call.module, freeze=False)
         step = _training_step(call, output_gradient)
-        return [Contender(python_loop(step), lambda: _to_arrays(step()))]
+        return [Contender(python_loop(step), lambda: _to_arrays(step()), reruns=True)]
 
     return enter
 
@@ -103,7 +103,7 @@ def training_pass(
             return torch.autograd.grad(output, leaves, gradient, retain_graph=True)
 
         step = backward if of_input or of_weights else forward
-        return [Contender(python_loop(step), lambda: _to_arrays(step()))]
+        return [Contender(python_loop(step), lambda: _to_arrays(step()), reruns=True)]
 
     return enter
 
@@ -115,7 +115,8 @@ def with_and_without_onednn(entry: Entry) -> Entry:
         import torch
 
         switch = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None)
-        return Contender(Loop(switch(way.loop.run)), switch(way.answers), "oneDNN off")
+        loop, answers = Loop(switch(way.loop.run)), switch(way.answers)
+        return dataclasses.replace(way, loop=loop, answers=answers, detail="oneDNN off")
 
     def enter(threads: int) -> list[Contender]:
         [way], [other] = entry(threads), entry(threads)
