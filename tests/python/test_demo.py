@@ -104,12 +104,6 @@ def test_a_seeded_classifier_does_not_fade():
     assert 0.01 < model(torch.randn(1, 3, 224, 224)).logits.abs().max() < 100
 
 
-def test_the_error_is_the_worst_tensors_and_keeps_nan():
-    one = torch.ones(2)
-    assert showcase.relative_error([one, 3 * one], [one, 4 * one]) == 0.25
-    assert not showcase.relative_error([one, one * torch.nan], [one, one]) < 1
-
-
 def test_a_cached_model_needs_no_hub(tmp_path):
     repository = tmp_path / "models--owner--model"
     snapshot = repository / "snapshots" / ("0" * 40)

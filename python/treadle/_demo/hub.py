@@ -72,7 +72,7 @@ def _main_input(name: str, config: Any) -> torch.Tensor:
         case "pixel_values":
             return _picture(config)
         case "input_features":
-            return spectrogram(config)
+            return _spectrogram(config)
         case "input_values" if hasattr(config, "num_mel_bins"):
             return torch.randn(1, config.max_length, config.num_mel_bins)
         case "input_values":
@@ -98,6 +98,6 @@ def _picture(config: Any) -> torch.Tensor:
     return torch.randn(1, getattr(vision, "num_channels", 3), *sides)
 
 
-def spectrogram(config: Any) -> torch.Tensor:
+def _spectrogram(config: Any) -> torch.Tensor:
     """As long as Whisper's encoder takes: its second convolution halves the frames."""
     return torch.randn(1, config.num_mel_bins, 2 * config.max_source_positions)

@@ -13,6 +13,7 @@ import treadle
 from treadle._bench import timing
 from treadle._demo import hub, minilm, resnet, showcase, tts_angular
 from treadle._demo.showcase import Inputs, Showcase
+from treadle._report.error import relative_error
 
 _MODELS = (minilm.load, resnet.load, tts_angular.load)
 _SECONDS = 1
@@ -46,7 +47,7 @@ def _show(shown: Showcase, console: rich.console.Console) -> None:
                 start = time.perf_counter()
                 answers = showcase.answers(optimized, inputs)
                 first_call = time.perf_counter() - start
-            error = showcase.relative_error(answers, showcase.answers(plain, inputs))
+            error = relative_error(answers, showcase.answers(plain, inputs))
             times = _compare(plain, optimized, inputs)
             table.add_row(name, *times, f"{error:.1e}", f"{first_call:.1f} s")
         console.print(table)

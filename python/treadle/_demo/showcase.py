@@ -49,12 +49,6 @@ def inference_loop(model: Callable[..., Any], inputs: Inputs) -> Loop:
     return Loop(run)
 
 
-def relative_error(actual: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:
-    """The largest difference over the largest magnitude, in the worst of the tensors."""
-    pairs = zip(actual, expected, strict=True)
-    return float(torch.stack([(a - e).abs().max() / e.abs().max() for a, e in pairs]).max())
-
-
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 

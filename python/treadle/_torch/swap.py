@@ -6,34 +6,13 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils import parametrize
 
-from treadle.nn._cells import GRUCell, LSTMCell, RNNCell
-from treadle.nn._conv import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-)
+import treadle.nn
 from treadle.nn._layer import Layer
-from treadle.nn._linear import Linear, TransposedLinear
-from treadle.nn._rnn import GRU, LSTM, RNN
+from treadle.nn._linear import TransposedLinear
 
 # The class that `swap` gives to each class of module, and the way back. `_combine` adds to both.
 _swapped_classes: dict[type, type[Layer]] = {
-    nn.Linear: Linear,
-    nn.Conv1d: Conv1d,
-    nn.Conv2d: Conv2d,
-    nn.Conv3d: Conv3d,
-    nn.ConvTranspose1d: ConvTranspose1d,
-    nn.ConvTranspose2d: ConvTranspose2d,
-    nn.ConvTranspose3d: ConvTranspose3d,
-    nn.LSTM: LSTM,
-    nn.GRU: GRU,
-    nn.RNN: RNN,
-    nn.LSTMCell: LSTMCell,
-    nn.GRUCell: GRUCell,
-    nn.RNNCell: RNNCell,
+    getattr(nn, name): getattr(treadle.nn, name) for name in treadle.nn.__all__
 }
 _stock_classes: dict[type, type] = {layer: stock for stock, layer in _swapped_classes.items()}
 
