@@ -101,11 +101,6 @@ bool may_use_winograd(const ConvSpec& spec) {
          element_count(spec.stride) * element_count(spec.dilation) == 1;
 }
 
-Values added(Values sums, const Values& terms) {
-  for (std::size_t i = 0; i < terms.size(); ++i) sums[i] += terms[i];
-  return sums;
-}
-
 }  // namespace
 
 ConvGeometry ConvGeometry::draw(Random& random, ConvKind kind, Index max_multiply_adds) {
@@ -241,72 +236,28 @@ void ConvCase::check_all_passes(Random& random) const {
 
 ConvBackwardCase::ConvBackwardCase(Random& random, ConvCase forward_case, Index wanted,
                                    bool accumulating)
-    : layer(std::move(forward_case)),
-      accumulate(accumulating),
-      output_gradient(
-          input_image(random, layer.output_shape(), layer.draw_type(random), layer.layout)) {
+    : BackwardPass(std::move(forward_case), accumulating) {
+  output_gradient =
+      input_image(random, layer.output_shape(), layer.draw_type(random), layer.layout);
   const Dims& output = output_gradient.shape();
   if (layer.spec.activation != Activation{}) {
     preactivation = input_image(random, output, layer.draw_type(random), layer.layout, 2);
   }
-  const auto output_if = [&](BackwardCase::Wanted gradient, const Dims& shape, ImageLayout layout) {
+  const auto output_if = [&](Wanted gradient, const Dims& shape, ImageLayout layout) {
     if ((wanted & gradient) == 0) return Tensor();
     return output_image(random, shape, layer.draw_type(random), layout);
   };
-  input_gradient = output_if(BackwardCase::of_input, layer.input.shape(), layer.layout);
-  weight_gradient = output_if(BackwardCase::of_weight, layer.weight.shape(), ImageLayout::mixed);
-  bias_gradient = output_if(BackwardCase::of_bias, {output[1]}, ImageLayout::any);
-  residual_gradient = output_if(BackwardCase::of_residual, output, layer.layout);
-  const auto old_values = [&](const Tensor& gradient) {
-    if (!accumulate || !gradient.given()) return Values();
-    return rounded(random.values(element_count(gradient.shape())), gradient.type());
-  };
-  old_weight_gradient = old_values(weight_gradient);
-  old_bias_gradient = old_values(bias_gradient);
-}
-
-std::string ConvBackwardCase::description() const {
-  return layer.description() + ", output gradient " + describe(output_gradient) +
-         ", preactivation " + describe(preactivation) + (accumulate ? ", accumulating" : "");
-}
-
-Gradients ConvBackwardCase::tensors() const {
-  return {.output_gradient = output_gradient.view(),
-          .input = weight_gradient.given() ? layer.input.view() : TensorView(),
-          .weight = input_gradient.given() ? layer.weight.view() : TensorView(),
-          .preactivation = preactivation.view(),
-          .input_gradient = input_gradient.view(),
-          .weight_gradient = weight_gradient.view(),
-          .bias_gradient = bias_gradient.view(),
-          .residual_gradient = residual_gradient.view(),
-          .accumulate = accumulate};
-}
-
-void ConvBackwardCase::run(const Context& context) {
-  for (Tensor* result : {&input_gradient, &weight_gradient, &bias_gradient, &residual_gradient}) {
-    if (result->given()) result->erase();
-  }
-  if (!old_weight_gradient.empty()) weight_gradient.assign(old_weight_gradient);
-  if (!old_bias_gradient.empty()) bias_gradient.assign(old_bias_gradient);
-  Conv(layer.spec).backward(tensors(), context);
-}
-
-Values ConvBackwardCase::results() const {
-  Values joined;
-  for (const Tensor* result :
-       {&input_gradient, &weight_gradient, &bias_gradient, &residual_gradient}) {
-    const Values values = result->values();
-    joined.insert(joined.end(), values.begin(), values.end());
-  }
-  return joined;
+  input_gradient = output_if(of_input, layer.input.shape(), layer.layout);
+  weight_gradient = output_if(of_weight, layer.weight.shape(), ImageLayout::mixed);
+  bias_gradient = output_if(of_bias, {output[1]}, ImageLayout::any);
+  residual_gradient = output_if(of_residual, output, layer.layout);
+  draw_old_gradients(random);
 }
 
 void ConvBackwardCase::expect_gradients() const {
   const ConvSpec& spec = layer.spec;
   const ConvReference reference(spec, layer.input.shape());
-  Values inner = output_gradient.values();
-  const Values before = preactivation.values();
-  for (std::size_t i = 0; i < before.size(); ++i) inner[i] *= slope(spec.activation, before[i]);
+  Values inner = expected_preactivation_gradient();
 
   const auto pixels = [](const Dims& shape) {
     return shape[0] * element_count(spatial_sizes(shape));
@@ -314,7 +265,7 @@ void ConvBackwardCase::expect_gradients() const {
   const Index output_pixels = pixels(output_gradient.shape());
   expect_result("residual gradient", residual_gradient, inner, false, 1);
   expect_result("bias gradient", bias_gradient,
-                added(reference.bias_gradient(inner), old_bias_gradient), false,
+                plus(reference.bias_gradient(inner), old_bias_gradient), false,
                 root(output_pixels));
 
   // After an activation, a value near a tie may round to bf16 the other way than it does here.
@@ -328,7 +279,7 @@ void ConvBackwardCase::expect_gradients() const {
   if (weight_gradient.given()) {
     Values sums = reference.weight_gradient(inner, factor(layer.input, spec.math));
     layer.expect_close("weight gradient", weight_gradient,
-                       added(std::move(sums), old_weight_gradient), coarse,
+                       plus(std::move(sums), old_weight_gradient), coarse,
                        root(std::min(output_pixels, pixels(layer.input.shape()))));
   }
 }

@@ -73,30 +73,12 @@ struct ConvCase {
   void draw_tensors(Random& random, const Dims& shape);
 };
 
-struct ConvBackwardCase {
-  /// `wanted` is a set of `BackwardCase::Wanted`.
-  ConvBackwardCase(Random& random, ConvCase forward_case, Index wanted = BackwardCase::all,
+struct ConvBackwardCase : BackwardPass<Conv, ConvCase> {
+  /// `wanted` is a set of `Wanted`.
+  ConvBackwardCase(Random& random, ConvCase forward_case, Index wanted = all,
                    bool accumulating = false);
 
-  std::string description() const;
-  /// Holds only the tensors that the wanted gradients need.
-  Gradients tensors() const;
-  /// Runs from the same start each time.
-  void run(const Context& context = {});
-  /// All the gradients, end to end.
-  Values results() const;
   void expect_gradients() const;
-
-  ConvCase layer;
-  bool accumulate;
-  Tensor output_gradient;
-  Tensor preactivation;
-  Tensor input_gradient;
-  Tensor weight_gradient;
-  Tensor bias_gradient;
-  Tensor residual_gradient;
-  Values old_weight_gradient;
-  Values old_bias_gradient;
 };
 
 }  // namespace treadle::test

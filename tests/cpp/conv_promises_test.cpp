@@ -118,12 +118,19 @@ TEST(ConvMemory, OnePackingServesBothFormsOfWinograd) {
     spec.algorithm = algorithm;
     ConvCase layer(random, {spec, {0, 19, 1, 1}}, ImageLayout::channels_last);
     const PackedWeights packed = Conv(spec).pack(layer.weight.view(), layer.bias.view());
-    for (const Index side : {1, 2, 6, 16}) {
-      layer.input = input_image(random, {2, 19, side, side}, DataType::f32, layer.layout);
-      const Tensor output = layer.new_output(random);
-      Conv(spec).forward(layer.input.view(), packed, output.view());
-      layer.expect_forward(output);
+    const std::string trace = verbose_output([&] {
+      for (const Index side : {1, 2, 6, 16}) {
+        layer.input = input_image(random, {2, 19, side, side}, DataType::f32, layer.layout);
+        const Tensor output = layer.new_output(random);
+        Conv(spec).forward(layer.input.view(), packed, output.view());
+        layer.expect_forward(output);
+      }
+    });
+    // Left to choose, a call on a tiny image may take the direct form that is packed beside them.
+    if (algorithm == ConvAlgorithm::winograd) {
+      EXPECT_NE(trace.find("algorithm=winograd_2x2"), std::string::npos) << trace;
     }
+    EXPECT_NE(trace.find("algorithm=winograd_4x4"), std::string::npos) << trace;
   }
 }
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "conv_case.hpp"
-#include "runtime/trace.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
 #include "support/reference.hpp"
@@ -156,11 +156,7 @@ TEST(Conv, EveryActivationTakesAResidualAndGivesItsPreactivation) {
 std::string traced_passes(const ConvSpec& spec, const Dims& input) {
   Random random(1);
   const ConvCase layer(random, {spec, input}, ImageLayout::channels_last);
-  testing::internal::CaptureStderr();
-  const bool was_verbose = is_verbose().exchange(true);
-  EXPECT_NO_THROW(layer.check_all_passes(random));
-  is_verbose() = was_verbose;
-  return testing::internal::GetCapturedStderr();
+  return verbose_output([&] { layer.check_all_passes(random); });
 }
 
 /// Of the forward pass on plain and on packed weights, and of the input and weight gradients.

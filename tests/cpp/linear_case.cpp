@@ -14,13 +14,6 @@ Tensor dense(Random& random, const Dims& shape, DataType type, double deviation 
   return Tensor(shape, type).assign(random.values(element_count(shape), deviation));
 }
 
-/// Adds `terms`, if there are any, and repeats them if they are a single row.
-Values plus(Values sums, const Values& terms) {
-  if (terms.empty()) return sums;
-  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i % terms.size()];
-  return sums;
-}
-
 }  // namespace
 
 LinearCase::LinearCase(Random& random, const ProductShape& shape)
@@ -87,9 +80,8 @@ void LinearCase::expect_forward(const Tensor& output, const Tensor& preactivatio
 }
 
 BackwardCase::BackwardCase(Random& random, LinearCase forward_case, Index wanted, bool accumulating)
-    : layer(std::move(forward_case)),
-      accumulate(accumulating),
-      output_gradient(random.input(layer.output_shape(), random.type())) {
+    : BackwardPass(std::move(forward_case), accumulating) {
+  output_gradient = random.input(layer.output_shape(), random.type());
   if (layer.spec.activation != Activation{}) {
     preactivation = random.input(layer.output_shape(), random.type(), 2);
   }
@@ -100,58 +92,14 @@ BackwardCase::BackwardCase(Random& random, LinearCase forward_case, Index wanted
   weight_gradient = output_if(of_weight, layer.weight.shape());
   bias_gradient = output_if(of_bias, {layer.spec.out_features});
   residual_gradient = output_if(of_residual, layer.output_shape());
-  const auto old_values = [&](const Tensor& gradient) {
-    if (!accumulate || !gradient.given()) return Values();
-    return rounded(random.values(element_count(gradient.shape())), gradient.type());
-  };
-  old_weight_gradient = old_values(weight_gradient);
-  old_bias_gradient = old_values(bias_gradient);
-}
-
-std::string BackwardCase::description() const {
-  return layer.description() + ", output gradient " + describe(output_gradient) +
-         ", preactivation " + describe(preactivation) + (accumulate ? ", accumulating" : "");
-}
-
-Gradients BackwardCase::tensors() const {
-  return {.output_gradient = output_gradient.view(),
-          .input = weight_gradient.given() ? layer.input.view() : TensorView(),
-          .weight = input_gradient.given() ? layer.weight.view() : TensorView(),
-          .preactivation = preactivation.view(),
-          .input_gradient = input_gradient.view(),
-          .weight_gradient = weight_gradient.view(),
-          .bias_gradient = bias_gradient.view(),
-          .residual_gradient = residual_gradient.view(),
-          .accumulate = accumulate};
-}
-
-Values BackwardCase::run(const Context& context) {
-  const std::array results = {&input_gradient, &weight_gradient, &bias_gradient,
-                              &residual_gradient};
-  for (Tensor* result : results) {
-    if (result->given()) result->erase();
-  }
-  if (!old_weight_gradient.empty()) weight_gradient.assign(old_weight_gradient);
-  if (!old_bias_gradient.empty()) bias_gradient.assign(old_bias_gradient);
-
-  Linear(layer.spec).backward(tensors(), context);
-
-  Values joined;
-  for (const Tensor* result : results) {
-    const Values values = result->values();
-    joined.insert(joined.end(), values.begin(), values.end());
-  }
-  return joined;
+  draw_old_gradients(random);
 }
 
 void BackwardCase::expect_gradients() const {
   const Index rows = layer.rows;
   const Index in = layer.spec.in_features;
   const Index out = layer.spec.out_features;
-  Values inner = output_gradient.values();
-  const Values before = preactivation.values();
-  for (std::size_t i = 0; i < before.size(); ++i)
-    inner[i] *= slope(layer.spec.activation, before[i]);
+  const Values inner = expected_preactivation_gradient();
 
   const bool coarse = layer.spec.math == Math::bf16 || may_round(layer.spec.math);
   expect_result("residual gradient", residual_gradient, inner, false, 1);

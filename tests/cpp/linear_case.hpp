@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "backward_pass.hpp"
 #include "support/random.hpp"
 #include "support/tensor.hpp"
 #include "treadle/linear.hpp"
@@ -41,34 +42,11 @@ struct LinearCase {
 };
 
 /// A backward pass of a layer, in random types and strides.
-struct BackwardCase {
-  enum Wanted : unsigned char {
-    of_input = 1,
-    of_weight = 2,
-    of_bias = 4,
-    of_residual = 8,
-    all = 15
-  };
-
+struct BackwardCase : BackwardPass<Linear, LinearCase> {
+  /// `wanted` is a set of `Wanted`.
   BackwardCase(Random& random, LinearCase forward_case, Index wanted, bool accumulating);
 
-  std::string description() const;
-  /// Holds only the tensors that the wanted gradients need.
-  Gradients tensors() const;
-  /// Runs from the same start each time, and returns all the gradients, end to end.
-  Values run(const Context& context = {});
   void expect_gradients() const;
-
-  LinearCase layer;
-  bool accumulate;
-  Tensor output_gradient;
-  Tensor preactivation;
-  Tensor input_gradient;
-  Tensor weight_gradient;
-  Tensor bias_gradient;
-  Tensor residual_gradient;
-  Values old_weight_gradient;
-  Values old_bias_gradient;
 };
 
 /// Each arithmetic, in the types that it is usually given.

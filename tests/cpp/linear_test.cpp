@@ -157,7 +157,8 @@ TEST(Linear, SmallIntegersAreExact) {
     const Values sums =
         multiply(transpose(pass.output_gradient.assign(slopes).values(), layer.rows, out),
                  layer.input.values(), out, layer.rows, layer.spec.in_features);
-    EXPECT_TRUE(same_values(pass.run(), rounded(sums, pass.weight_gradient.type())));
+    pass.run();
+    EXPECT_TRUE(same_values(pass.results(), rounded(sums, pass.weight_gradient.type())));
   });
 }
 

@@ -50,8 +50,10 @@ TEST(Threads, LinearBackwardIsTheSameToTheBit) {
     const LinearCase layer(random, large_shape(random));
     BackwardCase pass(random, layer, BackwardCase::all, random.one_in(2));
     SCOPED_TRACE(pass.description());
-    forks += expect_same_on_any_threads(random,
-                                        [&](const Context& context) { return pass.run(context); });
+    forks += expect_same_on_any_threads(random, [&](const Context& context) {
+      pass.run(context);
+      return pass.results();
+    });
   });
   EXPECT_GT(forks, 0);
 }

@@ -64,6 +64,12 @@ double slope(const Activation& activation, double x) {
   return 1;
 }
 
+Values plus(Values sums, const Values& terms) {
+  if (terms.empty()) return sums;
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i % terms.size()];
+  return sums;
+}
+
 Values multiply(const Values& left, const Values& right, Index rows, Index depth, Index columns) {
   Values product(rows * columns);
   for (Index m = 0; m < rows; ++m) {

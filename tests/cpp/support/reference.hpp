@@ -20,6 +20,8 @@ inline constexpr std::array activations = {
 double activate(const Activation& activation, double x);
 double slope(const Activation& activation, double x);
 
+/// Adds `terms`, if there are any, and repeats them if they are a single row.
+Values plus(Values sums, const Values& terms);
 /// [rows, depth] times [depth, columns].
 Values multiply(const Values& left, const Values& right, Index rows, Index depth, Index columns);
 Values transpose(const Values& matrix, Index rows, Index columns);

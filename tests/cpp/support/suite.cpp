@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "runtime/trace.hpp"
 #include "treadle/error.hpp"
 
 namespace treadle::test {
@@ -48,6 +49,14 @@ void expect_error(const std::function<void()>& call,
           << '"' << error.what() << "\" lacks \"" << word << '"';
     }
   }
+}
+
+std::string verbose_output(const std::function<void()>& body) {
+  testing::internal::CaptureStderr();
+  const bool was_verbose = is_verbose().exchange(true);
+  EXPECT_NO_THROW(body());
+  is_verbose() = was_verbose;
+  return testing::internal::GetCapturedStderr();
 }
 
 }  // namespace treadle::test

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 
 #include "support/random.hpp"
@@ -23,5 +24,8 @@ Index seeds_run();
 
 /// Expects an Error whose message has all these words.
 void expect_error(const std::function<void()>& call, std::initializer_list<std::string_view> words);
+
+/// What TREADLE_VERBOSE=1 would print while `body` runs.
+std::string verbose_output(const std::function<void()>& body);
 
 }  // namespace treadle::test
