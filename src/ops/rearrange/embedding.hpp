@@ -1,7 +1,8 @@
 #pragma once
 
-#include "ops/elementwise/loops.hpp"
+#include "base/checks.hpp"
 #include "ops/rearrange/spec.hpp"
+#include "ops/tiling.hpp"
 
 namespace treadle {
 
