@@ -160,6 +160,46 @@ nb::object dense_copy(nb::handle object) {
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
 }
 
+/// The elements of a PyTorch tensor of any type. None unless it is dense, on the CPU, and no
+/// larger.
+nb::object dense_bytes(nb::handle object, Index limit) {
+  const ExchangeTable* table = producer_of(object).table;
+  if (table == nullptr) return nb::none();
+  const nb::dlpack::dltensor tensor = describe(*table, object, "a tensor");
+  if (tensor.device.device_type != nb::device::cpu::value || tensor.data == nullptr) {
+    return nb::none();
+  }
+  Index elements = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    const bool has_step = tensor.shape[axis] > 1 && tensor.strides != nullptr;
+    if (has_step && tensor.strides[axis] != elements) return nb::none();
+    elements *= tensor.shape[axis];
+  }
+  const Index bytes = elements * (tensor.dtype.bits / 8);
+  if (bytes > limit) return nb::none();
+  return nb::bytes(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+                   static_cast<std::size_t>(bytes));
+}
+
+const char* first_field(const PyObject* object) {
+  return *reinterpret_cast<const char* const*>(object + 1);
+}
+
+/// Whether the first field points to the object that holds the sizes, as in PyTorch's tensors. Then
+/// the six words that come before the sizes are safe to read.
+bool starts_with_description(PyObject* object) {
+  const ExchangeTable* table = producer_of(object).table;
+  if (table == nullptr || !producer_of(object).is_torch) return false;
+  nb::dlpack::dltensor tensor;
+  if (table->describe(object, &tensor) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(tensor.shape) -
+                                reinterpret_cast<std::uintptr_t>(first_field(object));
+  return offset >= 6 * sizeof(void*) && offset < 256;
+}
+
 /// A target that makes dense arrays with `function(sizes, strides, dtype)`.
 struct Allocator {
   nb::object operator()(const Dims& shape) const {
@@ -224,11 +264,21 @@ const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
 
 void prefetch_tensors(std::span<PyObject* const> tensors) {
   for (const PyObject* tensor : tensors) __builtin_prefetch(tensor + 1);
+  std::vector<PyTypeObject*> types;
+  std::vector<const char* const*> descriptions;
+  descriptions.reserve(tensors.size());
   for (PyObject* tensor : tensors) {
-    if (Py_TYPE(tensor)->tp_basicsize < Py_ssize_t{sizeof(PyObject) + sizeof(void*)}) continue;
-    // A tensor's first field points to its description. If it did not, this would only be slower.
-    const char* description = *reinterpret_cast<const char* const*>(tensor + 1);
+    if (std::ranges::find(types, Py_TYPE(tensor)) == types.end()) {
+      if (!starts_with_description(tensor)) continue;
+      types.push_back(Py_TYPE(tensor));
+    }
+    const char* description = first_field(tensor);
     for (const int offset : {0, 64, 128, 176}) __builtin_prefetch(description + offset);
+    descriptions.push_back(reinterpret_cast<const char* const*>(description));
+  }
+  // These words point to its storage, its state for autograd and its count of writes.
+  for (const char* const* words : descriptions) {
+    for (const int word : {2, 3, 5}) __builtin_prefetch(words[word] + 16);
   }
 }
 
@@ -339,6 +389,7 @@ void bind_array(nb::module_& module) {
       .def("__call__", [](const Allocator& self, const nb::args& sizes) {
         return self(Dims(nb::cast<std::vector<Index>>(sizes)));
       });
+  module.def("dense_bytes", &dense_bytes);
   module.def(
       "data_type",
       [](nb::handle array, const char* name) {

@@ -218,7 +218,9 @@ bool Findings::recall(const nb::tuple& arguments, std::vector<PackedWeights>& pa
   for (const Sample& sample : samples_) changes |= load(sample.address, sample.type) ^ sample.bits;
   if (changes != 0) return false;
   packed.reserve(packed_.size());
-  for (const PackedWeights* weights : packed_) packed.push_back(*weights);
+  for (const PackedWeights* weights : packed_) {
+    __builtin_prefetch(packed.emplace_back(*weights).bytes().data());  // Its tag is checked next.
+  }
   return true;
 }
 

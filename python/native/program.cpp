@@ -183,6 +183,7 @@ void bind_program(nb::module_& module) {
                     std::size_t, Host>())
       .def("run", &BoundProgram::run_plainly)
       .def("profile", &BoundProgram::profile);
+  module.def("release_kept_memory", &graph::release_kept_memory);
 }
 
 }  // namespace treadle::python

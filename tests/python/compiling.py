@@ -1,10 +1,12 @@
 """What the tests of compiled inference share."""
 
+import copy
 import re
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+import treadle
 from support import F32_ERROR, assert_close
 from treadle._compile.observe import observe
 
@@ -15,6 +17,12 @@ _HEAVY = re.compile(r"convolution|conv\.|mm\.|linear|matmul|attention|rnn|lstm|g
 def compiled(function, dynamic=None, **options):
     torch.compiler.reset()
     return torch.compile(function, backend="treadle", dynamic=dynamic, options=options)
+
+
+def twins(model, **settings):
+    """The model compiled in place, and a stock copy."""
+    stock = copy.deepcopy(model.eval())
+    return treadle.optimize(model, **{"freeze": True, "compile": True, **settings}), stock
 
 
 def tensors_in(result):

@@ -1,23 +1,21 @@
 """What `optimize(compile=True)` keeps from one call to the next never shows in an answer."""
 
 import copy
+import mmap
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
 import treadle
+from compiling import twins
 from support import assert_close, mlp, runs
-from treadle._compile import backend, size_cache
+from treadle._compile import backend, internals, result_cache
 
 BF16_ERROR = 3e-2
-
-
-def twins(model):
-    stock = copy.deepcopy(model.eval())
-    return treadle.optimize(model, freeze=True, compile=True), stock
 
 
 def test_dynamo_passes_only_the_arguments(monkeypatch):
@@ -66,19 +64,124 @@ class Causal(nn.Linear):
         return mask.float() @ super().forward(x), (positions + 1)[1:]
 
 
-def test_what_follows_from_sizes_is_kept_unless_it_is_returned(monkeypatch):
-    sizes, cached = [], size_cache._cached
-    monkeypatch.setattr(size_cache, "_MAX_ENTRIES", 2)
+@pytest.fixture
+def computed(monkeypatch):
+    """The inputs of each part of a graph that was computed, and not recalled."""
+    calls, cached = [], result_cache._cached
     monkeypatch.setattr(
-        size_cache, "_cached", lambda f: cached(lambda *s: sizes.append(s[0]) or f(*s))
+        result_cache, "_cached", lambda f: cached(lambda *given: calls.append(given) or f(*given))
     )
+    return calls
+
+
+def test_what_follows_from_sizes_is_kept_unless_it_is_returned(monkeypatch, computed):
+    monkeypatch.setattr(result_cache, "_MAX_BYTES", 100_000)  # Room for two of the masks.
     ours, stock = twins(Causal(4, 4))
-    for rows in 5, 5, 6, 5, 7, 5, 600, 600:
+    for rows in 100, 100, 101, 100, 102, 100, 600, 600:
         x = torch.randn(rows, 4)
         for actual, expected in zip(ours(x), stock(x), strict=True):
             assert_close(actual.float(), expected.float(), 1e-4)
             actual.zero_()
-    assert sizes == [5, 6, 7, 5, 600, 600]
+    assert [rows for (rows,) in computed] == [100, 101, 102, 100, 600, 600]
+
+
+class Masked(nn.Embedding):
+    def __init__(self):
+        super().__init__(9, 4)
+        self.register_buffer("order", torch.arange(8))
+
+    def forward(self, mask, words):
+        order = self.order[1:]
+        vectors = super().forward(order) * order.cumsum(0)[:, None].float()
+        vectors = vectors.sum(0) + super().forward(words.view(-1))[0]
+        return vectors * mask.cumsum(0)[:, None].float()
+
+
+def test_what_follows_from_integers_is_kept_by_their_values(computed):
+    (ours, stock), mask = twins(Masked()), torch.tensor([1, 1, 0])
+
+    def is_computed(mask):
+        computed.clear()
+        words = torch.randint(9, (4, 5))
+        assert_close(ours(mask, words), stock(mask, words), 1e-4)
+        return bool(computed)
+
+    assert is_computed(mask)
+    assert not is_computed(mask.clone())
+    mask.numpy()[2] = 1
+    assert is_computed(mask)
+    for model in ours, stock:
+        model.order.data[3] = 8
+    assert is_computed(mask)
+    for model in ours, stock:  # The first entry must not be a view of the memory that changed.
+        model.order = torch.arange(8)
+    assert not is_computed(mask)
+    for unkept in torch.tensor([1, 0, 1, 1, 1, 0])[::2], torch.ones(3000, dtype=torch.int64):
+        assert is_computed(unkept)
+        assert is_computed(unkept)
+
+
+class Halves(nn.Sequential):
+    def forward(self, x):
+        x = self[0](x)
+        if len(x) > 4:
+            torch._dynamo.graph_break()
+        return self[1](x)
+
+
+def test_a_whole_graph_goes_around_dynamo(monkeypatch):
+    entered, wrap = [], internals.with_model_settings
+    monkeypatch.setattr(
+        internals, "with_model_settings", lambda f: wrap(lambda *a: entered.append(1) or f(*a))
+    )
+    ours, stock = twins(Halves(nn.Linear(4, 4), nn.Linear(4, 4)))
+
+    def enters(rows, **calls):
+        entered.clear()
+        x = torch.randn(rows, 4)
+        with runs(**calls):
+            assert_close(ours(x), stock(x))
+        return bool(entered)
+
+    assert enters(2, program=1, pack_program=2)
+    assert not enters(3, program=1)
+    with torch.compiler.set_stance("force_eager"):
+        assert enters(3)
+    assert enters(5, program=2)
+    assert enters(5, program=2)
+    assert not enters(3, program=1)
+    torch.compiler.reset()
+    assert enters(3, program=1)
+
+
+class Knowing(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("table", torch.randn(4, 4))
+
+    def forward(self, x):
+        return super().forward(x) + (x is self.weight) + 2 * (x is self.table)
+
+
+@pytest.mark.parametrize("name", ["weight", "table"])
+def test_an_argument_that_is_one_of_the_models_tensors(name):
+    ours, stock = twins(Knowing())
+    stock.requires_grad_(False)
+    other = copy.deepcopy(getattr(ours, name))
+    for _ in range(2):
+        assert_close(ours(other), stock(other))
+        assert_close(ours(getattr(ours, name)), stock(getattr(stock, name)))
+
+
+def test_restore_frees_the_arena():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    model, _ = twins(nn.Sequential(nn.Linear(1, 1024), nn.Softmax(-1), nn.Linear(1024, 1)))
+    model(torch.ones(12_000, 1))
+    before = resident_bytes()
+    treadle.restore(model)
+    assert before - resident_bytes() > 40 << 20
 
 
 class Counter(nn.Linear):

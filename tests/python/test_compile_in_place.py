@@ -13,19 +13,14 @@ import transformers
 from torch import nn
 
 import treadle
+from compiling import MODEL_ERROR, twins
 from support import assert_close, mlp, run_python, runs
 from treadle._compile import graphs, structure
 from treadle._compile.observe import observe
 
 pytestmark = pytest.mark.filterwarnings("error:.*stay with PyTorch")
-MODEL_ERROR = 1e-4
 PRODUCTS = ("mm", "linear", "conv", "attention", "rnn")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def twins(model, **settings):
-    stock = copy.deepcopy(model.eval())
-    return treadle.optimize(model, **{"freeze": True, "compile": True, **settings}), stock
 
 
 @contextlib.contextmanager
@@ -134,6 +129,8 @@ CHANGES = {
     "attribute": lambda model: setattr(model, "extra", 1.0),
     "buffer": lambda model: model.register_buffer("extra", torch.ones(8)),
     "nested": lambda model: setattr(model.config, "shift", 1.0),
+    "dict": lambda model: setattr(model, "__dict__", {**vars(model), "factor": 3.0}),
+    "nested dict": lambda model: setattr(model.config, "__dict__", {"shift": 1.0}),
     "weights": lambda model: model.load_state_dict(
         {name: tensor + 1 for name, tensor in model.state_dict().items()}
     ),
@@ -148,6 +145,25 @@ def test_a_change_after_the_first_call_is_seen(change):
             before = ours(x)
     for model in ours, stock:
         CHANGES[change](model[0])
+    assert_close(ours(x), stock(x))
+    assert not torch.equal(before, ours(x))
+
+
+@pytest.mark.parametrize("part", ["__code__", "__defaults__", "cell"])
+def test_a_change_inside_a_function_is_seen(part):
+    shift = 1.0
+
+    def finish(y, factor=2.0):
+        return y * factor + shift
+
+    model, x = nn.Linear(24, 8), torch.randn(3, 24)
+    model.register_forward_hook(lambda _, x, y: finish(y))
+    ours, stock = twins(nn.Sequential(model))
+    before = ours(x)
+    if part == "cell":
+        shift = 5.0
+    else:
+        setattr(finish, part, getattr(lambda y, factor=3.0: y * factor - shift, part))
     assert_close(ours(x), stock(x))
     assert not torch.equal(before, ours(x))
 
@@ -183,7 +199,7 @@ def test_the_guards_on_modules_are_taken_over(monkeypatch):
 
     monkeypatch.setattr(structure.Structure, "take_over", spy)
     twins(Outer())[0](torch.ones(2, 24))
-    assert kept <= {"CLOSURE_MATCH"}
+    assert not kept
     assert "TENSOR_MATCH" in taken
 
 

@@ -27,14 +27,19 @@ def backend(
     return _compile(gm, example_inputs, Options.parse(options))[0]
 
 
-def backend_for(structure: Structure) -> Callable[..., Any]:
-    """For the graphs of one model, which run only while `structure` holds."""
+def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
+    """For the graphs of one model, which run only while `structure` holds.
+
+    It adds the names of those that need no other graph after them to `whole`.
+    """
     reference = weakref.ref(structure)  # Dynamo keeps every backend for ever.
 
     def bound_backend(
         gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any]
     ) -> Callable[..., Any]:
         compiled, bare = _compile(gm, example_inputs, Options.parse(options))
+        if (name := internals.name_if_whole(gm)) is not None:
+            whole.add(name)
         if (structure := reference()) is None:
             return compiled
         # Only Dynamo can tell that an argument is one of the model's tensors, which a write shows.

@@ -106,7 +106,7 @@ class CompiledForward(_Forward):
             from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
 
             self._graphs = graphs.Graphs(self.module, self.options)
-        return self._graphs.current()(self.module, self.replaced, args, kwargs)
+        return self._graphs.current(args, kwargs)(self.module, self.replaced, args, kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_graphs": None}

@@ -13,15 +13,17 @@ from treadle._compile.builder import ELEMENTWISE, VIEWS
 from treadle._compile.formulas import in_python
 from treadle._compile.options import Options
 from treadle._compile.partition import Partition, Source
+from treadle._compile.result_cache import cache_results
 from treadle._compile.runner import REASON, graph_runner, partition_runner
 from treadle._compile.schedule import Stage, schedule
 from treadle._compile.simplify import remove_repeats
-from treadle._compile.size_cache import cache_by_sizes
 from treadle._compile.translation import Translations
 from treadle._native import Error
+from treadle._torch.routing import is_dense_on_cpu
 
 # With fewer elements than this in all, elementwise work is over before a Program has started.
 _FEW_ELEMENTS = 4096
+_INTEGERS = (torch.bool, torch.int32, torch.int64)
 
 
 def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]], Any]:
@@ -42,9 +44,16 @@ def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]]
                 rewriter.copy(node, reason)
     rewriter.copy(gm.graph.output_node())
     rewritten = GraphModule(gm, rewriter.graph)
-    symbols = [rewriter.copy(node) for node in translations.symbols.values()]
-    forward = cache_by_sizes(rewritten, symbols).forward
+    sizes = [inputs.index(node) for node in translations.symbols.values()]
+    integers = [place for place, node in enumerate(inputs) if _holds_integers(node)]
+    # Sizes come again more often than values do, so what needs only them is also kept apart.
+    forward = cache_results(cache_results(rewritten, sizes), sizes + integers).forward
     return internals.boxed(graph_runner(forward, rewritten, gm))
+
+
+def _holds_integers(node: Node) -> bool:
+    example = node.meta.get("val")
+    return isinstance(example, Tensor) and example.dtype in _INTEGERS and is_dense_on_cpu(example)
 
 
 def _too_little(partition: Partition, stage: Stage) -> str | None:

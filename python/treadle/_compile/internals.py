@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from treadle._torch.internals import in_dispatch_mode
+
 # The names that this release of PyTorch lacks. A test keeps it empty.
 missing: list[str] = []
 
@@ -42,6 +44,8 @@ _set_dynamo = _setter(
     skip_nnmodule_hook_guards=False,
     # After a graph break, all models share the code of the decorators around their `forward`.
     accumulated_recompile_limit=1 << 16,
+    # A forward may ask whether its argument is one of the model's parameters.
+    skip_no_tensor_aliasing_guards_on_parameters=False,
     # These marks for the profiler cost more than the work that they enclose.
     record_runtime_overhead=False,
 )
@@ -61,6 +65,30 @@ def with_model_settings(compiled: Callable[..., Any]) -> Callable[..., Any]:
             reset_dynamo()
 
     return call
+
+
+_eval_frame = _find("_dynamo:eval_frame", None)
+_frame_callback = _find("_C:_dynamo.eval_frame.get_eval_frame_callback", lambda: True)
+_cache_entries = _find("_C:_dynamo.eval_frame._debug_get_cache_entry_list", lambda _: [])
+_has_stance = _find("_dynamo.eval_frame:_stance.stance", None) is not None
+
+
+def rewritten_codes(code: CodeType) -> list[tuple[CodeType | None, Any]]:
+    """What Dynamo may run in place of `code`, each with guards that `check` a dictionary of locals.
+
+    There are none where Dynamo would do more than to choose among them.
+    """
+    if not _has_stance or _frame_callback() is not None or in_dispatch_mode():
+        return []
+    if _eval_frame._stance.stance != "default":
+        return []
+    return [(entry.code, entry.guard_manager.root) for entry in _cache_entries(code)]
+
+
+def name_if_whole(gm: Any) -> str | None:
+    """The global by which Dynamo's code will call this graph, unless it ends in a graph break."""
+    reason = getattr(gm, "compile_subgraph_reason", None)
+    return None if getattr(reason, "graph_break", True) else gm.meta.get("backend_id")
 
 
 graph_break: Callable[[str], None] = _find("_dynamo:graph_break", None)

@@ -2,6 +2,8 @@
 
 import ast
 import gc
+import sys
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -9,21 +11,28 @@ from torch import nn
 ABSENT = object()
 
 Entry = tuple[dict[Any, Any], Any]  # A dictionary and a key, which it may lack.
+Slot = tuple[object, str]  # An object, and an attribute that it keeps outside any dictionary.
+
+_SLOTS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "cell_contents", "__name__")
 
 
 class Lookup(NamedTuple):
-    """The value is the same for as long as the entries, and the classes of the owners, are."""
+    """The value is the same for as long as the entries, the owners' classes and the slots are."""
 
     value: Any
     entries: tuple[Entry, ...] = ()
     owners: tuple[object, ...] = ()
+    slots: tuple[Slot, ...] = ()
 
     def item(self, key: Any) -> "Lookup":
         if type(self.value) is tuple and type(key) is int and key in range(len(self.value)):
             return self._replace(value=self.value[key])
         if type(self.value) is not dict:
             raise LookupError
-        return Lookup(self.value.get(key, ABSENT), (*self.entries, (self.value, key)), self.owners)
+        if type(key) is str:  # So that a thousand look-ups share a few strings, in the cache.
+            key = sys.intern(key)
+        entries = (*self.entries, (self.value, key))
+        return self._replace(value=self.value.get(key, ABSENT), entries=entries)
 
     def attribute(self, name: str) -> "Lookup":
         """Finds what is stored, and runs no property."""
@@ -31,7 +40,9 @@ class Lookup(NamedTuple):
         if name == "__class__":
             return self.its_class()
         if name == "__dict__":
-            return self._replace(value=_attributes(owner))
+            return self._attributes_of(owner)
+        if name in _SLOTS and _is_slot(owner, name):
+            return self._replace(value=getattr(owner, name), slots=(*self.slots, (owner, name)))
         if isinstance(owner, type):
             if name == "__mro__":
                 return self._replace(value=owner.__mro__)
@@ -39,7 +50,7 @@ class Lookup(NamedTuple):
         else:
             found, searched = self.its_class(), (owner, *type(owner).__mro__)
         for each in searched:
-            if (found := found._replace(value=_attributes(each)).item(name)).value is not ABSENT:
+            if (found := found._attributes_of(each).item(name)).value is not ABSENT:
                 break
         return found
 
@@ -60,7 +71,16 @@ class Lookup(NamedTuple):
         return found._replace(entries=entries)
 
     def its_class(self) -> "Lookup":
-        return Lookup(type(self.value), self.entries, (*self.owners, self.value))
+        return self._replace(value=type(self.value), owners=(*self.owners, self.value))
+
+    def _attributes_of(self, owner: object) -> "Lookup":
+        if isinstance(owner, type):  # The dictionary behind the read-only view.
+            return self._replace(value=gc.get_referents(vars(owner))[0])
+        if not _is_slot(owner, "__dict__") or type(vars(owner)) is not dict:
+            raise LookupError
+        if type(owner) is ModuleType:  # It cannot be given another.
+            return self._replace(value=vars(owner))
+        return self._replace(value=vars(owner), slots=(*self.slots, (owner, "__dict__")))
 
 
 def look_up(expression: str, model: object, scope: dict[str, Any]) -> Lookup:
@@ -88,11 +108,12 @@ def look_up(expression: str, model: object, scope: dict[str, Any]) -> Lookup:
         raise LookupError from None
 
 
-def _attributes(owner: object) -> dict[str, Any]:
-    if isinstance(owner, type):
-        attributes = gc.get_referents(vars(owner))[0]  # The dictionary behind the read-only view.
-    else:
-        attributes = getattr(owner, "__dict__", None)
-    if type(attributes) is not dict:
-        raise LookupError
-    return attributes
+def _is_slot(owner: object, name: str) -> bool:
+    """Whether reading it runs no Python, and gives a stored object."""
+    descriptor = next((vars(of)[name] for of in type(owner).__mro__ if name in vars(of)), None)
+    if not isinstance(descriptor, GetSetDescriptorType | MemberDescriptorType):
+        return False
+    try:
+        return descriptor.__get__(owner) is descriptor.__get__(owner)
+    except (AttributeError, TypeError, ValueError):  # Such as for an empty cell.
+        return False

@@ -1,8 +1,8 @@
 """Takes the guards on a model's own structure over from Dynamo, and checks them faster.
 
 On each call Dynamo walks every module's class, settings, hooks and tensors, which costs a small
-model a fifth of its time. All of that is kept in dictionaries, and one whose version is the same
-holds the same objects. Guards on whatever else can change from within stay with Dynamo.
+model a fifth of its time. Most of that is kept in dictionaries, and one whose version is the
+same holds the same objects. Guards on whatever else can change from within stay with Dynamo.
 """
 
 import copy
@@ -12,18 +12,19 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import getitem
+from types import CodeType, FunctionType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, dtype, nn
 
 from treadle._compile import internals
 from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up
-from treadle._native import hash_structure
+from treadle._native import hash_kind, hash_structure
 from treadle._torch.routing import is_dense_on_cpu
 
 Fetch = Callable[[], Iterable[Any]]
 
-_SCALARS = (bool, int, float, str, type(None))
+_SCALARS = (bool, int, float, str, type(None), dtype, CodeType)
 _MODEL_TENSOR = re.compile(r"\b_(parameters|buffers)('\])?\['[^']*'\]$")
 _IDENTITY_GUARDS = ("ID_MATCH", "CLASS_MATCH", "MODULE_MATCH", "BUILTIN_MATCH")
 
@@ -35,6 +36,7 @@ class _Facts:
         self.entries: dict[tuple[int, Any], tuple[dict[Any, Any], Any, object]] = {}
         self.keys: dict[int, tuple[dict[Any, Any], list[Any]]] = {}
         self.classes: dict[int, tuple[object, type]] = {}
+        self.slots: dict[tuple[int, str], tuple[object, str, object]] = {}
         # A tensor may give way to another of its kind, so none is kept alive here.
         self.tensors: dict[tuple[int, Any], tuple[dict[Any, Any], Any, int]] = {}
 
@@ -43,13 +45,16 @@ class _Facts:
             self.entries[id(holder), key] = holder, key, holder.get(key, ABSENT)
         for owner in found.owners:
             self.classes[id(owner)] = owner, type(owner)
+        for owner, name in found.slots:
+            self.slots[id(owner), name] = owner, name, getattr(owner, name)
 
     def are_true(self) -> bool:
         return (
             all(type(owner) is known for owner, known in self.classes.values())
+            and all(_is_in_slot(*fact) for fact in self.slots.values())
             and all(list(holder) == keys for holder, keys in self.keys.values())
             and all(_is_same(at.get(key, ABSENT), was) for at, key, was in self.entries.values())
-            and all(_kind(at.get(key)) == kind for at, key, kind in self.tensors.values())
+            and all(hash_kind(at.get(key)) == kind for at, key, kind in self.tensors.values())
         )
 
 
@@ -60,22 +65,30 @@ class _Check:
         self.facts = facts
         holders = [holder for holder, _, _ in facts.entries.values()]
         holders += [holder for holder, keys in facts.keys.values() if keys]
+        self._tables, self._names = _columns(facts.tensors)
         self._watched = (
             tuple({id(holder): holder for holder in holders}.values()),
             tuple(holder for holder, keys in facts.keys.values() if not keys),
             tuple(owner for owner, _ in facts.classes.values()),
+            *_columns(facts.slots),
+            self._tables,
+            self._names,
         )
-        self._tables = [table for table, _, _ in facts.tensors.values()]
-        self._names = [name for _, name, _ in facts.tensors.values()]
-        self._distinct = len(set(map(id, map(dict.get, self._tables, self._names))))
+        self.tensor_ids = self._find_tensor_ids()
+        self._distinct = len(self.tensor_ids)
+        self._identities: int | None = None
         self._last: tuple[int | None, bool] = None, False
 
     def passes(self) -> bool:
-        tensors = tuple(map(dict.get, self._tables, self._names))
-        state = hash_structure(internals.dict_version, *self._watched, tensors)
+        state, identities = hash_structure(internals.dict_version, *self._watched)
         if (last := self._last)[0] != state:
             self._last = last = state, self.facts.are_true()
-        return last[1] and len(set(map(id, tensors))) == self._distinct  # Or some were tied.
+        if identities != self._identities:
+            self.tensor_ids, self._identities = self._find_tensor_ids(), identities
+        return last[1] and len(self.tensor_ids) == self._distinct  # Or some were tied.
+
+    def _find_tensor_ids(self) -> set[int]:
+        return set(map(id, map(dict.get, self._tables, self._names)))
 
 
 class Structure:
@@ -92,6 +105,10 @@ class Structure:
 
     def holds(self) -> bool:
         return self._check.passes()
+
+    def has_any_tensor(self, ids: Iterable[int]) -> bool:
+        """As of the last call of `holds`."""
+        return not self._check.tensor_ids.isdisjoint(ids)
 
     def take_over(self, guards: Sequence[Any]) -> list[bool]:
         """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
@@ -136,7 +153,7 @@ class Structure:
             raise LookupError
         table, name = found.entries[-1]
         facts.add(found._replace(entries=found.entries[:-1]))
-        facts.tensors[id(table), name] = table, name, _kind(found.value)
+        facts.tensors[id(table), name] = table, name, hash_kind(found.value)
         return table, name
 
     def _take_over(self, guard: Any, facts: _Facts) -> bool:
@@ -163,14 +180,24 @@ class Structure:
             found = found.presence(internals.subject_of_guard(guard))
         elif kind == "DUPLICATE_INPUT":
             facts.add(self._look_up(internals.subject_of_guard(guard)))
+        elif kind == "CLOSURE_MATCH" and type(value) is FunctionType:
+            found = found.attribute("__code__")
         elif not (kind in _IDENTITY_GUARDS or _is_constant(value)):
             return False
         facts.add(found)
         return True
 
 
-def _kind(tensor: object) -> int:
-    return hash_structure(internals.dict_version, (), (), (), (tensor,))
+def _columns(facts: dict[Any, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """What holds the subject of each fact, and under which name."""
+    return tuple(fact[0] for fact in facts.values()), tuple(fact[1] for fact in facts.values())
+
+
+def _is_in_slot(owner: object, name: str, value: object) -> bool:
+    """An equal one will not do: the hash is of its address, which only a living object keeps."""
+    with suppress(ValueError):  # An empty cell raises.
+        return getattr(owner, name, ABSENT) is value
+    return False
 
 
 def _is_constant(value: object) -> bool:

@@ -9,7 +9,7 @@ from torch import nn
 
 from treadle._compile.in_place import compile_in_place, restore_forward
 from treadle._compile.options import Options, check_flag
-from treadle._native import Error
+from treadle._native import Error, release_kept_memory
 from treadle._torch import coverage, frozen
 from treadle._torch.alignment import align_weights
 from treadle._torch.precision import BetterInPyTorchError
@@ -70,9 +70,10 @@ def optimize(
 
 
 def restore(model: _Model) -> _Model:
-    """Undoes `optimize`, frees the packed weights, and returns the model."""
+    """Undoes `optimize`, frees the packed weights and programs' scratch, and returns the model."""
     _check_model(model)
     frozen.forget((*model.parameters(), *model.buffers()))
+    release_kept_memory()
     for module in model.modules():
         if isinstance(module, Layer):
             module._treadle_reset()
