@@ -75,7 +75,10 @@ add_library(treadle_objects OBJECT
   ops/product/plan.cpp
   ops/product/run.cpp
   ops/rnn/backward.cpp
+  ops/rnn/backward_layers.cpp
   ops/rnn/forward.cpp
+  ops/rnn/forward_layers.cpp
+  ops/rnn/hidden_product.cpp
   ops/rnn/model.cpp
   ops/rnn/rnn.cpp
   ops/rnn/schedule.cpp

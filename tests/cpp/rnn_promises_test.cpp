@@ -28,6 +28,27 @@ RnnSpec random_spec(Random& random) {
   return RnnCase::random(random, 0, work_limit() / 8, RnnCase::Tensors::usual).spec;
 }
 
+/// The batch must have lengths.
+void expect_same_one_by_one(RnnCase& layer, const Context& context = {}) {
+  const RnnBatch& batch = layer.batch;
+  SCOPED_TRACE(layer.description());
+  layer.forward(Form::packed);
+  const RnnSide<Values> together = values_of(layer.outputs);
+
+  const Rnn rnn(layer.spec);
+  const PackedWeights packed = rnn.pack(layer.weight_views());
+  for (Tensor& output : layer.outputs) {
+    if (output.given()) output.erase();
+  }
+  for (Index i = 0; i < batch.size; ++i) {
+    const auto own = [&](const Tensor& tensor) { return narrowed(tensor, 1, i, 1); };
+    rnn.forward(own(layer.inputs[0]), packed, own(layer.outputs[0]), context,
+                {own(layer.inputs[1]), own(layer.inputs[2]), own(layer.outputs[1]),
+                 own(layer.outputs[2]), std::span(batch.lengths).subspan(i, 1)});
+  }
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(same_bits(layer.outputs[i].values(), together[i]));
+}
+
 TEST(Threads, RnnIsTheSameToTheBitInBothPasses) {
   int forks = 0;
   for_each_seed(18, [&](Random& random) {
@@ -76,23 +97,24 @@ TEST(Rnn, PackedSequenceIsTheSameWhateverElseIsInItsBatch) {
     RnnBatch batch{random.between(1, 9), random.between(2, is_small() ? 14 : 60)};
     for (Index i = 0; i < batch.size; ++i) batch.lengths.push_back(random.between(0, batch.steps));
     RnnCase layer(random, random_spec(random), batch);
-    SCOPED_TRACE(layer.description());
-    layer.forward(Form::packed);
-    const RnnSide<Values> together = values_of(layer.outputs);
-
-    const Rnn rnn(layer.spec);
-    const PackedWeights packed = rnn.pack(layer.weight_views());
-    for (Tensor& output : layer.outputs) {
-      if (output.given()) output.erase();
-    }
-    for (Index i = 0; i < batch.size; ++i) {
-      const auto own = [&](const Tensor& tensor) { return narrowed(tensor, 1, i, 1); };
-      rnn.forward(own(layer.inputs[0]), packed, own(layer.outputs[0]), {},
-                  {own(layer.inputs[1]), own(layer.inputs[2]), own(layer.outputs[1]),
-                   own(layer.outputs[2]), std::span(batch.lengths).subspan(i, 1)});
-    }
-    for (int i = 0; i < 3; ++i) EXPECT_TRUE(same_bits(layer.outputs[i].values(), together[i]));
+    expect_same_one_by_one(layer);
   });
+}
+
+// Alone, the longer sequences run in paired steps, unless the workers are too many.
+TEST(Rnn, SequenceOfAWideLayerIsTheSameWhateverElseIsInItsBatch) {
+  Random random(1);
+  const auto check = [&](const RnnSpec& spec, int workers) {
+    TestExecutor executor(workers);
+    RnnCase layer(random, spec, {4, 7, {4, 1, 3, 0, 1, 1, 1}});
+    layer.workspace = {};
+    expect_same_one_by_one(layer, {.executor = &executor});
+  };
+  check({Cell::gru, 3, 259}, 1);
+  check({Cell::relu, 3, 259, 0, 1, true, DataType::bf16, Math::bf16}, 2);
+  if (is_small()) return;
+  for (const int workers : {2, 8}) check({Cell::lstm, 3, 520}, workers);
+  check({Cell::tanh, 3, 1700}, 3);
 }
 
 TEST(Rnn, StreamingInChunksEqualsOneCall) {

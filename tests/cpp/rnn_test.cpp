@@ -102,6 +102,36 @@ TEST(Rnn, EveryWayToShareAStepMatchesTheReference) {
   check({Cell::lstm, 5, 600, 530}, {2, 3}, 2);
 }
 
+TEST(Rnn, PairedStepsMatchTheReference) {
+  Random random(1);
+  const auto check = [&](const RnnSpec& spec, const RnnBatch& batch, Form form, int workers) {
+    TestExecutor executor(workers);
+    RnnCase layer(random, spec, batch);
+    layer.workspace = {};
+    layer.expect_right(form, {.executor = &executor});
+  };
+  check({Cell::gru, 3, 259, 0, 1, true}, {5, 2, {2, 5}}, Form::packed, 2);
+  check({Cell::tanh, 3, 256}, {24, 1}, Form::plain, 1);
+  if (is_small()) return;
+  check({Cell::lstm, 3, 520}, {4, 1}, Form::packed, 2);
+  check({Cell::tanh, 3, 256}, {400, 1}, Form::packed, 1);  // In two chunks.
+}
+
+TEST(Rnn, InfiniteHiddenWeightSpoilsTheFirstStepFromAnAbsentState) {
+  Random random(1);
+  RnnCase layer(random, {Cell::tanh, 3, 20}, {1, 9});
+  layer.workspace = {};
+  layer.inputs[1] = {};
+  Values weight = layer.weights[0][1].values();
+  weight[7] = HUGE_VAL;
+  layer.weights[0][1].assign(weight);
+  for (const Form form : {Form::plain, Form::packed}) {
+    layer.forward(form);
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    EXPECT_EQ(std::ranges::count_if(layer.outputs[0].values(), is_nan), 9);
+  }
+}
+
 TEST(Rnn, EachGradientAloneIsTheSameAsWithAll) {
   Random random(1);
   for (const RnnSpec& spec :

@@ -11,7 +11,7 @@ struct RnnForwardScratch {
 
   Index chunk_rows;
   Index tables;
-  Buffers hidden;  ///< Two for each direction: a step reads one while it writes the other.
+  Buffers hidden;  ///< Twice the rows: a step reads one half while it writes the other.
   Buffers cell;
   Buffers unprojected;
   Buffers hidden_sums;

@@ -105,14 +105,4 @@ class Schedule {
   const Index* rows_from_ = nullptr;  ///< The total length of this rank and the later ones.
 };
 
-/// One phase, which calls `body(direction, step)` for steps that do not depend on each other.
-template <class Body>
-void for_steps(Worker& worker, Index directions, Range steps, const Body& body) {
-  const Index parts = smaller(steps.size(), worker.team_size());
-  worker.phase(directions * parts, [&](Index tile) {
-    const Range part = even_part(steps.size(), parts, tile % parts);
-    for (Index i = part.begin; i < part.end; ++i) body(tile / parts, steps.begin + i);
-  });
-}
-
 }  // namespace treadle

@@ -22,7 +22,7 @@ StepProduct::StepProduct(const KernelTable& kernels, const Product& first, const
 StepProduct::Grid StepProduct::cut(const Chain& chain, Index rows) const {
   const ProductPlan& plan = plans_[chain.directions.begin];
   const bool few_rows = rows <= 2 * plan.kernel->tile_rows;
-  const Index workers = ceil_div(chain.worker.team_size(), chain.directions.size());
+  const Index workers = chain.workers_per_direction();
   // Tiles to steal even out a long step. In a short one they would only move weights between
   // caches.
   constexpr Index tile_work = 2048 * kib;
@@ -39,8 +39,7 @@ StepProduct::Grid StepProduct::cut(const Chain& chain, Index rows) const {
 void StepProduct::multiply(Index direction, const Product& product, Range ranks, Range units,
                            const Worker& worker) const {
   if (interleaved_) {
-    const Range columns{column(units.begin), column(round_up(units.end, gate_block))};
-    run_product_block(product, plans_[direction], ranks, columns, worker.own_scratch());
+    run_product_block(product, plans_[direction], ranks, columns(units), worker.own_scratch());
     return;
   }
   for (Index first = 0; first < gates_ * units_; first += units_) {

@@ -9,30 +9,19 @@ namespace treadle {
 
 /// A part of a layer that depends on no other: the steps of some directions of some sequences.
 struct Chain {
+  Index workers_per_direction() const { return ceil_div(worker.team_size(), directions.size()); }
+
   Worker& worker;
   Range directions;
   Range ranks;
 };
 
-/// Calls `body(chain)`. If a step is large enough to share, that is one chain of the whole team.
-/// If not, each worker gets chains of its own, and nobody meets between steps.
-template <class Body>
-void run_chains(Worker& worker, Index directions, Index batch_size, Index step_weights,
-                const Body& body) {
-  constexpr Index least_shared_work = 96 * kib;
-  constexpr Index least_chain_rows = 4;
-  const Index workers = worker.team_size();
-  const Index work = step_weights * (batch_size + 1);
-  if (workers == 1 || work >= least_shared_work * (workers == directions ? 64 : 1)) {
-    body(Chain{worker, {0, directions}, {0, batch_size}});
-    return;
-  }
-  const Index slices = larger(1, smaller(workers / directions, batch_size / least_chain_rows));
-  worker.phase(directions * slices, [&](Index tile) {
-    Worker alone = worker.alone();
-    const Index direction = tile / slices;
-    body(Chain{alone, {direction, direction + 1}, even_part(batch_size, slices, tile % slices)});
-  });
+/// Adds `values`, if there are any, to `total`.
+inline void add_block(const KernelTable& kernels, Index rows, Index columns, const Matrix& values,
+                      const Matrix& total) {
+  if (!values) return;
+  kernels.finish(
+      {.rows = rows, .columns = columns, .values = total, .residual = values, .output = total});
 }
 
 class StepProduct {
@@ -43,10 +32,13 @@ class StepProduct {
 
   /// Whether packing plain weights for this call costs less than it gains.
   static bool repays_packing(Index steps, Index batch_size) {
-    return steps > 1 && steps * smaller(batch_size, 16) >= 64;
+    return steps >= 24 || (steps > 1 && steps * smaller(batch_size, 16) >= 64);
   }
 
   bool interleaved() const { return interleaved_; }
+  /// Blocks start on multiples of it, and so on panels.
+  Index unit() const { return unit_; }
+  const ProductPlan& plan(Index direction) const { return plans_[direction]; }
 
   /// One phase, which calls `body(direction, ranks, units)` for the chain's first `active` ranks.
   template <class Body>
@@ -74,8 +66,11 @@ class StepProduct {
   void multiply(Index direction, const Product& product, Range ranks, Range units,
                 const Worker& worker) const;
 
-  /// Where the sums of a unit's first gate are, if a block starts with it.
-  Index column(Index unit) const { return interleaved_ ? unit * gates_ : unit; }
+  /// Where the sums of a block are: of all its gates if they are interleaved, or else of the first.
+  Range columns(Range units) const {
+    return interleaved_ ? Range{units.begin * gates_, round_up(units.end, gate_block) * gates_}
+                        : units;
+  }
 
  private:
   struct Grid {
@@ -92,7 +87,7 @@ class StepProduct {
   Index gates_;
   Index depth_;
   bool interleaved_;
-  Index unit_;  ///< Cuts fall on multiples of it, which start panels.
+  Index unit_;
   Index swept_units_;
 };
 
