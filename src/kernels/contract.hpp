@@ -135,10 +135,43 @@ class Contractor {
                                          Lookahead& ahead) {
     const Index tiles = (work.columns - column + lanes - 1) / (Index{Vectors} * lanes);
     const Index end = column + tiles * Vectors * lanes;
-    if (tiles > 0) run_tiles<Rows, Vectors>(work, rows, {column, end}, ahead);
+    if (tiles > 0) choose_loop<Rows, Vectors>(work, tiles)(work, rows, {column, end}, ahead);
     constexpr int narrower = Vectors > panel_vectors ? panel_vectors : Vectors - 1;
     if constexpr (narrower > 0) {
       if (end < work.columns) run_columns<Rows, narrower>(work, rows, end, ahead);
+    }
+  }
+
+  template <int Rows, int Vectors>
+  TREADLE_INLINE static auto choose_loop(const Contraction& work, Index tiles_across) {
+    if constexpr (Rows == Isa::tile_rows && Method::b.type == DataType::f32) {
+      if (tiles_across == 1 && work.depth * work.term_count < long_tile_groups &&
+          !work.accumulate && work.residual == nullptr) {
+        const bool is_plain = work.places == nullptr && work.term_count == 1 &&
+                              work.terms->a == 0 && work.terms->b == 0;
+        return is_plain ? run_short_tiles<Rows, Vectors, true>
+                        : run_short_tiles<Rows, Vectors, false>;
+      }
+    }
+    return run_tiles<Rows, Vectors>;
+  }
+
+  /// One column of tiles, so short that setting each up would show. The loop works on a copy, which
+  /// no store can change and whose constants fold, so that the set-up moves out of it.
+  template <int Rows, int Vectors, bool Plain>
+  [[gnu::noinline]] static void run_short_tiles(const Contraction& given, Range rows, Range columns,
+                                                Lookahead& ahead) {
+    Contraction work = given;
+    work.accumulate = false;
+    work.residual = nullptr;
+    if constexpr (Plain) {
+      work.places = nullptr;
+      work.terms = &no_offsets;
+      work.term_count = 1;
+    }
+    if (work.depth * work.term_count >= long_tile_groups) __builtin_unreachable();
+    for (Index row = rows.begin; row < rows.end; row += Rows) {
+      run_row_of_tiles<Rows, Vectors>(work, row, {columns.begin, columns.begin + 1}, ahead);
     }
   }
 

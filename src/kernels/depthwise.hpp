@@ -12,8 +12,14 @@ TREADLE_INLINE typename Isa::Vec bounded(typename Isa::Vec x, const Bounds& boun
   return Isa::at_most(Isa::at_least(x, Isa::splat(bounds.min)), Isa::splat(bounds.max));
 }
 
+/// Where the vector that would start at channel `next` does: the last one moves back to fit.
+template <class Isa>
+TREADLE_INLINE Index fitted(const DepthwiseLine& line, Index next) {
+  return larger(0, smaller(next, line.channels - Isa::lanes));
+}
+
 /// Reads one vector of channels along a line, a column of `Rows` at a time.
-template <class Isa, int Rows, int Stride>
+template <class Isa, int Rows, int Stride, bool Narrow = false>
 class Columns {
  public:
   using Vec = typename Isa::Vec;
@@ -29,7 +35,8 @@ class Columns {
         static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions);
     TREADLE_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      column[r] = inside ? Isa::in_register(load<Isa>(rows_[r] + offset_)) : Vec{};
+      const Index count = Narrow ? line_.channels : Isa::lanes;
+      column[r] = inside ? Isa::in_register(load<Isa>(rows_[r] + offset_, count)) : Vec{};
       // The next line shares all but its last few rows with this one.
       if (r >= Rows - Stride && line_.next_input_bytes != 0) {
         fetch_ahead(rows_[r] + offset_ + line_.next_input_bytes);
@@ -51,12 +58,16 @@ TREADLE_INLINE std::byte* weight_at(const DepthwiseLine& line, int row, int tap,
 
 /// Up to 3 x 3 taps stay in registers. Each column of the input goes into the sums of all the
 /// pixels that read it, which are independent chains.
-template <class Isa, int Rows, int Taps, int Stride>
+template <class Isa, int Rows, int Taps, int Stride, bool Narrow = false>
 void slide_sums(const DepthwiseLine& given) {
   using Vec = typename Isa::Vec;
+  if constexpr (!Narrow) {
+    if (given.channels < Isa::lanes) return slide_sums<Isa, Rows, Taps, Stride, true>(given);
+  }
   const DepthwiseLine line = given;
+  const Index count = Narrow ? line.channels : Isa::lanes;
   for (Index next = 0; next < line.channels; next += Isa::lanes) {
-    const Index channel = smaller(next, line.channels - Isa::lanes);
+    const Index channel = fitted<Isa>(line, next);
     Vec taps[Taps][Rows];
     TREADLE_UNROLL
     for (int i = 0; i < Taps * Rows; ++i) {
@@ -64,7 +75,7 @@ void slide_sums(const DepthwiseLine& given) {
     }
     // Sum t has taken t taps. The compiler drops those that a stride skips.
     Vec sums[Taps + 1] = {load<Isa>(line.bias + channel)};
-    Columns<Isa, Rows, Stride> columns(line, channel);
+    Columns<Isa, Rows, Stride, Narrow> columns(line, channel);
     const auto advance = [&]() TREADLE_LAMBDA {
       Vec column[Rows];
       columns.read(column);
@@ -82,7 +93,7 @@ void slide_sums(const DepthwiseLine& given) {
       TREADLE_UNROLL
       for (int i = 0; i < Stride; ++i) advance();
       if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixels);
-      store<Isa>(pixel, bounded<Isa>(sums[Taps], line.bounds));
+      store<Isa>(pixel, bounded<Isa>(sums[Taps], line.bounds), count);
     }
   }
 }
@@ -148,19 +159,27 @@ bool try_sliding(const DepthwiseLine& line) {
   return kernel != nullptr;
 }
 
+/// Each lane reads its own channel, all those of its group, or its own if there is one.
+enum class LaneUse : std::uint8_t { own, grouped, partial };
+
 /// Any other line. A tile is a few pixels of one vector of channels. It takes three taps at a time,
 /// so that each input that it loads serves up to three multiply-adds.
-template <class Isa, bool Gradient, bool Grouped = false>
+template <class Isa, bool Gradient, LaneUse Use = LaneUse::own>
 class Depthwise {
   using Words = typename Isa::Words;
   using Vec = typename Isa::Vec;
   static constexpr int any_stride = 0;
+  static constexpr bool grouped = Use == LaneUse::grouped;
+  static constexpr bool partial = Use == LaneUse::partial;
 
  public:
   static void run(const DepthwiseLine& line) {
-    if constexpr (!Grouped) {
+    if constexpr (Use == LaneUse::own) {
       if (try_sliding<Isa, Gradient>(line)) return;
-      if (line.group > 1) return Depthwise<Isa, Gradient, true>::run(line);
+      if (line.group > 1) return Depthwise<Isa, Gradient, LaneUse::grouped>::run(line);
+      if constexpr (!Gradient) {
+        if (line.channels < Isa::lanes) return Depthwise<Isa, false, LaneUse::partial>::run(line);
+      }
     }
     if (line.dilation == 1 && line.stride == 1) return run_line<1>(line);
     if (line.dilation == 1 && line.stride == 2) return run_line<2>(line);
@@ -168,12 +187,20 @@ class Depthwise {
   }
 
  private:
+  TREADLE_INLINE static Index used_lanes(const DepthwiseLine& line) {
+    if (partial && line.channels >= Isa::lanes) __builtin_unreachable();
+    return partial ? line.channels : Isa::lanes;
+  }
+
   /// Seven chains cover most of the latency, and leave AVX2 room for the taps.
   template <int Stride, int Pixels = 7>
   static void run_line(const DepthwiseLine& line, Index x = 0) {
     for (; x + Pixels <= line.count; x += Pixels) run_tiles<Stride, Pixels>(line, x);
     if constexpr (Pixels > 1) {
-      if (x < line.count) run_line<Stride, (Pixels + 1) / 2>(line, x);
+      constexpr int narrower = (Pixels + 1) / 2;
+      // Going forward, one tile whose spare pixels are dropped is quicker than two narrow ones.
+      if (!Gradient && line.count - x > narrower) return run_tiles<Stride, Pixels>(line, x);
+      if (x < line.count) run_line<Stride, narrower>(line, x);
     }
   }
 
@@ -191,13 +218,13 @@ class Depthwise {
   template <int Stride, int Pixels, bool Edge>
   TREADLE_INLINE static void run_channels(const DepthwiseLine line, Index x, Index first) {
     Words group_start{};
-    if constexpr (Grouped) {
+    if constexpr (grouped) {
       TREADLE_UNROLL
       for (int lane = 0; lane < Isa::lanes; ++lane) group_start[lane] = lane;
       group_start &= ~static_cast<std::uint32_t>(line.group - 1);
     }
     for (Index next = 0; next < line.channels; next += Isa::lanes) {
-      const Index channel = smaller(next, line.channels - Isa::lanes);
+      const Index channel = fitted<Isa>(line, next);
       const std::byte* input = line.input + channel * 4;
       float* pixels = line.pixels + x * line.pixel_stride + channel;
       for (int p = 0; line.next_input_bytes != 0 && line.term_count > 0 && p < Pixels; ++p) {
@@ -206,13 +233,14 @@ class Depthwise {
                     line.next_input_bytes);
         fetch_ahead(pixels + p * line.pixel_stride + line.next_pixels);
       }
-      run_tile<Stride, Pixels, Edge>(line, input, first, channel, pixels, group_start);
+      run_tile<Stride, Pixels, Edge>(line, input, first, channel, pixels, line.count - x,
+                                     group_start);
     }
   }
 
   template <int Stride, int Pixels, bool Edge>
   TREADLE_INLINE static void run_tile(const DepthwiseLine& line, const std::byte* input,
-                                      Index first, Index channel, float* pixels,
+                                      Index first, Index channel, float* pixels, Index pixels_left,
                                       Words group_start) {
     Vec tile[Pixels] = {};
     if constexpr (Gradient) {
@@ -220,7 +248,7 @@ class Depthwise {
       for (int p = 0; p < Pixels; ++p) tile[p] = load<Isa>(pixels + p * line.pixel_stride);
     }
     for (const Term* term = line.terms; term != line.terms + line.term_count; ++term) {
-      for (Index member = 0; member < (Grouped ? line.group : 1); ++member) {
+      for (Index member = 0; member < (grouped ? line.group : 1); ++member) {
         std::byte* weights = line.weights + term->b + member * line.input_bytes + channel * 4;
         const Words places = group_start + static_cast<std::uint32_t>(member);
         Index tap = 0;
@@ -228,6 +256,11 @@ class Depthwise {
           for (; tap + 3 <= line.taps; tap += 3) {
             add_taps<Stride, Pixels, 3, Edge>(line, tile, input + term->a, first + tap,
                                               weights + tap * line.tap_bytes, places);
+          }
+          if (Use == LaneUse::own && tap + 2 == line.taps) {
+            add_taps<Stride, Pixels, 2, Edge>(line, tile, input + term->a, first + tap,
+                                              weights + tap * line.tap_bytes, places);
+            continue;
           }
         }
         for (; tap < line.taps; ++tap) {
@@ -242,8 +275,10 @@ class Depthwise {
       const Index addend_stride = line.bias != nullptr ? 0 : line.pixel_stride;
       TREADLE_UNROLL
       for (int p = 0; p < Pixels; ++p) {
-        const Vec sum = tile[p] + load<Isa>(addend + p * addend_stride);
-        store<Isa>(pixels + p * line.pixel_stride, bounded<Isa>(sum, line.bounds));
+        if (p == pixels_left) break;
+        const Vec sum = tile[p] + load<Isa>(addend + p * addend_stride, used_lanes(line));
+        store<Isa>(pixels + p * line.pixel_stride, bounded<Isa>(sum, line.bounds),
+                   used_lanes(line));
       }
     }
   }
@@ -269,8 +304,8 @@ class Depthwise {
           static_cast<std::uint64_t>(position) >= static_cast<std::uint64_t>(line.positions)) {
         continue;
       }
-      const Vec values =
-          Grouped ? Isa::permute(load<Isa>(input), places) : Isa::in_register(load<Isa>(input));
+      const Vec values = grouped ? Isa::permute(load<Isa>(input), places)
+                                 : Isa::in_register(load<Isa>(input, used_lanes(line)));
       TREADLE_UNROLL
       for (int t = 0; t < Taps; ++t) {
         if (i < t || (i - t) % spacing != 0 || (i - t) / spacing >= Pixels) continue;

@@ -14,6 +14,7 @@ class DotProducts {
 
  public:
   static void contract(const Contraction& work) {
+    if (work.columns == 1) return run_lone_column(work);
     constexpr Index full = Isa::dot_rows;
     for (Index column = 0; column < work.columns; column += tile_columns) {
       for (Index row = 0; row < work.rows;) {
@@ -30,13 +31,46 @@ class DotProducts {
   TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
                                       Index column) {
     if (rows == Rows) {
-      (work.columns == 1 ? run_tile<Rows, 1> : run_tile<Rows, tile_columns>)(work, row, column);
+      run_tile<Rows>(work, row, column);
     } else if constexpr (Rows > 1) {
       run_rows<Rows - 1>(work, row, rows, column);
     }
   }
 
-  template <int Rows, int Columns>
+  TREADLE_INLINE static Vec load_b(const std::byte* column, Index k, Index count) {
+    const Vec values = Isa::in_register(load<Isa, BType>(column + k * element_bytes(BType), count));
+    return RoundB ? Isa::round_to_bf16(values) : values;
+  }
+
+  /// Four rows take the places of a tile's columns, and share the adding up of their lanes.
+  [[gnu::noinline]] static void run_lone_column(const Contraction work) {
+    for (Index row = 0; row < work.rows; row += tile_columns) {
+      const Index rows = smaller(tile_columns, work.rows - row);
+      const std::byte* a[tile_columns];
+      TREADLE_UNROLL
+      for (int r = 0; r < tile_columns; ++r) {
+        a[r] = work.a.data + (row + smaller(r, rows - 1)) * work.a.panel_bytes;
+      }
+      Vec sums[tile_columns] = {};
+      for_each_vector<Isa>(work.depth, [&](Index k, Index count) TREADLE_LAMBDA {
+        const Vec b_values = load_b(work.b.data, k, count);
+        TREADLE_UNROLL
+        for (int r = 0; r < tile_columns; ++r) {
+          sums[r] = Isa::fma(load<Isa>(a[r] + k * 4, count), b_values, sums[r]);
+        }
+      });
+      const Quad totals = add_lanes(sums);
+      TREADLE_UNROLL
+      for (int r = 0; r < tile_columns; ++r) {
+        if (r >= rows) break;
+        float* result = work.sums + (row + r) * work.sums_stride;
+        const float* addend = work.accumulate ? result : work.bias;
+        *result = addend ? totals[r] + *addend : totals[r];
+      }
+    }
+  }
+
+  template <int Rows>
   [[gnu::noinline]] static void run_tile(const Contraction& work, Index row, Index column) {
     const Index columns = smaller(tile_columns, work.columns - column);
     const std::byte* a = work.a.data + row * work.a.panel_bytes;
@@ -55,11 +89,10 @@ class DotProducts {
       for (int r = 0; r < Rows; ++r)
         a_values[r] = load<Isa>(a + r * work.a.panel_bytes + k * 4, count);
       TREADLE_UNROLL
-      for (int c = 0; c < Columns; ++c) {
+      for (int c = 0; c < tile_columns; ++c) {
         // A column is too short for the hardware's prefetcher to catch up with.
         __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
-        Vec b_values = Isa::in_register(load<Isa, BType>(b[c] + k * element_bytes(BType), count));
-        if constexpr (RoundB) b_values = Isa::round_to_bf16(b_values);
+        const Vec b_values = load_b(b[c], k, count);
         TREADLE_UNROLL
         for (int r = 0; r < Rows; ++r) sums[r][c] = Isa::fma(a_values[r], b_values, sums[r][c]);
       }

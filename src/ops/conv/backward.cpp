@@ -56,7 +56,7 @@ void Conv::backward(const Gradients& tensors, const Context& context) const {
     needs.include(to_weight
                       .emplace(gathering, Candidates(gathering, spec.algorithm, spec.winograd),
                                spec.transposed ? extents.reversed() : extents,
-                               Depthwise::can_work_in_place(gathering, gathered), workers)
+                               Depthwise::can_add_gradient_in_place(gathering, gathered), workers)
                       .needs());
   }
   const Matrix bias_gradient = as_rows(given.bias_gradient);

@@ -31,9 +31,12 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bo
 
 constexpr Index longest_chain = 384;
 
-/// A last vector that overlaps computes some lanes twice, which must then not add to themselves.
-bool can_overlap(const Correlation& c) {
-  return c.inputs == 1 && c.outputs == 1 && c.groups > channel_unit && c.taps() <= longest_chain &&
+/// Whether the kernel can end on a vector that is partial, or overlaps the one before. That
+/// computes some lanes twice, which must then not add to themselves in a second chain.
+bool has_odd_end(const Correlation& c) {
+  // A partial vector is slow to load, so past 5 x 5 taps a copy repays itself.
+  const Index most_taps = c.groups < c.kernels->lanes ? 25 : longest_chain;
+  return c.inputs == 1 && c.outputs == 1 && c.taps() <= most_taps &&
          c.groups % c.kernels->lanes != 0;
 }
 
@@ -78,7 +81,9 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
       correlation_(weights.correlation()),
       extents_(extents),
       in_place_(in_place),
-      tail_(in_place && can_overlap(correlation_) ? weights.channels() % channel_unit : 0),
+      tail_(in_place && has_odd_end(correlation_) && weights.channels() > channel_unit
+                ? weights.channels() % channel_unit
+                : 0),
       channels_(weights.channels() - tail_, channel_unit, block_channels(correlation_, in_place)),
       boxes_(cut_boxes(correlation_, extents, larger(1, channels_.largest()), in_place)) {
   const Correlation& c = correlation_;
@@ -93,13 +98,14 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
   worker_bytes_ = layout.bytes();
 }
 
-bool Depthwise::can_work_in_place(const Correlation& c, const Source& input) {
+bool Depthwise::can_add_gradient_in_place(const Correlation& c, const Source& input) {
   return DepthwiseWeights::stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
          input.has_f32_pixels(c.rounds());
 }
 
 bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
-  return can_work_in_place(c, input) || (can_overlap(c) && input.has_f32_pixels(c.rounds()));
+  return can_add_gradient_in_place(c, input) ||
+         (has_odd_end(c) && input.has_f32_pixels(c.rounds()));
 }
 
 bool Depthwise::spreads() const { return !DepthwiseWeights::stays_in_vector(correlation_); }

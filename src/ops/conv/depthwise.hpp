@@ -48,12 +48,12 @@ class DepthwiseWeights {
 /// The plan of a pass over data, or of the weight gradient, which walks the same lines.
 class Depthwise {
  public:
-  /// `in_place` promises that the call's tensors pass one of the two tests below.
+  /// `in_place` promises that the call's input passes the test below for what will be called.
   Depthwise(const DepthwiseWeights& weights, const Extents& extents, bool in_place);
 
-  static bool can_work_in_place(const Correlation& correlation, const Source& input);
-  /// For `run` alone, whose last vector of channels may overlap the one before.
   static bool can_run_in_place(const Correlation& correlation, const Source& input);
+  /// Unlike `run`, the gradient needs whole vectors of channels.
+  static bool can_add_gradient_in_place(const Correlation& correlation, const Source& input);
 
   const Correlation& correlation() const { return correlation_; }
   const Extents& extents() const { return extents_; }

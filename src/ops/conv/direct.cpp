@@ -45,9 +45,31 @@ TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const 
   return {boxes, c.groups, channels, workers, 2 * Index{kernel.tile_rows}, c.kernels->lanes};
 }
 
+/// Terms that follow each other in both factors, in runs of one length, become fewer and deeper.
+/// The order of the sum stays as it was.
+void join_terms(Contraction& work, Term* terms) {
+  const auto follows = [&](Index i) {
+    return terms[i].a == terms[i - 1].a + work.depth * work.a.group_bytes &&
+           terms[i].b == terms[i - 1].b + work.depth * work.b.group_bytes;
+  };
+  Index run = 1;
+  while (run < work.term_count && follows(run)) ++run;
+  if (run == 1 || work.term_count % run != 0) return;
+  for (Index first = run; first < work.term_count; first += run) {
+    for (Index i = first + 1; i < first + run; ++i) {
+      if (!follows(i)) return;
+    }
+  }
+  work.term_count /= run;
+  work.depth *= run;
+  for (Index i = 1; i < work.term_count; ++i) terms[i] = terms[i * run];
+}
+
 Patch::Format patch_format(const Correlation& c, const DirectWeights& weights, Index chunk) {
   const DataType type = weights.kernel().a.type;
-  return {type, weights.is_first_layer() ? c.inputs : spread_stride(chunk, type), 0, c.rounds()};
+  // With no gaps between a few channels, a line of taps is one term.
+  const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
+  return {type, is_dense ? c.inputs : spread_stride(chunk, type), 0, c.rounds()};
 }
 
 }  // namespace
@@ -143,9 +165,8 @@ class Direct::Tile {
   }
 
   void run_phase(const Windows& windows, Range chunk) const {
-    Coordinates taps = each(windows, &Window::taps);
     bool accumulates = chunk.begin > 0;
-    if (volume(taps) == 0 && accumulates) return;
+    if (volume(each(windows, &Window::taps)) == 0 && accumulates) return;
     const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows, weights_.first_layer_);
     const Patch patch = read(windows, chunk, edges.read_padding());
     auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
@@ -153,7 +174,10 @@ class Direct::Tile {
         patch, share_, sums_, places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
     if (regions.empty()) return;
 
-    const Index depth = chunk.size() * (weights_.first_layer_ ? std::exchange(taps[3], 1) : 1);
+    const Range slices = edges.taps(1);
+    const Range lines = edges.taps(2);
+    const Range line = weights_.first_layer_ ? Range{0, 1} : edges.taps(3);
+    const Index depth = chunk.size() * (weights_.first_layer_ ? windows[3].taps : 1);
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
     const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
                             weights_.at(pass_.weights, group_, chunk, 0).group_bytes;
@@ -169,11 +193,17 @@ class Direct::Tile {
       accumulates = true;
       block.count = 0;
     };
-    for_each_position(taps, [&](const Coordinates& tap) {
-      if (block.count == most_terms) flush();
-      block.taps[block.count] = tap;
-      block.terms[block.count++] = {patch.tap_bytes(tap), c_.tap_number(windows, tap) * tap_bytes};
-    });
+    for (Index slice = slices.begin; slice < slices.end; ++slice) {
+      for (Index row = lines.begin; row < lines.end; ++row) {
+        for (Index column = line.begin; column < line.end; ++column) {
+          if (block.count == most_terms) flush();
+          const Coordinates tap{0, slice, row, column};
+          block.taps[block.count] = tap;
+          block.terms[block.count++] = {patch.tap_bytes(tap),
+                                        c_.tap_number(windows, tap) * tap_bytes};
+        }
+      }
+    }
     flush();
   }
 
@@ -212,6 +242,7 @@ class Direct::Tile {
         work.places += region.rows.begin;
         work.terms = terms;
         work.lookahead = &ahead;
+        if (kernel_.b.group == 1) join_terms(work, terms);
         kernel_.contract(work);
       }
     }

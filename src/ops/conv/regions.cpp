@@ -8,6 +8,23 @@ Range joined(Range a, Range b) {
   return {smaller(a.begin, b.begin), larger(a.end, b.end)};
 }
 
+/// Writes the places of a box of outputs, and returns their end.
+template <int Axis = 0>
+TREADLE_INLINE RowPlace* write_places(RowPlace origin, const RowPlace* steps, const Range* outputs,
+                                      RowPlace* place) {
+  const RowPlace step = steps[Axis];
+  RowPlace at{origin.a + outputs[Axis].begin * step.a,
+              origin.sums + outputs[Axis].begin * step.sums};
+  for (Index left = outputs[Axis].size(); left > 0; --left, at.a += step.a, at.sums += step.sums) {
+    if constexpr (Axis + 1 < pixel_axes) {
+      place = write_places<Axis + 1>(at, steps, outputs, place);
+    } else {
+      *place++ = at;
+    }
+  }
+  return place;
+}
+
 }  // namespace
 
 Regions::Regions(const Windows& windows, const Coordinates& input_size, Index tile_rows,
@@ -29,6 +46,8 @@ Regions::Regions(const Windows& windows, const Coordinates& input_size, Index ti
 void Regions::cut_axis(int axis, Index input_size, Index shortest) {
   const Window& window = windows_[axis];
   Index& count = counts_[axis];
+  const Index room = input_size - 1 - window.first - (window.taps - 1) * window.dilation;
+  const Index last_inside = smaller(window.outputs - 1, room / window.stride);
   for (Index output = 0; output < window.outputs; ++output) {
     const Range taps = window.taps_inside(output, input_size);
     if (count > 0) {
@@ -36,6 +55,8 @@ void Regions::cut_axis(int axis, Index input_size, Index shortest) {
       if (taps == last.taps || last.outputs.size() < shortest ||
           window.outputs - output < shortest || count == most_segments) {
         read_padding_ |= taps != last.taps;
+        // The interior is all alike.
+        if (taps.size() == window.taps) output = larger(output, last_inside);
         last = {{last.outputs.begin, output + 1}, joined(last.taps, taps)};
         continue;
       }
@@ -44,39 +65,43 @@ void Regions::cut_axis(int axis, Index input_size, Index shortest) {
   }
 }
 
+Range Regions::taps(int axis) const {
+  Range all{0, 0};
+  for (Index i = 0; i < counts_[axis]; ++i) all = joined(all, segments_[axis][i].taps);
+  return all;
+}
+
 std::span<const Region> Regions::write(const Patch& patch, const Box& share, const Image& sums,
                                        RowPlace* places, Region* regions) const {
-  const Index a_step = patch.stride[3] * patch.position_bytes();
-  const Index sums_step = windows_[3].place_step * sums.stride[3];
+  const Index element = element_bytes(patch.image.type);
+  const RowPlace origin{patch.output_bytes({}), sums.offset(place_of(windows_, {}))};
+  RowPlace steps[pixel_axes];
   std::array<Range, pixel_axes> shared{};
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Window& window = windows_[axis];
+    steps[axis] = {patch.stride[axis] * patch.image.stride[axis] * element,
+                   window.place_step * sums.stride[axis]};
     const auto outputs_before = [&](Index place) {
-      return ceil_div(larger(0, place - window.place), window.place_step);
+      const Index past = larger(0, place - window.place);
+      return window.place_step == 1 ? past : ceil_div(past, window.place_step);
     };
     shared[axis] = {outputs_before(share.corner[axis]),
                     outputs_before(share.corner[axis] + share.size[axis])};
   }
-  Index row = 0;
+  RowPlace* place = places;
   Region* region = regions;
   for_each_position(counts_, [&](const Coordinates& which) {
-    Box box{};
-    std::array<Range, pixel_axes> taps{};
+    Range outputs[pixel_axes];
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const Segment& segment = segments_[axis][which[axis]];
-      box.corner[axis] = larger(segment.outputs.begin, shared[axis].begin);
-      box.size[axis] = smaller(segment.outputs.end, shared[axis].end) - box.corner[axis];
-      if (box.size[axis] <= 0) return;
-      taps[axis] = segment.taps;
+      outputs[axis] = {larger(segment.outputs.begin, shared[axis].begin),
+                       smaller(segment.outputs.end, shared[axis].end)};
+      if (outputs[axis].size() <= 0) return;
+      region->taps[axis] = segment.taps;
     }
-    *region++ = {{row, row + volume(box.size)}, taps};
-    for_each_position({box.size[0], box.size[1], box.size[2], 1}, [&](Coordinates output) {
-      for (int axis = 0; axis < pixel_axes; ++axis) output[axis] += box.corner[axis];
-      const RowPlace start{patch.output_bytes(output), sums.offset(place_of(windows_, output))};
-      for (Index x = 0; x < box.size[3]; ++x) {
-        places[row++] = {start.a + x * a_step, start.sums + x * sums_step};
-      }
-    });
+    region->rows.begin = place - places;
+    place = write_places(origin, steps, outputs, place);
+    region++->rows.end = place - places;
   });
   return {regions, region};
 }

@@ -29,6 +29,9 @@ class Regions {
   /// Whether some output takes a tap that falls on padding, which only a copy can supply.
   bool read_padding() const { return read_padding_; }
 
+  /// The taps along an axis that any output takes.
+  Range taps(int axis) const;
+
   /// Writes a place for each output in that share of the box, and at most as many regions.
   std::span<const Region> write(const Patch& patch, const Box& share, const Image& sums,
                                 RowPlace* places, Region* regions) const;

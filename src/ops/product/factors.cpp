@@ -25,9 +25,9 @@ const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math,
 const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
                                        Index depth, Index columns) {
   const ContractionKernel& wide = packed_kernel(kernels, math, weight_type);
-  // In multiply-adds for each row. Adding up the lanes of four columns costs about 16.
+  // In multiply-adds for each row. Adding up the lanes of a result costs about 4.
   const Index by_dots =
-      ceil_div(columns, 4) * ((columns == 1 ? 1 : 4) * ceil_div(depth, kernels.lanes) + 16);
+      (columns == 1 ? 1 : round_up(columns, 4)) * (ceil_div(depth, kernels.lanes) + 4);
   const Index by_vectors = ceil_div(columns, kernels.lanes) * depth / wide.b.group;
   if (5 * by_dots >= 4 * by_vectors) return wide;
   return math == Math::bf16 || weight_type == DataType::bf16 ? kernels.dot_bf16 : kernels.dot_f32;

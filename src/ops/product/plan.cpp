@@ -38,6 +38,20 @@ bool prefers_dot(const KernelTable& kernels, const Product& product) {
   return product.rows <= smaller(most_rows, larger(4, product.depth / 16));
 }
 
+/// The last rows of B that whole vectors cannot be read from.
+Index rows_near_end(const KernelTable& kernels, const Product& product) {
+  const Index past = round_up(product.columns, kernels.lanes) - product.columns;
+  if (past == 0) return 0;
+  return product.b.row_stride > 0 ? ceil_div(past, product.b.row_stride) : product.depth;
+}
+
+/// Staging just those rows takes a second pass over the sums, which a long depth repays.
+bool repays_second_pass(const KernelTable& kernels, const Product& product) {
+  const Index staged = rows_near_end(kernels, product);
+  const Index vectors = ceil_div(product.columns, kernels.lanes);
+  return staged == 0 || (product.depth - staged - 2 * product.rows) * vectors > 32;
+}
+
 void choose_kernel(const KernelTable& kernels, const Product& product, ProductPlan& plan) {
   const auto choose = [&](const ContractionKernel& kernel, Reading reading) {
     plan.kernel = &kernel;
@@ -55,13 +69,16 @@ void choose_kernel(const KernelTable& kernels, const Product& product, ProductPl
     if (b_is_bf16) return choose(kernels.dot_bf16, Reading::dot);
     return choose(rounds_b ? kernels.dot_rounding : kernels.dot_f32, Reading::dot);
   }
-  const bool b_has_rows = product.b.column_stride == 1 && !rounds_b;
+  const bool b_has_rows =
+      product.b.column_stride == 1 && !rounds_b && repays_second_pass(kernels, product);
   const ContractionKernel& plain = b_is_bf16 ? kernels.widening : kernels.f32;
   if (b_has_rows && product.rows <= few_rows / 2) return choose(plain, Reading::in_place);
   if (uses_bf16_instructions(kernels, product.math)) return choose(kernels.bf16, Reading::staged);
   const bool b_is_compact = std::abs(product.b.row_bytes()) <= 4 * cache_line_bytes ||
                             std::abs(product.b.row_bytes()) * product.depth <= 32 * kib;
-  if (b_has_rows && (b_is_compact || product.rows <= few_rows)) {
+  // Rows that are a multiple of 1 KiB apart fall into so few sets that L2 cannot keep a block.
+  const Index most_rows = product.b.row_bytes() % kib == 0 ? few_rows : 4 * few_rows;
+  if (b_has_rows && (b_is_compact || product.rows <= most_rows)) {
     return choose(plain, Reading::in_place);
   }
   choose(kernels.f32, Reading::staged);
@@ -93,7 +110,7 @@ void choose_epilogue(const Product& product, ProductPlan& plan) {
       plan.slices == 1 && (!plan.sums_in_output || product.preactivation || activates);
 }
 
-void choose_blocks(const Product& product, ProductPlan& plan) {
+void choose_blocks(const Product& product, Index batch, ProductPlan& plan) {
   const ContractionKernel& kernel = *plan.kernel;
   const Index depth = ceil_div(product.depth, plan.slices);
   plan.depth_block = depth_block(kernel, depth);
@@ -105,9 +122,14 @@ void choose_blocks(const Product& product, ProductPlan& plan) {
     return;
   }
   if (plan.reading == Reading::in_place && product.rows <= few_rows &&
-      product.columns > widest_panel && product.depth * product.columns > 64 * kib) {
-    // Few rows of B at a time, each read at length, are streams that the hardware can follow.
-    plan.depth_block = smaller(plan.depth_block, larger(16, depth / 256));
+      product.columns > widest_panel && batch * product.depth > 1024 * kib / product.columns) {
+    // From memory, few rows of B at a time, each read at length, are streams that the hardware can
+    // follow.
+    plan.depth_block = smaller(plan.depth_block, larger(32, depth / 256));
+  }
+  if (plan.reading == Reading::in_place) {
+    plan.staged_depth = rows_near_end(*plan.kernels, product);
+    plan.depth_block = smaller(plan.depth_block, larger(1, product.depth - plan.staged_depth));
   }
   if (plan.reading == Reading::staged && plan.stages_a && product.a.column_stride != 1) {
     // Half the depth leaves room for twice the rows, which share each staged block of B.
@@ -247,7 +269,7 @@ ProductPlan plan_upright(const KernelTable& kernels, const Product& product, int
 
   plan.streams_rows =
       product.rows > 4 * few_rows && product.rows * (product.depth + product.columns) > 192 * kib;
-  choose_blocks(product, plan);
+  choose_blocks(product, batch, plan);
   choose_tiles(product, batch * plan.slices, plan);
   lay_out_scratch(product, plan);
   plan.needs.workers =

@@ -58,7 +58,7 @@ struct ProductPlan {
   /// How the kernel gets at B.
   enum class Reading : std::uint8_t {
     packed,
-    in_place,  ///< But for a last, partial vector of columns, which is staged.
+    in_place,  ///< In whole vectors, so a row's last one may run on into the next rows.
     dot,
     staged,   ///< Each block is packed into scratch, just before its use.
     widened,  ///< The same, from packed bf16 to f32.
@@ -76,7 +76,8 @@ struct ProductPlan {
   bool streams_rows;  ///< A and the output come from beyond L2, and are fetched ahead as B is.
 
   Index depth_block;
-  Index column_step;  ///< The columns of B that meet all rows of a tile while they are in L2.
+  Index staged_depth;  ///< In place, the last rows of B, whose vectors would run past its end.
+  Index column_step;   ///< The columns of B that meet all rows of a tile while they are in L2.
   Index column_unit;
   Index strip_rows;  ///< Whose sums are still in L1 for the epilogue.
   Index row_blocks;

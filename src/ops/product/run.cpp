@@ -69,14 +69,15 @@ class Tile {
   }
 
  private:
-  Range depth_from(Index k) const { return {k, smaller(k + plan_.depth_block, product_.depth)}; }
+  Index first_staged_row() const { return product_.depth - plan_.staged_depth; }
 
-  /// In place, a partial vector is a step of its own, so that nothing else has to be staged.
+  Range depth_from(Index k) const {
+    const Index end = k < first_staged_row() ? first_staged_row() : product_.depth;
+    return {k, smaller(k + plan_.depth_block, end)};
+  }
+
   Range step_from(Index column) const {
-    const Index size = smaller(plan_.column_step, columns_.end - column);
-    const Index whole =
-        plan_.reading == Reading::in_place ? round_down(size, plan_.kernels->lanes) : 0;
-    return {column, column + (whole > 0 ? whole : size)};
+    return {column, smaller(column + plan_.column_step, columns_.end)};
   }
 
   const float* tile_bias() const {
@@ -94,7 +95,7 @@ class Tile {
     const int lanes = plan_.kernels->lanes;
     const Matrix plain = product_.b.from(depth.begin, step.begin);
     if (plan_.reading == Reading::dot ||
-        (plan_.reading == Reading::in_place && step.size() % lanes == 0)) {
+        (plan_.reading == Reading::in_place && depth.end <= first_staged_row())) {
       return b_in_place(kernel_, plain);
     }
     const PanelFormat format(kernel_, lanes, depth.size(), step.size());
