@@ -105,23 +105,20 @@ class Contractor {
   static void contract(const Contraction& work) {
     Lookahead none{};
     Lookahead& ahead = work.lookahead != nullptr ? *work.lookahead : none;
-    // The last tiles share their rows evenly, since a tile of one or two rows waits for loads.
-    constexpr Index full = Isa::tile_rows / row_unit;
-    Index units = ceil_div(work.rows, row_unit);
-    for (Index row = 0; units > 0;) {
-      const Index height = units >= full * full ? full : ceil_div(units, ceil_div(units, full));
-      const Index taken =
-          units >= full * full ? round_down(units, full) - full * (full - 1) : height;
-      run_rows<Isa::tile_rows>(work, {row, row + taken * row_unit}, height * row_unit, ahead);
-      row += taken * row_unit;
-      units -= taken;
-    }
+    // The last tiles give up a row each, since a tile of one or two rows waits for loads.
+    const Index units = ceil_div(work.rows, row_unit);
+    const Index tiles = ceil_div(units, Isa::tile_rows / row_unit);
+    if (tiles == 0) return;
+    const Index height = ceil_div(units, tiles) * row_unit;
+    const Index end = units * row_unit;
+    const Index tall_end = end - (tiles * height - end) / row_unit * (height - row_unit);
+    run_rows<Isa::tile_rows>(work, {0, tall_end}, height, ahead);
+    if (tall_end < end) run_rows<Isa::tile_rows>(work, {tall_end, end}, height - row_unit, ahead);
   }
 
  private:
   template <int Rows>
-  TREADLE_INLINE static void run_rows(const Contraction& work, Range rows, Index height,
-                                      Lookahead& ahead) {
+  static void run_rows(const Contraction& work, Range rows, Index height, Lookahead& ahead) {
     if (height == Rows) {
       run_columns<Rows, Method::tile_vectors(Rows)>(work, rows, 0, ahead);
     } else if constexpr (Rows > row_unit) {

@@ -20,6 +20,9 @@ struct DepthwiseLine {
   Index count;
   Index channels;
   const std::byte* input;
+  /// bf16 needs whole vectors, a bias, no group, no dilation, and up to 3 x 3 taps with a stride
+  /// of 1, or three taps with a stride of 2.
+  DataType input_type;
   Index position_bytes;
   Index positions;
   Index first;
@@ -30,8 +33,9 @@ struct DepthwiseLine {
   Index taps;
   const Term* terms;  ///< Offsets into `input` and `weights`.
   Index term_count;
-  float* pixels;
-  Index pixel_stride;
+  std::byte* pixels;
+  DataType pixel_type;  ///< bf16 only if the input is.
+  Index pixel_bytes;
   const float* bias;  ///< If null, the sums are added to what `pixels` holds.
   /// If not 1, a power of two within a vector: each channel takes every input of its group of that
   /// many, with weights that are `input_bytes` apart.
@@ -39,7 +43,7 @@ struct DepthwiseLine {
   Index input_bytes;
   /// If not 0, the way to the next line's input and pixels, which are fetched meanwhile.
   Index next_input_bytes;
-  Index next_pixels;
+  Index next_pixel_bytes;
   Bounds bounds;
 };
 

@@ -18,16 +18,27 @@ TREADLE_INLINE Index fitted(const DepthwiseLine& line, Index next) {
   return larger(0, smaller(next, line.channels - Isa::lanes));
 }
 
+/// What a sliding line reads at each position.
+enum class InputForm : std::uint8_t { whole_vectors, partial_vector, bf16 };
+
+template <class Isa>
+TREADLE_INLINE void store_pixel(DataType type, std::byte* pixel, typename Isa::Vec x, Index count) {
+  type == DataType::f32 ? store<Isa>(pixel, x, count) : store<Isa, DataType::bf16>(pixel, x, count);
+}
+
 /// Reads one vector of channels along a line, a column of `Rows` at a time.
-template <class Isa, int Rows, int Stride, bool Narrow = false>
+template <class Isa, int Rows, int Stride, InputForm Form = InputForm::whole_vectors>
 class Columns {
+  static constexpr DataType type = Form == InputForm::bf16 ? DataType::bf16 : DataType::f32;
+
  public:
   using Vec = typename Isa::Vec;
 
   TREADLE_INLINE Columns(const DepthwiseLine& line, Index channel)
       : line_(line), offset_(line.first * line.position_bytes), position_(line.first) {
     TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r) rows_[r] = line.input + line.terms[r].a + channel * 4;
+    for (int r = 0; r < Rows; ++r)
+      rows_[r] = line.input + line.terms[r].a + channel * element_bytes(type);
   }
 
   TREADLE_INLINE void read(Vec (&column)[Rows]) {
@@ -35,8 +46,8 @@ class Columns {
         static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions);
     TREADLE_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Index count = Narrow ? line_.channels : Isa::lanes;
-      column[r] = inside ? Isa::in_register(load<Isa>(rows_[r] + offset_, count)) : Vec{};
+      const Index count = Form == InputForm::partial_vector ? line_.channels : Isa::lanes;
+      column[r] = inside ? Isa::in_register(load<Isa, type>(rows_[r] + offset_, count)) : Vec{};
       // The next line shares all but its last few rows with this one.
       if (r >= Rows - Stride && line_.next_input_bytes != 0) {
         fetch_ahead(rows_[r] + offset_ + line_.next_input_bytes);
@@ -58,14 +69,18 @@ TREADLE_INLINE std::byte* weight_at(const DepthwiseLine& line, int row, int tap,
 
 /// Up to 3 x 3 taps stay in registers. Each column of the input goes into the sums of all the
 /// pixels that read it, which are independent chains.
-template <class Isa, int Rows, int Taps, int Stride, bool Narrow = false>
+template <class Isa, int Rows, int Taps, int Stride, InputForm Form = InputForm::whole_vectors>
 void slide_sums(const DepthwiseLine& given) {
   using Vec = typename Isa::Vec;
-  if constexpr (!Narrow) {
-    if (given.channels < Isa::lanes) return slide_sums<Isa, Rows, Taps, Stride, true>(given);
+  using enum InputForm;
+  if constexpr (Form == whole_vectors) {
+    if (given.input_type == DataType::bf16) return slide_sums<Isa, Rows, Taps, Stride, bf16>(given);
+    if (given.channels < Isa::lanes)
+      return slide_sums<Isa, Rows, Taps, Stride, partial_vector>(given);
   }
   const DepthwiseLine line = given;
-  const Index count = Narrow ? line.channels : Isa::lanes;
+  const Index count = Form == partial_vector ? line.channels : Isa::lanes;
+  const DataType type = Form == bf16 ? line.pixel_type : DataType::f32;
   for (Index next = 0; next < line.channels; next += Isa::lanes) {
     const Index channel = fitted<Isa>(line, next);
     Vec taps[Taps][Rows];
@@ -75,7 +90,7 @@ void slide_sums(const DepthwiseLine& given) {
     }
     // Sum t has taken t taps. The compiler drops those that a stride skips.
     Vec sums[Taps + 1] = {load<Isa>(line.bias + channel)};
-    Columns<Isa, Rows, Stride, Narrow> columns(line, channel);
+    Columns<Isa, Rows, Stride, Form> columns(line, channel);
     const auto advance = [&]() TREADLE_LAMBDA {
       Vec column[Rows];
       columns.read(column);
@@ -88,12 +103,12 @@ void slide_sums(const DepthwiseLine& given) {
     };
     TREADLE_UNROLL
     for (int i = 0; i < Taps - Stride; ++i) advance();
-    float* pixel = line.pixels + channel;
-    for (Index x = line.count; x > 0; --x, pixel += line.pixel_stride) {
+    std::byte* pixel = line.pixels + channel * element_bytes(type);
+    for (Index x = line.count; x > 0; --x, pixel += line.pixel_bytes) {
       TREADLE_UNROLL
       for (int i = 0; i < Stride; ++i) advance();
-      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixels);
-      store<Isa>(pixel, bounded<Isa>(sums[Taps], line.bounds), count);
+      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixel_bytes);
+      store_pixel<Isa>(type, pixel, bounded<Isa>(sums[Taps], line.bounds), count);
     }
   }
 }
@@ -115,11 +130,11 @@ void slide_window(const DepthwiseLine& given) {
     };
     TREADLE_UNROLL
     for (int i = 0; i < Taps - Stride; ++i) advance();
-    const float* pixel = line.pixels + channel;
-    for (Index x = line.count; x > 0; --x, pixel += line.pixel_stride) {
+    const std::byte* pixel = line.pixels + channel * 4;
+    for (Index x = line.count; x > 0; --x, pixel += line.pixel_bytes) {
       TREADLE_UNROLL
       for (int i = 0; i < Stride; ++i) advance();
-      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixels);
+      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixel_bytes);
       const Vec gradient = Isa::in_register(load<Isa>(pixel));
       TREADLE_UNROLL
       for (int i = 0; i < Taps * Rows; ++i) {
@@ -226,12 +241,13 @@ class Depthwise {
     for (Index next = 0; next < line.channels; next += Isa::lanes) {
       const Index channel = fitted<Isa>(line, next);
       const std::byte* input = line.input + channel * 4;
-      float* pixels = line.pixels + x * line.pixel_stride + channel;
+      std::byte* pixels =
+          line.pixels + x * line.pixel_bytes + channel * element_bytes(line.pixel_type);
       for (int p = 0; line.next_input_bytes != 0 && line.term_count > 0 && p < Pixels; ++p) {
         const std::byte* newest = input + line.terms[line.term_count - 1].a;
         fetch_ahead(newest + (first + p * line.stride) * line.position_bytes +
                     line.next_input_bytes);
-        fetch_ahead(pixels + p * line.pixel_stride + line.next_pixels);
+        fetch_ahead(pixels + p * line.pixel_bytes + line.next_pixel_bytes);
       }
       run_tile<Stride, Pixels, Edge>(line, input, first, channel, pixels, line.count - x,
                                      group_start);
@@ -240,12 +256,12 @@ class Depthwise {
 
   template <int Stride, int Pixels, bool Edge>
   TREADLE_INLINE static void run_tile(const DepthwiseLine& line, const std::byte* input,
-                                      Index first, Index channel, float* pixels, Index pixels_left,
-                                      Words group_start) {
+                                      Index first, Index channel, std::byte* pixels,
+                                      Index pixels_left, Words group_start) {
     Vec tile[Pixels] = {};
     if constexpr (Gradient) {
       TREADLE_UNROLL
-      for (int p = 0; p < Pixels; ++p) tile[p] = load<Isa>(pixels + p * line.pixel_stride);
+      for (int p = 0; p < Pixels; ++p) tile[p] = load<Isa>(pixels + p * line.pixel_bytes);
     }
     for (const Term* term = line.terms; term != line.terms + line.term_count; ++term) {
       for (Index member = 0; member < (grouped ? line.group : 1); ++member) {
@@ -271,14 +287,15 @@ class Depthwise {
       }
     }
     if constexpr (!Gradient) {
-      const float* addend = line.bias != nullptr ? line.bias + channel : pixels;
-      const Index addend_stride = line.bias != nullptr ? 0 : line.pixel_stride;
+      const std::byte* addend =
+          line.bias != nullptr ? reinterpret_cast<const std::byte*>(line.bias + channel) : pixels;
+      const Index addend_stride = line.bias != nullptr ? 0 : line.pixel_bytes;
       TREADLE_UNROLL
       for (int p = 0; p < Pixels; ++p) {
         if (p == pixels_left) break;
         const Vec sum = tile[p] + load<Isa>(addend + p * addend_stride, used_lanes(line));
-        store<Isa>(pixels + p * line.pixel_stride, bounded<Isa>(sum, line.bounds),
-                   used_lanes(line));
+        store_pixel<Isa>(line.pixel_type, pixels + p * line.pixel_bytes,
+                         bounded<Isa>(sum, line.bounds), used_lanes(line));
       }
     }
   }

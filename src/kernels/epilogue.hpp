@@ -20,6 +20,17 @@ void finish_plain(const Epilogue block, const Function activate) {
   }
 }
 
+template <class Isa>
+void widen_rows(const Epilogue block) {
+  for (Index row = 0; row < block.rows; ++row) {
+    const std::byte* values = block.values.at(row, 0);
+    std::byte* output = block.output.at(row, 0);
+    for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+      store<Isa>(output + column * 4, load<Isa, DataType::bf16>(values + column * 2, count), count);
+    });
+  }
+}
+
 template <class Isa, class Function>
 void finish_general(const Epilogue block, const Function activate) {
   for (Index row = 0; row < block.rows; ++row) {
@@ -171,6 +182,9 @@ void finish(const Epilogue& block) {
                        block.activation.kind == Activation::Kind::none;
   if (is_copy && block.values.column_stride == 0 && block.output.column_stride == 1) {
     fill_rows<Isa>(block.rows, block.columns, block.values, block.output);
+  } else if (is_copy && block.values.type == DataType::bf16 && block.values.column_stride == 1 &&
+             block.output.has_f32_rows()) {
+    widen_rows<Isa>(block);
   } else if (block.rows < 2 || !(turns_values || turns_output || is_column_major(block.residual) ||
                                  is_column_major(block.preactivation))) {
     finish_rows<Isa>(block);

@@ -115,6 +115,31 @@ TEST(Conv, LargeLayersMatchTheReference) {
   });
 }
 
+// Each of these is read where it lies, up to the last byte of the tensor.
+TEST(Conv, DepthwiseLayersOfAnyWidthAndTypeMatchTheReference) {
+  for_each_seed(60, [](Random& random) {
+    const Index channels = random.pick<Index>({2, 3, 7, 12, 16, 20, 67});
+    const Index taps = random.pick<Index>({3, 3, 3, 5});
+    const Index stride = random.between(1, 2);
+    const Index padding = random.between(0, 3);
+    const DataType type = random.type();
+    const ConvSpec spec{
+        .in_channels = channels,
+        .out_channels = channels,
+        .kernel = {taps, taps},
+        .stride = {stride, stride},
+        .padding = {padding, padding},
+        .groups = channels,
+        .transposed = random.one_in(4),
+        .activation = random.pick({Activation{}, Activation::relu(), Activation::gelu()}),
+        .weight_type = type,
+        .math = type == DataType::bf16 ? Math::bf16 : Math::f32,
+        .output_type = random.one_in(4) ? DataType::f32 : type};
+    const Dims input{2, channels, random.between(5, 8), random.between(5, 20)};
+    ConvCase(random, {spec, input}, ImageLayout::channels_last).check_all_passes(random);
+  });
+}
+
 TEST(Conv, TheBatchOrEitherSideOfAGroupMayBeEmpty) {
   Random random(1);
   for (const Index batch : {0, 2}) {

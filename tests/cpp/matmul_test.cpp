@@ -67,6 +67,22 @@ TEST(Matmul, AnOddDepthDoesNotReadTheNextRow) {
   product.expect_output();
 }
 
+// A deep right factor is read in whole vectors, which run on into its next rows.
+TEST(Matmul, APartialVectorTakesNothingFromPastItsRow) {
+  Random random(1);
+  constexpr Index depth = 90;
+  for (Index columns = 2; columns <= 34; ++columns) {
+    const Dims strides{columns + random.between(0, 1), 1};
+    MatmulCase product{
+        {},
+        Tensor({3, depth}).assign(random.values(3 * depth)),
+        Tensor({depth, columns}, DataType::f32, strides).assign(random.values(depth * columns)),
+        Tensor({3, columns})};
+    product.run();
+    product.expect_output();
+  }
+}
+
 TEST(Matmul, ABatchBroadcastsOnTwoThreads) {
   Random random(1);
   MatmulCase product{{},

@@ -33,8 +33,8 @@ std::optional<Bands> Bands::plan(const Correlator::Call* expand, const Correlato
   const auto [input, output] = plan.extents();
   const Sink& sink = depthwise.pass().output;
   if (!plan.works_in_place() || c.scatters || input[1] > 1 || c.kernel[1] > 1 || output[1] > 1 ||
-      volume(input) == 0 || !sink.can_hold_sums() ||
-      (expand != nullptr && expand->pass().output.residual)) {
+      volume(input) == 0 || depthwise.pass().input.image.type != DataType::f32 ||
+      !sink.can_hold_sums() || (expand != nullptr && expand->pass().output.residual)) {
     return std::nullopt;
   }
   const Index wide =

@@ -40,6 +40,12 @@ bool has_odd_end(const Correlation& c) {
          c.groups % c.kernels->lanes != 0;
 }
 
+/// Whether every line has a form that the kernel can read as bf16.
+bool slides_over_bf16(const Correlation& c) {
+  return c.inputs == 1 && c.outputs == 1 && c.groups >= channel_unit && c.kernel[3] == 3 &&
+         c.kernel[1] * c.kernel[2] <= 3 && c.dilation[3] == 1 && c.stride[3] <= 2;
+}
+
 /// Cuts a line of very many taps into several chains of additions, which lose less than one.
 void run_in_chains(void (*kernel)(const DepthwiseLine&), const DepthwiseLine& whole) {
   if (whole.term_count * whole.taps * whole.group <= longest_chain) return kernel(whole);
@@ -104,6 +110,9 @@ bool Depthwise::can_add_gradient_in_place(const Correlation& c, const Source& in
 }
 
 bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
+  if (input.image.type == DataType::bf16) {
+    return slides_over_bf16(c) && input.is_plain() && input.image.channel_stride == 1;
+  }
   return can_add_gradient_in_place(c, input) ||
          (has_odd_end(c) && input.has_f32_pixels(c.rounds()));
 }
@@ -160,6 +169,7 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       .count = windows[3].outputs,
       .channels = in_place_ ? channels.size() : round_up(channels.size(), c.kernels->lanes),
       .input = patch.image.data,
+      .input_type = patch.image.type,
       .position_bytes = patch.position_bytes(),
       .positions = patch.size[3],
       .first = patch.first[3],
@@ -171,12 +181,15 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       .terms = terms,
       .term_count = 0,
       .pixels = nullptr,
-      .pixel_stride = windows[3].place_step * pixels.stride[3],
+      .pixel_type = pixels.type,
+      .pixel_bytes = windows[3].place_step * pixels.stride[3] * element_bytes(pixels.type),
       .bias = extra.bias,
       .group = spreads() ? 1 : c.inputs,
       .input_bytes = filter.stride[0] * 4,
-      .next_input_bytes = fetches_ahead ? patch.stride[2] * patch.image.stride[2] * 4 : 0,
-      .next_pixels = windows[2].place_step * pixels.stride[2],
+      .next_input_bytes =
+          fetches_ahead ? patch.stride[2] * patch.image.stride[2] * element_bytes(patch.image.type)
+                        : 0,
+      .next_pixel_bytes = windows[2].place_step * pixels.stride[2] * element_bytes(pixels.type),
       .bounds = extra.bounds};
   for_each_line(windows, [&](const Coordinates& output, const Coordinates& place) {
     const Index corner = patch.output_bytes(output) - patch.first[3] * patch.position_bytes();
@@ -188,7 +201,7 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
             (copy * filter.stride[0] + c.tap_number(windows, tap) * filter.stride[3]) * 4};
       });
     }
-    line.pixels = pixels.floats(place);
+    line.pixels = pixels.from(place).data;
     run_in_chains(kernel, line);
   });
 }
@@ -213,11 +226,15 @@ void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bo
                         std::byte* scratch) const {
   const KernelTable& kernels = *correlation_.kernels;
   Sink sink = pass.output.from(box.corner, channels.begin);
-  const Image sums = sink.can_hold_sums() && (in_place_ || channels.size() % kernels.lanes == 0)
-                         ? sink.output
-                         : Image::dense(scratch + pixels_offset_, box.size, pixel_stride());
   const Bounds bounds = sink.residual || sink.preactivation ? Bounds{} : bounds_of(sink.activation);
   if (bounds.apply) sink.activation = {};
+  const bool rounds_in_kernel =
+      in_place_ && pass.input.image.type == DataType::bf16 && sink.output.channel_stride == 1 &&
+      !sink.residual && !sink.preactivation && sink.activation.kind == Activation::Kind::none;
+  const bool fits = in_place_ || channels.size() % kernels.lanes == 0;
+  const Image sums = rounds_in_kernel || (sink.can_hold_sums() && fits)
+                         ? sink.output
+                         : Image::dense(scratch + pixels_offset_, box.size, pixel_stride());
   correlation_.for_each_phase(box, [&](const Windows& windows) {
     run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
               sums, weights_.image(pass.weights).from({}, channels.begin),

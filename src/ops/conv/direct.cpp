@@ -1,5 +1,7 @@
 #include "ops/conv/direct.hpp"
 
+#include <algorithm>
+
 #include "base/memory.hpp"
 #include "ops/conv/regions.hpp"
 #include "ops/lookahead.hpp"
@@ -34,7 +36,12 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Forma
   // Each phase gets enough rows.
   const Index phases =
       c.scatters ? smaller(4, smaller(c.stride[2], 4) * smaller(c.stride[3], 4)) : 1;
-  return boxes_for_patches(c, extents.output, box_pixels * phases, 128,
+  // A short sum has few weights to keep, and its boxes are as large as whole pixels of sums allow.
+  const bool is_short = c.taps() * c.inputs < block_depth / 4;
+  const Index pixels =
+      is_short ? std::clamp(sums_floats / larger(1, c.outputs), box_pixels / 2, 4 * box_pixels)
+               : box_pixels;
+  return boxes_for_patches(c, extents.output, pixels * phases, 128,
                            patch_bytes / (format.pixel_stride * element_bytes(format.type)));
 }
 
