@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 
 namespace treadle {
 
@@ -30,7 +30,8 @@ struct Context {
   /// At least the operator's `scratch_bytes`, of any alignment and content; the call then allocates
   /// nothing. If it is empty, the call allocates what it needs.
   std::span<std::byte> scratch = {};
-  /// The most threads to use. 0 means all of the executor's.
+  /// The most threads to use. With no executor, it replaces OpenMP's count, even if larger.
+  /// 0 means all of the executor's.
   int threads = 0;
 };
 

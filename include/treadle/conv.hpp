@@ -15,7 +15,7 @@
 #include <memory>
 #include <span>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 #include "treadle/context.hpp"
 #include "treadle/layer_tensors.hpp"
 #include "treadle/options.hpp"
@@ -27,7 +27,7 @@ namespace treadle {
 enum class ConvAlgorithm : std::uint8_t {
   automatic,  ///< The cheapest for each call and pass, by a formula of its sizes.
   direct,     ///< Any convolution. It includes 1x1 as a product, first and last layers.
-  depthwise,  ///< Groups of up to 16 inputs and outputs, or of one input and any outputs.
+  depthwise,  ///< Groups of up to 16 inputs and outputs, of one input, or of up to 1024 into one.
   /// Kernels of 3, 3x3 or up to 7x3x3, with no stride or dilation. It errs about twice as much, and
   /// spreads a NaN or an infinity over a tile of up to 4x4 outputs.
   winograd,

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 
 namespace treadle {
 

@@ -12,7 +12,7 @@
 #include <memory>
 #include <span>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 #include "treadle/context.hpp"
 #include "treadle/layer_tensors.hpp"
 #include "treadle/options.hpp"

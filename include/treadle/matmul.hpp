@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 #include "treadle/context.hpp"
 #include "treadle/options.hpp"
 #include "treadle/tensor.hpp"

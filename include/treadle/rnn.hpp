@@ -22,7 +22,7 @@
 #include <memory>
 #include <span>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 #include "treadle/context.hpp"
 #include "treadle/options.hpp"
 #include "treadle/packed_weights.hpp"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 
 namespace treadle {
 

@@ -10,7 +10,7 @@
 #include <span>
 #include <type_traits>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 
 namespace treadle {
 

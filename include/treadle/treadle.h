@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "treadle/api.hpp"
+#include "treadle/api.h"
 
 #ifdef __cplusplus
 extern "C" {
