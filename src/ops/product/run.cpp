@@ -69,10 +69,9 @@ class Tile {
   }
 
  private:
-  Index first_staged_row() const { return product_.depth - plan_.staged_depth; }
-
   Range depth_from(Index k) const {
-    const Index end = k < first_staged_row() ? first_staged_row() : product_.depth;
+    const Index first_staged = product_.depth - plan_.staged_depth;
+    const Index end = k < first_staged ? first_staged : product_.depth;
     return {k, smaller(k + plan_.depth_block, end)};
   }
 
@@ -88,6 +87,12 @@ class Tile {
     return copy.floats();
   }
 
+  /// The kernel loads whole vectors, so the last one of a block may reach past its columns.
+  bool ends_inside_b(Range depth, Range step) const {
+    const Index past = step.begin + round_up(step.size(), plan_.kernels->lanes) - product_.columns;
+    return past <= larger(0, (product_.depth - depth.end) * product_.b.row_stride);
+  }
+
   Panels b_block(Range depth, Range step) const {
     if (product_.packed != nullptr && plan_.reading != Reading::widened) {
       return product_.packed->at(product_.b.data, depth.begin, step.begin);
@@ -95,7 +100,7 @@ class Tile {
     const int lanes = plan_.kernels->lanes;
     const Matrix plain = product_.b.from(depth.begin, step.begin);
     if (plan_.reading == Reading::dot ||
-        (plan_.reading == Reading::in_place && depth.end <= first_staged_row())) {
+        (plan_.reading == Reading::in_place && ends_inside_b(depth, step))) {
       return b_in_place(kernel_, plain);
     }
     const PanelFormat format(kernel_, lanes, depth.size(), step.size());
