@@ -73,21 +73,21 @@ struct FmaMethod {
   }
 };
 
+/// Every instruction here counts: with two FMA pipes, a tile leaves a core few others to issue.
 TREADLE_INLINE void take_turn(Lookahead& ahead) {
-  Stretch& current = ahead.current;
-  if (current.runs <= 0) return;
-  const Index end = smaller(ahead.offset + ahead.bytes_per_turn, current.run_bytes);
-  for (Index offset = ahead.offset; offset < end; offset += cache_line_bytes) {
-    fetch_ahead(current.run + offset);
+  const std::byte* line = ahead.next;
+  if (line >= ahead.run_end) return;
+  const std::byte* end = line + ahead.bytes_per_turn;
+  if (end < ahead.run_end) [[likely]] {
+    ahead.next = end;
+  } else {
+    end = ahead.run_end;
+    ahead.end_run();
   }
-  ahead.offset = end;
-  if (end == current.run_bytes) {
-    ahead.offset = 0;
-    current.run += current.run_stride;
-    if (--current.runs == 0 && ahead.later_count > 0) [[unlikely]] {
-      __builtin_memcpy(&current, &ahead.later[--ahead.later_count], sizeof current);
-    }
-  }
+  do {
+    fetch_ahead(line);
+    line += cache_line_bytes;
+  } while (line < end);
 }
 
 template <class Method>
@@ -98,6 +98,7 @@ class Contractor {
   static constexpr int panel_vectors = Method::b.width / lanes;
   static constexpr Index vector_bytes = element_bytes(Method::b.type) * Method::b.group * lanes;
   static constexpr int row_unit = Method::a.width;
+  static constexpr Index dense_a_step = element_bytes(Method::a.type) * Method::a.group * row_unit;
   /// A shorter tile ends before its sums could be fetched.
   static constexpr Index long_tile_groups = 64;
 
@@ -225,22 +226,29 @@ class Contractor {
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
     const Index b_panel = work.b.panel_bytes;
-    const auto step = [&]() TREADLE_LAMBDA {
-      tile.step([&](int r) TREADLE_LAMBDA { return a[r] + a_offset; },
+    // The empty statements hide the progressions, or g++ gives each load a register of its own.
+    const auto step = [&](Index a_shift) TREADLE_LAMBDA {
+      tile.step([&](int r) TREADLE_LAMBDA { return a[r] + a_offset + a_shift; },
                 [&](int v) TREADLE_LAMBDA {
                   return b + v / panel_vectors * b_panel + v % panel_vectors * vector_bytes;
                 });
-      a_offset += a_step;
       b += b_step;
-      // Hides the progression, or g++ gives each unrolled load a register of its own.
-      asm("" : "+r"(a_offset), "+r"(b));
+      asm("" : "+r"(b));
     };
-    for (; groups >= groups_per_turn; groups -= groups_per_turn) {
+    for (; a_step == dense_a_step && groups >= groups_per_turn; groups -= groups_per_turn) {
       take_turn(ahead);
       TREADLE_UNROLL
-      for (int i = 0; i < groups_per_turn; ++i) step();
+      for (int i = 0; i < groups_per_turn; ++i) step(i * dense_a_step);
+      a_offset += groups_per_turn * dense_a_step;
+      asm("" : "+r"(a_offset));
     }
-    for (; groups > 0; --groups) step();
+    // The last few groups, or all those of a transposed A.
+    for (; groups > 0; --groups) {
+      if (groups % groups_per_turn == 0) take_turn(ahead);
+      step(0);
+      a_offset += a_step;
+      asm("" : "+r"(a_offset));
+    }
   }
 
   template <int Rows, int Vectors, class Tile>

@@ -48,11 +48,25 @@ struct Stretch {
 /// Memory that the caller needs next. The kernel fetches it a few lines at a time between its
 /// multiply-adds, and leaves the cursor where it stopped.
 struct Lookahead {
-  Stretch current;
-  Index offset = 0;
+  const std::byte* next = nullptr;
+  const std::byte* run_end = nullptr;
   Index bytes_per_turn = 0;
+  Stretch current;
   Index later_count = 0;
   Stretch later[2];  ///< The last comes first.
+
+  TREADLE_INLINE void begin_run() {
+    next = current.run;
+    run_end = current.runs > 0 ? next + current.run_bytes : next;
+  }
+
+  TREADLE_INLINE void end_run() {
+    current.run += current.run_stride;
+    if (--current.runs == 0 && later_count > 0) {
+      __builtin_memcpy(&current, &later[--later_count], sizeof current);
+    }
+    begin_run();
+  }
 };
 
 /// The groups of depth that a register tile covers between two turns of the lookahead.

@@ -184,6 +184,8 @@ class Depthwise {
   using Words = typename Isa::Words;
   using Vec = typename Isa::Vec;
   static constexpr int any_stride = 0;
+  /// Seven chains cover most of the latency, and leave AVX2 room for the taps.
+  static constexpr int widest_tile = 7;
   static constexpr bool grouped = Use == LaneUse::grouped;
   static constexpr bool partial = Use == LaneUse::partial;
 
@@ -207,8 +209,7 @@ class Depthwise {
     return partial ? line.channels : Isa::lanes;
   }
 
-  /// Seven chains cover most of the latency, and leave AVX2 room for the taps.
-  template <int Stride, int Pixels = 7>
+  template <int Stride, int Pixels = widest_tile>
   static void run_line(const DepthwiseLine& line, Index x = 0) {
     for (; x + Pixels <= line.count; x += Pixels) run_tiles<Stride, Pixels>(line, x);
     if constexpr (Pixels > 1) {
@@ -222,12 +223,14 @@ class Depthwise {
   template <int Stride, int Pixels>
   [[gnu::noinline]] static void run_tiles(const DepthwiseLine& line, Index x) {
     const Index first = line.first + x * line.stride;
-    const Index last = first + (Pixels - 1) * line.stride + (line.taps - 1) * line.dilation;
-    if (first >= 0 && last < line.positions) {
-      run_channels<Stride, Pixels, false>(line, x, first);
-    } else {
-      run_channels<Stride, Pixels, true>(line, x, first);
+    // A narrower tile ends its line, so a second form without the checks would seldom run.
+    if constexpr (Pixels == widest_tile) {
+      const Index last = first + (Pixels - 1) * line.stride + (line.taps - 1) * line.dilation;
+      if (first >= 0 && last < line.positions) {
+        return run_channels<Stride, Pixels, false>(line, x, first);
+      }
     }
+    run_channels<Stride, Pixels, true>(line, x, first);
   }
 
   template <int Stride, int Pixels, bool Edge>

@@ -53,6 +53,18 @@ inline Lookahead look_ahead(Index turns, std::initializer_list<Stretch> stretche
   };
   ahead.bytes_per_turn = smaller(most_bytes, round_up(ceil_div(bytes, turns), cache_line_bytes));
   while (ahead.bytes_per_turn < most_bytes && !fits()) ahead.bytes_per_turn += cache_line_bytes;
+  ahead.begin_run();
+  return ahead;
+}
+
+/// Keeps a little ahead of a kernel that reads this stretch once, `group_bytes` at each step.
+inline Lookahead run_ahead_of(const Stretch& stretch, Index group_bytes) {
+  constexpr Index lead_bytes = 32 * cache_line_bytes;
+  Lookahead ahead;
+  ahead.bytes_per_turn = groups_per_turn * group_bytes;
+  ahead.current = stretch;
+  ahead.current.run += lead_bytes;
+  ahead.begin_run();
   return ahead;
 }
 
