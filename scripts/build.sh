@@ -3,5 +3,10 @@
 source "$(dirname "$0")/common.sh"
 
 need_preset "$1"
-cmake --preset "$1" --no-warn-unused-cli >/dev/null
+options=()
+if [[ $1 == asan && $host == x86_64 ]] && ! cpu_has avx512_bf16; then
+  # The sanitizers would take minutes over a table that cannot run here.
+  options=("-DTREADLE_UNSANITIZED_ISAS=avx512;avx512_bf16")
+fi
+cmake --preset "$1" --no-warn-unused-cli "${options[@]}" >/dev/null
 cmake --build --preset "$1" ${2:+--target "${@:2}"}
