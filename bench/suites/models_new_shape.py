@@ -1,7 +1,8 @@
 """What a compiled model's first call on a size costs over its second.
 
 The sizes are small, so that the arithmetic does not drown the difference. A recompilation would
-show in the last column.
+show in the last column. MobileNetV2 is left out: its padding branches on whether each of five sizes
+is even, so Dynamo would compile up to 32 graphs.
 """
 
 import dataclasses
@@ -21,7 +22,6 @@ from treadle._bench.problem import Problem
 _PROBLEMS = problems.parse(
     'mb1t40n"minilm"',
     'mb1ih104n"resnet18"',
-    'mb1ih104n"mobilenet_v2"',
     'mb1t40n"tts_angular"',
 )
 _SIZES = 32
