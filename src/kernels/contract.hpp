@@ -101,23 +101,97 @@ class Contractor {
   static constexpr Index dense_a_step = element_bytes(Method::a.type) * Method::a.group * row_unit;
   /// A shorter tile ends before its sums could be fetched.
   static constexpr Index long_tile_groups = 64;
+  /// Two pipes with a latency of four cycles.
+  static constexpr int narrow_rows = 8;
+  static constexpr int narrow_steps = 8;
 
  public:
   static void contract(const Contraction& work) {
     Lookahead none{};
     Lookahead& ahead = work.lookahead != nullptr ? *work.lookahead : none;
+    const Index first = run_narrow<panel_vectors / 2>(work);
     // The last tiles give up a row each, since a tile of one or two rows waits for loads.
-    const Index units = ceil_div(work.rows, row_unit);
+    const Index units = ceil_div(work.rows - first, row_unit);
     const Index tiles = ceil_div(units, Isa::tile_rows / row_unit);
     if (tiles == 0) return;
     const Index height = ceil_div(units, tiles) * row_unit;
-    const Index end = units * row_unit;
-    const Index tall_end = end - (tiles * height - end) / row_unit * (height - row_unit);
-    run_rows<Isa::tile_rows>(work, {0, tall_end}, height, ahead);
+    const Index end = first + units * row_unit;
+    const Index tall_end = end - (tiles * height / row_unit - units) * (height - row_unit);
+    run_rows<Isa::tile_rows>(work, {first, tall_end}, height, ahead);
     if (tall_end < end) run_rows<Isa::tile_rows>(work, {tall_end, end}, height - row_unit, ahead);
   }
 
  private:
+  TREADLE_INLINE static RowPlace place_of(const Contraction& work, Index row) {
+    return work.places != nullptr ? work.places[row] : RowPlace{row / row_unit * work.a.panel_bytes, row * work.sums_stride};
+  }
+
+  /// Columns that fill at most half a panel leave too few sums in a tile to keep the FMA pipes
+  /// busy, so they take taller tiles. Returns how many rows those have covered.
+  template <int Vectors>
+  TREADLE_INLINE static Index run_narrow(const Contraction& work) {
+    if constexpr (Vectors > 0 && row_unit == 1) {
+      if (work.columns <= Index{Vectors - 1} * lanes) return run_narrow<Vectors - 1>(work);
+      if (work.columns > Index{Vectors} * lanes || work.a.group_bytes != dense_a_step ||
+          work.depth * work.term_count < narrow_steps) {
+        return 0;
+      }
+      const Index rows = round_down(work.rows, narrow_rows);
+      if (rows > 0) run_narrow_tiles<Vectors>(work, rows);
+      return rows;
+    }
+    return 0;
+  }
+
+  /// Each row advances a pointer of its own, since Intel's cores split a multiply-add whose address
+  /// has an index. No slot is left to issue a lookahead's turns.
+  template <int Vectors>
+  [[gnu::noinline]] static void run_narrow_tiles(const Contraction& work, Index rows) {
+    const Index groups = ceil_div(work.depth, Method::b.group);
+    for (Index row = 0; row < rows; row += narrow_rows) {
+      const std::byte* a[narrow_rows];
+      TREADLE_UNROLL
+      for (int r = 0; r < narrow_rows; ++r) a[r] = work.a.data + place_of(work, row + r).a;
+      const auto advance = [&](Index bytes) TREADLE_LAMBDA {
+        TREADLE_UNROLL
+        for (const std::byte*& of_row : a) {
+          of_row += bytes;
+          asm("" : "+r"(of_row));
+        }
+      };
+      typename Method::template Tile<narrow_rows, Vectors> tile{};
+      Index a_offset = 0;
+      for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
+        advance(term->a - a_offset);
+        const std::byte* b = work.b.data + term->b;
+        const Index b_step = work.b.group_bytes;
+        const auto steps = [&](Index count) TREADLE_LAMBDA {
+          TREADLE_UNROLL
+          for (int i = 0; i < narrow_steps; ++i) {
+            if (i == count) break;
+            tile.step([&](int r) TREADLE_LAMBDA { return a[r] + i * dense_a_step; },
+                      [&](int v) TREADLE_LAMBDA { return b + v * vector_bytes; });
+            b += b_step;
+            asm("" : "+r"(b));
+          }
+        };
+        Index left = groups;
+        for (; left >= narrow_steps; left -= narrow_steps) {
+          steps(narrow_steps);
+          advance(narrow_steps * dense_a_step);
+        }
+        a_offset = term->a + (groups - left) * dense_a_step;
+        steps(left);
+      }
+      // The sums' addresses are worked out only now, or they would crowd the rows out of registers.
+      asm("" ::: "memory");
+      float* sums[narrow_rows];
+      TREADLE_UNROLL
+      for (int r = 0; r < narrow_rows; ++r) sums[r] = work.sums + place_of(work, row + r).sums;
+      write<narrow_rows, Vectors>(work, sums, row, 0, tile);
+    }
+  }
+
   template <int Rows>
   static void run_rows(const Contraction& work, Range rows, Index height, Lookahead& ahead) {
     if (height == Rows) {
@@ -188,10 +262,7 @@ class Contractor {
     float* sums[Rows];
     TREADLE_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const RowPlace place =
-          work.places != nullptr
-              ? work.places[row + r]
-              : RowPlace{(row + r) / row_unit * work.a.panel_bytes, (row + r) * work.sums_stride};
+      const RowPlace place = place_of(work, row + r);
       if (r % row_unit == 0) a[r / row_unit] = work.a.data + place.a;
       sums[r] = work.sums + place.sums;
     }

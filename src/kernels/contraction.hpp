@@ -130,7 +130,7 @@ struct ContractionKernel {
   /// The turns that a lookahead gets during a contraction of these sizes.
   TREADLE_INLINE Index turns(Index rows, Index columns, Index depth) const {
     return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
-           (depth / b.group / groups_per_turn);
+           quotient(depth, Index{b.group} * groups_per_turn);
   }
 };
 

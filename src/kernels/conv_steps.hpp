@@ -14,8 +14,8 @@ namespace treadle {
 ///
 /// Positions outside [0, positions) count as zeros. For the gradient the roles turn: `pixels` is
 /// read, and its products with the input are added to `weights`. Channels are whole vectors,
-/// except that with a bias and no group the last may overlap the one before, or be the only one and
-/// partial. The weights and the bias are read in whole vectors even then.
+/// except that with a bias the last may overlap the one before or, with no group, be the only one
+/// and partial. The weights and the bias are read in whole vectors even then.
 struct DepthwiseLine {
   Index count;
   Index channels;

@@ -177,8 +177,8 @@ bool try_sliding(const DepthwiseLine& line) {
 /// Each lane reads its own channel, all those of its group, or its own if there is one.
 enum class LaneUse : std::uint8_t { own, grouped, partial };
 
-/// Any other line. A tile is a few pixels of one vector of channels. It takes three taps at a time,
-/// so that each input that it loads serves up to three multiply-adds.
+/// Any other line. A tile is a few pixels of one vector of channels. It takes several taps at a
+/// time, so that each input that it loads serves as many multiply-adds.
 template <class Isa, bool Gradient, LaneUse Use = LaneUse::own>
 class Depthwise {
   using Words = typename Isa::Words;
@@ -204,6 +204,14 @@ class Depthwise {
   }
 
  private:
+  /// The taps of a term that a tile has yet to take, and what its first pixel reads for the next.
+  struct Cursor {
+    const std::byte* input;
+    Index position;
+    std::byte* weights;
+    Index taps;
+  };
+
   TREADLE_INLINE static Index used_lanes(const DepthwiseLine& line) {
     if (partial && line.channels >= Isa::lanes) __builtin_unreachable();
     return partial ? line.channels : Isa::lanes;
@@ -213,7 +221,7 @@ class Depthwise {
   static void run_line(const DepthwiseLine& line, Index x = 0) {
     for (; x + Pixels <= line.count; x += Pixels) run_tiles<Stride, Pixels>(line, x);
     if constexpr (Pixels > 1) {
-      constexpr int narrower = (Pixels + 1) / 2;
+      constexpr int narrower = Gradient ? (Pixels + 1) / 2 : Pixels - 3;
       // Going forward, one tile whose spare pixels are dropped is quicker than two narrow ones.
       if (!Gradient && line.count - x > narrower) return run_tiles<Stride, Pixels>(line, x);
       if (x < line.count) run_line<Stride, narrower>(line, x);
@@ -267,27 +275,16 @@ class Depthwise {
       for (int p = 0; p < Pixels; ++p) tile[p] = load<Isa>(pixels + p * line.pixel_bytes);
     }
     for (const Term* term = line.terms; term != line.terms + line.term_count; ++term) {
-      for (Index member = 0; member < (grouped ? line.group : 1); ++member) {
-        std::byte* weights = line.weights + term->b + member * line.input_bytes + channel * 4;
-        const Words places = group_start + static_cast<std::uint32_t>(member);
-        Index tap = 0;
-        if constexpr (Stride != any_stride) {
-          for (; tap + 3 <= line.taps; tap += 3) {
-            add_taps<Stride, Pixels, 3, Edge>(line, tile, input + term->a, first + tap,
-                                              weights + tap * line.tap_bytes, places);
-          }
-          if (Use == LaneUse::own && tap + 2 == line.taps) {
-            add_taps<Stride, Pixels, 2, Edge>(line, tile, input + term->a, first + tap,
-                                              weights + tap * line.tap_bytes, places);
-            continue;
-          }
+      Cursor next{input + term->a + first * line.position_bytes, first,
+                  line.weights + term->b + channel * 4, line.taps};
+      if constexpr (Stride != any_stride) {
+        if constexpr (Use == LaneUse::own && Pixels == widest_tile) {
+          if constexpr (Stride == 1) add_runs<Stride, 7, Edge>(line, tile, next, group_start);
+          add_runs<Stride, 5, Edge>(line, tile, next, group_start);
         }
-        for (; tap < line.taps; ++tap) {
-          add_taps<any_stride, Pixels, 1, Edge>(line, tile, input + term->a,
-                                                first + tap * line.dilation,
-                                                weights + tap * line.tap_bytes, places);
-        }
+        add_runs<Stride, 3, Edge>(line, tile, next, group_start);
       }
+      add_runs<Stride, 1, Edge>(line, tile, next, group_start);
     }
     if constexpr (!Gradient) {
       const std::byte* addend =
@@ -303,39 +300,75 @@ class Depthwise {
     }
   }
 
-  template <int Stride, int Pixels, int Taps, bool Edge>
+  /// Takes runs of `Taps` taps for as long as that many are left.
+  template <int Stride, int Taps, bool Edge, int Pixels>
+  TREADLE_INLINE static void add_runs(const DepthwiseLine& line, Vec (&tile)[Pixels], Cursor& next,
+                                      Words group_start) {
+    constexpr int spacing = Stride == any_stride ? 1 : Stride;
+    constexpr int reach = (Pixels - 1) * spacing + Taps;
+    const Index step = Stride == any_stride ? line.stride : 1;
+    const Index run = Stride == any_stride ? line.dilation : Taps;
+    for (; next.taps >= Taps; next.taps -= Taps) {
+      const std::byte* input = next.input;
+      const auto read = [&](int i, const auto& use) TREADLE_LAMBDA {
+        const Index step_bytes = step * line.position_bytes;
+        if (i % 3 == 0) {
+          if (i > 0) input += 3 * step_bytes;
+          // Or g++ keeps a register, or a stack slot, for the offset of each load.
+          asm("" : "+r"(input));
+        }
+        const auto position = static_cast<std::uint64_t>(next.position + i * step);
+        if ((i % spacing < Taps) && (!Edge || position < static_cast<std::uint64_t>(line.positions))) {
+          use(Isa::in_register(load<Isa>(input + i % 3 * step_bytes, used_lanes(line))));
+        }
+      };
+      if constexpr (grouped) {
+        Vec inputs[reach] = {};
+        TREADLE_UNROLL
+        for (int i = 0; i < reach; ++i) read(i, [&](Vec values) TREADLE_LAMBDA { inputs[i] = values; });
+        Words places = group_start;
+        std::byte* weights = next.weights;
+        for (Index member = 0; member < line.group; ++member, places += 1, weights += line.input_bytes) {
+          add_taps<spacing, Taps>(line, tile, weights, [&](int i, const auto& use) TREADLE_LAMBDA {
+            use(Isa::permute(inputs[i], places));
+          });
+        }
+      } else {
+        add_taps<spacing, Taps>(line, tile, next.weights, read);
+      }
+      next.input += run * line.position_bytes;
+      next.position += run;
+      next.weights += Taps * line.tap_bytes;
+    }
+  }
+
+  /// `read(i, use)` passes input i of the run to `use`, unless it falls on padding.
+  template <int Spacing, int Taps, int Pixels, class Read>
   TREADLE_INLINE static void add_taps(const DepthwiseLine& line, Vec (&tile)[Pixels],
-                                      const std::byte* input, Index position, std::byte* weights,
-                                      Words places) {
+                                      std::byte* weights, const Read& read) {
     Vec taps[Taps] = {};
     if constexpr (!Gradient) {
+      const std::byte* tap = weights;
       TREADLE_UNROLL
-      for (int t = 0; t < Taps; ++t) taps[t] = load<Isa>(weights + t * line.tap_bytes);
+      for (int t = 0; t < Taps; ++t, tap += line.tap_bytes) {
+        asm("" : "+r"(tap));
+        taps[t] = load<Isa>(tap);
+      }
     }
-    constexpr int spacing = Stride == any_stride ? 1 : Stride;
-    const Index step = Stride == any_stride ? line.stride : 1;
-    const Index step_bytes = step * line.position_bytes;
-    input += position * line.position_bytes;
     TREADLE_UNROLL
-    for (int i = 0; i < (Pixels - 1) * spacing + Taps; ++i, input += step_bytes, position += step) {
-      // Or g++ keeps a register, or a stack slot, for the offset of each load.
-      asm("" : "+r"(input));
-      if (Edge &&
-          static_cast<std::uint64_t>(position) >= static_cast<std::uint64_t>(line.positions)) {
-        continue;
-      }
-      const Vec values = grouped ? Isa::permute(load<Isa>(input), places)
-                                 : Isa::in_register(load<Isa>(input, used_lanes(line)));
-      TREADLE_UNROLL
-      for (int t = 0; t < Taps; ++t) {
-        if (i < t || (i - t) % spacing != 0 || (i - t) / spacing >= Pixels) continue;
-        Vec& pixel = tile[(i - t) / spacing];
-        if constexpr (Gradient) {
-          taps[t] = Isa::fma(values, pixel, taps[t]);
-        } else {
-          pixel = Isa::fma(values, taps[t], pixel);
+    for (int i = 0; i < (Pixels - 1) * Spacing + Taps; ++i) {
+      read(i, [&](Vec values) TREADLE_LAMBDA {
+        TREADLE_UNROLL
+        for (int t = 0; t < Taps; ++t) {
+          if (i < t || (i - t) % Spacing != 0 || (i - t) / Spacing >= Pixels) continue;
+          Vec& pixel = tile[(i - t) / Spacing];
+          if constexpr (Gradient) {
+            taps[t] = Isa::fma(values, pixel, taps[t]);
+          } else {
+            pixel = Isa::fma(values, taps[t], pixel);
+          }
         }
-      }
+      });
     }
     if constexpr (Gradient) {
       TREADLE_UNROLL

@@ -16,17 +16,24 @@ class DotProducts {
   static void contract(const Contraction& work) {
     if (work.columns == 1) return run_lone_column(work);
     constexpr Index full = Isa::dot_rows;
-    for (Index column = 0; column < work.columns; column += tile_columns) {
+    const Index step = streams_a(work) ? work.columns : tile_columns;
+    for (Index first = 0; first < work.columns; first += step) {
       for (Index row = 0; row < work.rows;) {
         const Index left = work.rows - row;
         const Index height = left >= full * full ? full : ceil_div(left, ceil_div(left, full));
-        run_rows<Isa::dot_rows>(work, row, height, column);
+        for (Index column = first; column < first + step; column += tile_columns) {
+          run_rows<Isa::dot_rows>(work, row, height, column);
+        }
         row += height;
       }
     }
   }
 
  private:
+  /// The larger factor passes once, and its next tile is fetched meanwhile: each row or column is
+  /// too short for the hardware's prefetcher to catch up with.
+  TREADLE_INLINE static bool streams_a(const Contraction& work) { return work.rows > work.columns; }
+
   template <int Rows>
   TREADLE_INLINE static void run_rows(const Contraction& work, Index row, Index rows,
                                       Index column) {
@@ -56,6 +63,7 @@ class DotProducts {
         const Vec b_values = load_b(work.b.data, k, count);
         TREADLE_UNROLL
         for (int r = 0; r < tile_columns; ++r) {
+          __builtin_prefetch(a[r] + k * 4 + tile_columns * work.a.panel_bytes);
           sums[r] = Isa::fma(load<Isa>(a[r] + k * 4, count), b_values, sums[r]);
         }
       });
@@ -80,18 +88,21 @@ class DotProducts {
     for (int c = 0; c < tile_columns; ++c) {
       b[c] = work.b.data + (column + smaller(c, columns - 1)) * work.b.panel_bytes;
     }
-    const Index next_tile = tile_columns * work.b.panel_bytes;
+    const bool fetches_a = streams_a(work);
+    const Index next_tile = fetches_a ? Rows * work.a.panel_bytes : tile_columns * work.b.panel_bytes;
 
     Vec sums[Rows][tile_columns] = {};
     for_each_vector<Isa>(work.depth, [&](Index k, Index count) TREADLE_LAMBDA {
       Vec a_values[Rows];
       TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r)
-        a_values[r] = load<Isa>(a + r * work.a.panel_bytes + k * 4, count);
+      for (int r = 0; r < Rows; ++r) {
+        const std::byte* values = a + r * work.a.panel_bytes + k * 4;
+        if (fetches_a) __builtin_prefetch(values + next_tile);
+        a_values[r] = load<Isa>(values, count);
+      }
       TREADLE_UNROLL
       for (int c = 0; c < tile_columns; ++c) {
-        // A column is too short for the hardware's prefetcher to catch up with.
-        __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
+        if (!fetches_a) __builtin_prefetch(b[c] + k * element_bytes(BType) + next_tile);
         const Vec b_values = load_b(b[c], k, count);
         TREADLE_UNROLL
         for (int r = 0; r < Rows; ++r) sums[r][c] = Isa::fma(a_values[r], b_values, sums[r][c]);

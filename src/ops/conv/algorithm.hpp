@@ -30,7 +30,7 @@ inline double direct_work(const Correlation& c, const Extents& extents) {
 /// memory.
 inline double reading_cycles(double bytes) {
   constexpr double cached_bytes = 20e6;
-  return bytes / (bytes <= cached_bytes ? 20 : 6);
+  return bytes / (bytes <= cached_bytes ? 8 : 5);
 }
 
 }  // namespace treadle

@@ -37,10 +37,12 @@ class Boxes {
   Box at(Index index) const {
     Box box{};
     for (int axis = pixel_axes - 1; axis >= 0; --axis) {
-      const Range part = even_part(size_[axis], parts_[axis], index % parts_[axis], unit_[axis]);
+      const Index outer = quotient(index, parts_[axis]);
+      const Range part =
+          even_part(size_[axis], parts_[axis], index - outer * parts_[axis], unit_[axis]);
       box.corner[axis] = part.begin;
       box.size[axis] = part.size();
-      index /= parts_[axis];
+      index = outer;
     }
     return box;
   }

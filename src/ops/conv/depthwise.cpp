@@ -14,7 +14,7 @@ constexpr Index channel_unit = 16;
 /// In place, a box takes long runs of memory. A copy takes few channels, so that more pixels share
 /// its margin.
 Index block_channels(const Correlation& c, bool in_place) {
-  if (in_place) return c.taps() * c.inputs <= 9 ? 1024 : 64;
+  if (in_place) return c.taps() * c.inputs <= 9 ? 1024 : 256;
   return c.inputs > 1 ? channel_unit : 2 * channel_unit;
 }
 
@@ -34,10 +34,11 @@ constexpr Index longest_chain = 384;
 /// Whether the kernel can end on a vector that is partial, or overlaps the one before. That
 /// computes some lanes twice, which must then not add to themselves in a second chain.
 bool has_odd_end(const Correlation& c) {
+  const Index channels = c.groups * c.outputs;
+  if (!DepthwiseWeights::stays_in_vector(c) || channels % c.kernels->lanes == 0) return false;
   // A partial vector is slow to load, so past 5 x 5 taps a copy repays itself.
-  const Index most_taps = c.groups < c.kernels->lanes ? 25 : longest_chain;
-  return c.inputs == 1 && c.outputs == 1 && c.taps() <= most_taps &&
-         c.groups % c.kernels->lanes != 0;
+  if (channels < c.kernels->lanes) return c.inputs == 1 && c.taps() <= 25;
+  return c.taps() * c.inputs <= longest_chain;
 }
 
 /// Whether every line has a form that the kernel can read as bf16.

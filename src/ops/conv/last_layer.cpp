@@ -8,7 +8,12 @@ namespace {
 /// The inputs of one chain of additions.
 constexpr Index chunk_inputs = 64;
 
+constexpr Index most_columns = 1024;
+
 Index line_columns(const Correlation& c) { return c.kernel[3] * c.outputs; }
+
+/// With a stride of 1, a line that gathers is one that scatters with its taps in reverse.
+Index scattering_tap(const Correlation& c, Index tap) { return c.scatters ? tap : c.kernel[3] - 1 - tap; }
 
 }  // namespace
 
@@ -19,20 +24,30 @@ LastLayerWeights::LastLayerWeights(const Correlation& correlation)
               line_columns(correlation)) {}
 
 bool LastLayerWeights::applies(const Correlation& c) {
-  return c.scatters && c.groups == 1 && c.inputs > 0 && c.outputs > 0 && c.outputs <= 4 &&
-         c.outputs < c.kernels->lanes && c.kernel[3] > 1 && c.kernel[3] <= 256 &&
-         c.dilation[3] == 1 && c.stride[3] <= c.kernel[3];
+  const Index lanes = c.kernels->lanes;
+  if (c.groups != 1 || c.inputs == 0 || c.outputs == 0 || c.outputs >= lanes || c.kernel[3] == 1 ||
+      line_columns(c) > most_columns || c.dilation[3] != 1 ||
+      c.stride[3] > (c.scatters ? c.kernel[3] : 1)) {
+    return false;
+  }
+  if (c.scatters && c.outputs <= 4) return true;
+  // In multiply-adds for each input pixel. Adding to sums that were just written stalls.
+  constexpr Index stall = 24;
+  const Index depth = smaller(c.inputs, chunk_inputs) * c.kernel[1] * c.kernel[2];
+  return ceil_div(line_columns(c), lanes) * (depth + stall) < c.kernel[3] * depth;
 }
 
 void LastLayerWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
   const Correlation& c = correlation_;
   const Index lines = c.kernel[1] * c.kernel[2];
+  const Coordinates size{1, 1, 1, c.kernel[3]};
   worker.phase(lines, [&](Index line) {
-    float columns[4 * 256];
-    const Coordinates size{1, 1, 1, c.kernel[3]};
+    float columns[most_columns];
+    Image taps = Image::dense(as_bytes(columns), size, c.outputs).from({0, 0, 0, scattering_tap(c, 0)});
+    if (!c.scatters) taps.stride[3] = -c.outputs;
     for (Index input = 0; input < c.inputs; ++input) {
       Source{filter.at(0).from({input, line / c.kernel[2], line % c.kernel[2], 0})}.copy(
-          *c.kernels, size, c.outputs, Image::dense(as_bytes(columns), size, c.outputs),
+          *c.kernels, size, c.outputs, taps,
           c.rounds());
       const ContractionKernel& kernel = panels_.kernel();
       kernel.pack_b({f32_rows(columns, 0), 1, line_columns(c),
@@ -84,7 +99,7 @@ void LastLayer::run_box(const DataPass& pass, const Box& box, std::byte* scratch
   }
   const Image sums = lines.from({0, 0, 0, margin});
 
-  const Index start = box.corner[3] + c.padding[3];
+  const Index start = box.corner[3] + scattering_tap(c, c.padding[3]);
   const Range inputs{ceil_div(larger(0, start - margin), c.stride[3]),
                      smaller(extents_.input[3], ceil_div(start + box.size[3], c.stride[3]))};
   auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);

@@ -1,6 +1,6 @@
-// A correlation that scatters into up to four channels: the input gradient of a first layer, or the
-// last layer of a decoder. A vector of outputs would be mostly empty, so the columns of the
-// contraction are a whole line of taps, which each input adds to a run of output pixels.
+// A correlation into few channels: the input gradient of a first layer, or the last layer of a
+// decoder. A vector of outputs would be mostly empty, so the columns of the contraction are a whole
+// line of taps, which each input adds to a run of output pixels.
 #pragma once
 
 #include "ops/conv/algorithm.hpp"

@@ -14,13 +14,33 @@ constexpr Index step_outputs = 64;
 /// Fewer rows would leave the products waiting for their weights.
 constexpr Index fewest_tiles = 4;
 
+/// Narrow groups are transformed side by side, as many as fill a step.
+Index groups_per_step(const Correlation& c) {
+  const bool is_narrow = c.kernel[1] == 1 && c.inputs <= step_outputs &&
+                         step_outputs % c.outputs == 0 && c.outputs % c.kernels->lanes == 0;
+  return is_narrow ? smaller(c.groups, step_outputs / c.outputs) : 1;
+}
+
+/// The channels of the planes that a worker holds at once.
+Index held_inputs(const Correlation& c) { return groups_per_step(c) * c.kernel[1] * c.inputs; }
+Index held_outputs(const Correlation& c) {
+  return smaller(step_outputs, groups_per_step(c) * c.outputs);
+}
+
 /// Few tiles keep their planes in L2. Many share the reading of weights that do not fit there.
 Boxes cut_boxes(const Correlation& c, const WinogradTiles& tiles, const Extents& extents) {
-  const Index depth = c.kernel[1] * c.inputs;
-  const Index cached = 96 * kib / (tiles.planes() * (depth + smaller(c.outputs, step_outputs)));
-  const bool streams = tiles.planes() * depth * c.outputs > 512 * kib;
+  const Index cached = quotient(96 * kib, tiles.planes() * (held_inputs(c) + held_outputs(c)));
+  const bool streams = tiles.planes() * c.kernel[1] * c.inputs * c.outputs > 512 * kib;
   const Index count = smaller(96, larger(cached, streams ? 64 : 24));
   return {extents.output, count, count / 2, tiles.unit()};
+}
+
+TileGrid cut_tiles(const Correlation& c, const Boxes& boxes, int workers) {
+  // Narrow groups count as one, whose blocks of channels run across them.
+  const bool are_joined = groups_per_step(c) > 1;
+  const Index channels = are_joined ? c.groups * c.outputs : c.outputs;
+  const Index most = are_joined ? step_outputs : round_up(channels, step_outputs);
+  return {boxes, are_joined ? 1 : c.groups, {channels, step_outputs, most}, workers, fewest_tiles, c.kernels->lanes};
 }
 
 }  // namespace
@@ -79,14 +99,12 @@ Winograd::Winograd(const WinogradWeights& weights, const WinogradKernels& form,
       correlation_(weights.correlation_),
       tiles_(correlation_, form),
       extents_(extents),
-      grid_(cut_boxes(correlation_, tiles_, extents), correlation_.groups,
-            {correlation_.outputs, step_outputs, round_up(correlation_.outputs, step_outputs)},
-            workers, fewest_tiles, correlation_.kernels->lanes) {
+      grid_(cut_tiles(correlation_, cut_boxes(correlation_, tiles_, extents), workers)) {
   const Coordinates& box = grid_.boxes().largest();
   const Index tiles = tiles_.count(box);
-  const Index outputs = smaller(step_outputs, correlation_.outputs);
+  const Index outputs = held_outputs(correlation_);
   Layout layout;
-  inputs_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, weights.depth_));
+  inputs_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, held_inputs(correlation_)));
   products_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, outputs));
   reading_offset_ = layout.add(tiles_.reading_bytes(box));
   sums_offset_ = layout.add_floats(volume(box) * spread_stride(outputs));
@@ -102,13 +120,15 @@ double Winograd::cycles(const Correlation& c, const WinogradKernels& form, const
   const auto output_vectors = double(ceil_div(c.outputs, lanes));
   const double weight_vectors = points * double(c.kernel[1] * c.inputs) * output_vectors;
   const double reading = reading_cycles(weight_vectors * lanes * 4);
-  const double all_reading = reading * double(cut_boxes(c, tiles, extents).count());
-  const double work = weight_vectors * count;
+  const auto boxes = double(cut_boxes(c, tiles, extents).count());
+  const double all_reading = reading * boxes;
+  constexpr double cycles_per_product = 150;
+  const double work = weight_vectors * count + cycles_per_product * points * boxes;
   constexpr double cycles_per_point = 7;
   const double transforms = cycles_per_point * points * count *
                             (double(c.kernel[1] * ceil_div(c.inputs, lanes)) + output_vectors);
   return (work > all_reading ? work : all_reading) + transforms +
-         (packs ? 2 * reading + cycles_per_point * weight_vectors : 0);
+         (packs ? reading + cycles_per_point * weight_vectors : 0);
 }
 
 void Winograd::run(Worker& worker, const DataPass& pass) const {
@@ -121,25 +141,27 @@ void Winograd::run_tile(const DataPass& pass, const TileGrid::Tile& tile,
   const Correlation& c = correlation_;
   const Box box = tile.pixels();
   if (volume(box.size) == 0) return;
-  const Boxes& boxes = grid_.boxes();
-  const Index group = tile.group;
-  const Range outputs = tile.channels;
+  const Index first = tile.group * c.outputs;
+  const Range channels{first + tile.channels.begin, first + tile.channels.end};
+  const Range groups{quotient(channels.begin, c.outputs), ceil_div(channels.end, c.outputs)};
   const Index tiles = tiles_.count(box.size);
-  const Planes inputs(scratch + inputs_offset_, tiles, weights_.depth_);
-  tiles_.read_input(pass.input.from({}, group * c.inputs), extents_.input, box, c.inputs, inputs,
-                    scratch + reading_offset_);
-  for (Index output = outputs.begin; output < outputs.end; output += step_outputs) {
-    const Range step{output, smaller(output + step_outputs, outputs.end)};
+  const Planes inputs(scratch + inputs_offset_, tiles, groups.size() * weights_.depth_);
+  tiles_.read_input(pass.input.from({}, groups.begin * c.inputs), extents_.input, box,
+                    groups.size() * c.inputs, inputs, scratch + reading_offset_);
+  for (Index channel = channels.begin; channel < channels.end; channel += step_outputs) {
+    const Range step{channel, smaller(channel + step_outputs, channels.end)};
     const Planes products(scratch + products_offset_, tiles, step.size());
-    const Index channel = group * c.outputs + output;
     const Sink sink = pass.output.from(box.corner, channel);
-    const bool is_last =
-        step.end == c.outputs && c.groups == 1 && tile.box_number + 1 < boxes.count();
-    multiply(inputs, tiles, pass.weights, group, step, products,
-             sink.output.stretch(box.size, step.size()),
-             is_last ? stretch_read_by(c, boxes.at(tile.box_number + 1), pass.input.image,
-                                       extents_.input, c.inputs)
-                     : Stretch{});
+    const Stretch written = sink.output.stretch(box.size, step.size());
+    const Stretch upcoming = upcoming_input(pass, tile, step.end);
+    for (Index group = groups.begin; group < groups.end; ++group) {
+      const Index start = group * c.outputs;
+      const Range outputs{larger(step.begin - start, 0), smaller(step.end - start, c.outputs)};
+      const Index part = group - groups.begin;
+      multiply(inputs.from(part * weights_.depth_), tiles, pass.weights, group, outputs,
+               products.from(start + outputs.begin - step.begin),
+               part_of(written, groups.size(), part), part_of(upcoming, groups.size(), part));
+    }
     const Image sums = sums_for(sink, box, step.size(), scratch + sums_offset_);
     tiles_.write_output(products, box.size, step.size(), pass.bias + channel, sums,
                         scratch + reading_offset_);
@@ -147,38 +169,63 @@ void Winograd::run_tile(const DataPass& pass, const TileGrid::Tile& tile,
   }
 }
 
+Stretch Winograd::upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
+                                 Index next_channel) const {
+  const Correlation& c = correlation_;
+  const Boxes& boxes = grid_.boxes();
+  const Index group = quotient(next_channel, c.outputs);
+  const bool ends_box = group == c.groups;
+  if (group * c.outputs < next_channel || (ends_box && tile.box_number + 1 == boxes.count())) {
+    return {};
+  }
+  return stretch_read_by(c, ends_box ? boxes.at(tile.box_number + 1) : tile.box,
+                         pass.input.image.from({}, ends_box ? 0 : group * c.inputs), extents_.input,
+                         groups_per_step(c) * c.inputs);
+}
+
 void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group,
                         Range outputs, const Planes& products, const Stretch& written,
                         const Stretch& upcoming) const {
   const ContractionKernel& kernel = correlation_.kernels->f32;
-  const Index columns = tiles_.form().plane_columns;
-  const auto stored = [&](Index plane) {
-    return plane / columns * weights_.form_.plane_columns + plane % columns;
-  };
+  const WinogradKernels& form = tiles_.form();
   const Index depth = weights_.depth_;
   const Index block = depth_block(kernel, depth);
-  for (Index plane = 0; plane < tiles_.planes(); ++plane) {
-    for (Index k = 0; k < depth; k += block) {
-      const Index count = smaller(block, depth - k);
-      const Panels next = k + count < depth
-                              ? weights_.at(weights, group, stored(plane), k + count, outputs.begin)
-                          : plane + 1 < tiles_.planes()
-                              ? weights_.at(weights, group, stored(plane + 1), 0, outputs.begin)
-                              : weights_.at(weights, group, 0, 0, outputs.end);
-      Lookahead ahead = look_ahead(kernel.turns(tiles, outputs.size(), count),
-                                   {{next.data, ceil_div(outputs.size(), kernel.b.width),
-                                     block * next.group_bytes, next.panel_bytes},
-                                    part_of(written, tiles_.planes(), plane),
-                                    part_of(upcoming, tiles_.planes(), plane)});
-      kernel.contract({.rows = tiles,
-                       .columns = outputs.size(),
-                       .depth = count,
-                       .a = a_in_place(kernel, f32_rows(inputs.at(plane) + k, inputs.tile_stride)),
-                       .b = weights_.at(weights, group, stored(plane), k, outputs.begin),
-                       .sums = products.at(plane),
-                       .sums_stride = products.tile_stride,
-                       .accumulate = k > 0,
-                       .lookahead = &ahead});
+  const Panels corner = weights_.at(weights, group, 0, 0, outputs.begin);
+  const Index plane_bytes = weights_.plane_depth_ * corner.group_bytes;
+  const Index row_bytes = weights_.form_.plane_columns * plane_bytes;
+  std::byte* const next_outputs = outputs.end < correlation_.outputs
+                                      ? weights_.at(weights, group, 0, 0, outputs.end).data
+                                      : weights_.at(weights, group + 1, 0, 0, 0).data;
+  // Small planes are fetched a row at a time, since a lookahead for each would cost too much.
+  const Index span = depth == block && depth * outputs.size() <= 4 * kib ? form.plane_columns : 1;
+  const Index spans = quotient(tiles_.planes(), span);
+  const Index panels = ceil_div(outputs.size(), kernel.b.width);
+  const Index turns = span * kernel.turns(tiles, outputs.size(), block);
+
+  Contraction work{.rows = tiles, .columns = outputs.size(), .b = corner, .sums_stride = products.tile_stride};
+  Lookahead ahead;
+  work.lookahead = &ahead;
+  for (Index row = 0, plane = 0, part = 0; row < form.plane_rows; ++row) {
+    for (Index column = 0; column < form.plane_columns; ++column, ++plane) {
+      std::byte* const b = corner.data + row * row_bytes + column * plane_bytes;
+      for (Index k = 0; k < depth; k += block) {
+        if (span == 1 || column == 0) {
+          const std::byte* next = k + block < depth ? b + (k + block) * corner.group_bytes
+                                  : column + span < form.plane_columns ? b + plane_bytes
+                                  : row + 1 < form.plane_rows ? corner.data + (row + 1) * row_bytes
+                                                              : next_outputs;
+          const Index bytes = (span - 1) * plane_bytes + block * corner.group_bytes;
+          ahead = look_ahead(turns, {{next, panels, bytes, corner.panel_bytes},
+                                     part_of(written, spans, part), part_of(upcoming, spans, part)});
+          if (k + block >= depth) ++part;
+        }
+        work.depth = smaller(block, depth - k);
+        work.a = a_in_place(kernel, f32_rows(inputs.at(plane) + k, inputs.tile_stride));
+        work.b.data = b + k * corner.group_bytes;
+        work.sums = products.at(plane);
+        work.accumulate = k > 0;
+        kernel.contract(work);
+      }
     }
   }
 }

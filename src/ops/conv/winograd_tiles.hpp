@@ -17,6 +17,11 @@ struct Planes {
         plane_stride(spread_stride(tiles * tile_stride)) {}
 
   float* at(Index plane) const { return data + plane * plane_stride; }
+  Planes from(Index channel) const {
+    Planes part = *this;
+    part.data += channel;
+    return part;
+  }
 
   float* data;
   Index tile_stride;

@@ -22,14 +22,19 @@ const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math,
   return math == Math::bf16 || weight_type == DataType::bf16 ? kernels.widening : kernels.f32;
 }
 
-const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
-                                       Index depth, Index columns) {
-  const ContractionKernel& wide = packed_kernel(kernels, math, weight_type);
+bool suits_dots(const KernelTable& kernels, const ContractionKernel& wide, Index depth,
+                Index columns) {
   // In multiply-adds for each row. Adding up the lanes of a result costs about 4.
   const Index by_dots =
       (columns == 1 ? 1 : round_up(columns, 4)) * (ceil_div(depth, kernels.lanes) + 4);
   const Index by_vectors = ceil_div(columns, kernels.lanes) * depth / wide.b.group;
-  if (5 * by_dots >= 4 * by_vectors) return wide;
+  return 5 * by_dots < 4 * by_vectors;
+}
+
+const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
+                                       Index depth, Index columns) {
+  const ContractionKernel& wide = packed_kernel(kernels, math, weight_type);
+  if (!suits_dots(kernels, wide, depth, columns)) return wide;
   return math == Math::bf16 || weight_type == DataType::bf16 ? kernels.dot_bf16 : kernels.dot_f32;
 }
 

@@ -14,7 +14,11 @@ inline bool uses_bf16_instructions(const KernelTable& kernels, Math math) {
 /// The kernel whose layout packed weights take. It follows from the spec and the ISA alone.
 const ContractionKernel& packed_kernel(const KernelTable& kernels, Math math, DataType weight_type);
 
-/// The same, or dot products if the columns would leave most of a vector unused.
+/// Whether dot products beat that kernel, because the columns would leave much of a vector unused.
+bool suits_dots(const KernelTable& kernels, const ContractionKernel& wide, Index depth,
+                Index columns);
+
+/// The packed kernel, or dot products where they suit.
 const ContractionKernel& linear_kernel(const KernelTable& kernels, Math math, DataType weight_type,
                                        Index depth, Index columns);
 
@@ -35,8 +39,9 @@ class PanelFormat {
   /// From that depth, a multiple of the group, and that column on.
   Panels at(std::byte* data, Index k = 0, Index column = 0) const {
     const PanelLayout& layout = kernel_->b;
-    const Index offset = column / layout.width * panel_bytes_ + k / layout.group * group_bytes_ +
-                         column % layout.width * layout.group * element_bytes(layout.type);
+    const Index panel = quotient(column, layout.width);
+    const Index offset = panel * panel_bytes_ + quotient(k, layout.group) * group_bytes_ +
+                         (column - panel * layout.width) * layout.group * element_bytes(layout.type);
     return {data + offset, group_bytes_, panel_bytes_};
   }
 
@@ -66,7 +71,7 @@ inline Panels b_in_place(const ContractionKernel& kernel, const Matrix& b) {
 
 /// `a` from that row on, which is a multiple of the layout's width.
 inline Panels rows_from(const ContractionKernel& kernel, Panels a, Index row) {
-  a.data += row / kernel.a.width * a.panel_bytes;
+  a.data += quotient(row, kernel.a.width) * a.panel_bytes;
   return a;
 }
 

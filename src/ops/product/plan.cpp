@@ -38,6 +38,13 @@ bool prefers_dot(const KernelTable& kernels, const Product& product) {
   return product.rows <= smaller(most_rows, larger(4, product.depth / 16));
 }
 
+/// Columns that fill little of a vector go to dot products, if enough rows share the copy.
+bool repays_turning(const KernelTable& kernels, const Product& product) {
+  return product.rows > few_rows && product.columns <= 4 && product.depth >= 8 * Index{kernels.lanes} &&
+         suits_dots(kernels, packed_kernel(kernels, product.math, DataType::f32), product.depth,
+                    product.columns);
+}
+
 /// The last rows of B that whole vectors cannot be read from.
 Index rows_near_end(const KernelTable& kernels, const Product& product) {
   const Index past = round_up(product.columns, kernels.lanes) - product.columns;
@@ -69,6 +76,7 @@ void choose_kernel(const KernelTable& kernels, const Product& product, ProductPl
     if (b_is_bf16) return choose(kernels.dot_bf16, Reading::dot);
     return choose(rounds_b ? kernels.dot_rounding : kernels.dot_f32, Reading::dot);
   }
+  if (repays_turning(kernels, product)) return choose(kernels.dot_f32, Reading::turned);
   const bool b_has_rows =
       product.b.column_stride == 1 && !rounds_b && repays_second_pass(kernels, product);
   const ContractionKernel& plain = b_is_bf16 ? kernels.widening : kernels.f32;
@@ -98,7 +106,7 @@ Index count_slices(const Product& product, Index batch) {
 
 /// The kernel does what it can while the sums are in its registers.
 void choose_epilogue(const Product& product, ProductPlan& plan) {
-  const bool kernel_can = plan.slices == 1 && plan.reading != Reading::dot;
+  const bool kernel_can = plan.slices == 1 && !is_dot(*plan.kernel);
   plan.adds_residual = kernel_can && product.residual && product.residual.has_f32_rows();
   // The residual may be the output itself, so sums must not overwrite it.
   const bool residual_waits = product.residual && !plan.adds_residual;
@@ -115,8 +123,9 @@ void choose_blocks(const Product& product, Index batch, ProductPlan& plan) {
   const Index depth = ceil_div(product.depth, plan.slices);
   plan.depth_block = depth_block(kernel, depth);
   plan.column_unit = kernel.b.width;
-  if (plan.reading == Reading::dot) {
-    plan.depth_block = smaller(depth, 4 * kib);
+  if (is_dot(kernel)) {
+    // Turned columns stay in L1.
+    plan.depth_block = smaller(depth, (plan.reading == Reading::turned ? 2 : 4) * kib);
     plan.column_unit = cache_line_bytes / 4;
     plan.column_step = max_tile_columns;
     return;
@@ -221,23 +230,27 @@ void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
     even_out(product, repeats, fewest_row_blocks, plan);
 }
 
+Index staged_b_bytes(const ProductPlan& plan, Index columns) {
+  const int lanes = plan.kernels->lanes;
+  if (plan.reading == Reading::packed || plan.reading == Reading::dot) return 0;
+  if (plan.reading == Reading::turned) return columns * round_up(plan.depth_block, lanes) * 4;
+  return PanelFormat(*plan.kernel, lanes, plan.depth_block, columns).bytes();
+}
+
 void lay_out_scratch(const Product& product, ProductPlan& plan) {
   const ContractionKernel& kernel = *plan.kernel;
-  const int lanes = plan.kernels->lanes;
   const Index rows = largest_part(product.rows, plan.row_blocks, kernel.tile_rows);
   const Index columns = largest_part(product.columns, plan.column_blocks, plan.column_unit);
   plan.tile_rows = rows;
   plan.tile_columns = columns;
   const Index step = smaller(columns, plan.column_step);
-  const bool stages_b = plan.reading != Reading::packed && plan.reading != Reading::dot;
   // Sums outlive a step of columns only if more depth follows.
   plan.sums_stride = round_up(plan.depth_block < product.depth ? columns : step, 32) + 16;
   plan.strip_rows = larger(1, strip_sums / (step * kernel.tile_rows)) * kernel.tile_rows;
 
   Layout layout;
   plan.a_offset = layout.add(plan.stages_a ? staged_a_bytes(kernel, rows, plan.depth_block) : 0);
-  plan.b_offset =
-      layout.add(stages_b ? PanelFormat(kernel, lanes, plan.depth_block, step).bytes() : 0);
+  plan.b_offset = layout.add(staged_b_bytes(plan, step));
   const Index sums_rows =
       plan.depth_block < product.depth ? rows : smaller(rows, plan.strip_rows + kernel.tile_rows);
   plan.sums_offset = layout.add_floats(plan.sums_in_output ? 0 : sums_rows * plan.sums_stride);
@@ -260,7 +273,7 @@ ProductPlan plan_upright(const KernelTable& kernels, const Product& product, int
 
   plan.stages_a =
       !reads_a_in_place(*plan.kernel, product.a, product.depth, product.math == Math::bf16) ||
-      (plan.reading == Reading::dot && product.a.column_stride != 1);
+      (is_dot(*plan.kernel) && product.a.column_stride != 1);
   choose_epilogue(product, plan);
   // Reading the weights costs as much as about three rows, and writing a result as a depth of 8.
   const double cycles = double(batch) * double(product.rows + 3) * double(product.depth + 8) *

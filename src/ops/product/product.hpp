@@ -60,6 +60,7 @@ struct ProductPlan {
     packed,
     in_place,  ///< In whole vectors, so a row's last one may run on into the next rows.
     dot,
+    turned,   ///< For dot products, each block is copied with its depth contiguous.
     staged,   ///< Each block is packed into scratch, just before its use.
     widened,  ///< The same, from packed bf16 to f32.
   };

@@ -103,8 +103,17 @@ class Tile {
         (plan_.reading == Reading::in_place && ends_inside_b(depth, step))) {
       return b_in_place(kernel_, plain);
     }
-    const PanelFormat format(kernel_, lanes, depth.size(), step.size());
     std::byte* staged = scratch_ + plan_.b_offset;
+    if (plan_.reading == Reading::turned) {
+      const Matrix columns = f32_rows(staged, round_up(depth.size(), lanes));
+      plan_.kernels->finish({.rows = step.size(),
+                             .columns = depth.size(),
+                             .values = plain.transposed(),
+                             .output = columns,
+                             .round_to_bf16 = rounds_});
+      return b_in_place(kernel_, columns.transposed());
+    }
+    const PanelFormat format(kernel_, lanes, depth.size(), step.size());
     if (plan_.reading == Reading::widened) {
       for (Index column = 0; column < step.size(); column += kernel_.b.width) {
         const Panels panel = product_.packed->at(product_.b.data, depth.begin, step.begin + column);
@@ -158,7 +167,7 @@ class Tile {
 
   /// The next step's B and, of a product too large for L2, its output and a share of the next A.
   Lookahead lookahead(Range depth, Range step) const {
-    if (plan_.reading == Reading::dot || depth.size() == 0) return {};
+    if (is_dot(kernel_) || depth.size() == 0) return {};
     if (plan_.reading == Reading::packed && rows_.size() <= kernel_.tile_rows) {
       return lead_stream(depth, step);
     }
