@@ -123,7 +123,9 @@ class Contractor {
 
  private:
   TREADLE_INLINE static RowPlace place_of(const Contraction& work, Index row) {
-    return work.places != nullptr ? work.places[row] : RowPlace{row / row_unit * work.a.panel_bytes, row * work.sums_stride};
+    return work.places != nullptr
+               ? work.places[row]
+               : RowPlace{row / row_unit * work.a.panel_bytes, row * work.sums_stride};
   }
 
   /// Columns that fill at most half a panel leave too few sums in a tile to keep the FMA pipes

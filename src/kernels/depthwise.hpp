@@ -318,17 +318,20 @@ class Depthwise {
           asm("" : "+r"(input));
         }
         const auto position = static_cast<std::uint64_t>(next.position + i * step);
-        if ((i % spacing < Taps) && (!Edge || position < static_cast<std::uint64_t>(line.positions))) {
+        if ((i % spacing < Taps) &&
+            (!Edge || position < static_cast<std::uint64_t>(line.positions))) {
           use(Isa::in_register(load<Isa>(input + i % 3 * step_bytes, used_lanes(line))));
         }
       };
       if constexpr (grouped) {
         Vec inputs[reach] = {};
         TREADLE_UNROLL
-        for (int i = 0; i < reach; ++i) read(i, [&](Vec values) TREADLE_LAMBDA { inputs[i] = values; });
+        for (int i = 0; i < reach; ++i)
+          read(i, [&](Vec values) TREADLE_LAMBDA { inputs[i] = values; });
         Words places = group_start;
         std::byte* weights = next.weights;
-        for (Index member = 0; member < line.group; ++member, places += 1, weights += line.input_bytes) {
+        for (Index member = 0; member < line.group;
+             ++member, places += 1, weights += line.input_bytes) {
           add_taps<spacing, Taps>(line, tile, weights, [&](int i, const auto& use) TREADLE_LAMBDA {
             use(Isa::permute(inputs[i], places));
           });

@@ -89,7 +89,8 @@ class DotProducts {
       b[c] = work.b.data + (column + smaller(c, columns - 1)) * work.b.panel_bytes;
     }
     const bool fetches_a = streams_a(work);
-    const Index next_tile = fetches_a ? Rows * work.a.panel_bytes : tile_columns * work.b.panel_bytes;
+    const Index next_tile =
+        fetches_a ? Rows * work.a.panel_bytes : tile_columns * work.b.panel_bytes;
 
     Vec sums[Rows][tile_columns] = {};
     for_each_vector<Isa>(work.depth, [&](Index k, Index count) TREADLE_LAMBDA {

@@ -119,7 +119,7 @@ TEST(Conv, LargeLayersMatchTheReference) {
 TEST(Conv, DepthwiseLayersOfAnyWidthAndTypeMatchTheReference) {
   for_each_seed(60, [](Random& random) {
     const Index channels = random.pick<Index>({2, 3, 7, 12, 16, 20, 67});
-    const Index taps = random.pick<Index>({3, 3, 3, 5});
+    const Index taps = random.pick<Index>({3, 3, 3, 5, 7});
     const Index stride = random.between(1, 2);
     const Index padding = random.between(0, 3);
     const DataType type = random.type();
@@ -135,7 +135,7 @@ TEST(Conv, DepthwiseLayersOfAnyWidthAndTypeMatchTheReference) {
         .weight_type = type,
         .math = type == DataType::bf16 ? Math::bf16 : Math::f32,
         .output_type = random.one_in(4) ? DataType::f32 : type};
-    const Dims input{2, channels, random.between(5, 8), random.between(5, 20)};
+    const Dims input{2, channels, random.between(7, 9), random.between(7, 20)};
     ConvCase(random, {spec, input}, ImageLayout::channels_last).check_all_passes(random);
   });
 }
@@ -220,6 +220,28 @@ TEST(Conv, EachAlgorithmRunsAndIsNamed) {
   spec.kernel = {3};
   spec.padding = {1};
   EXPECT_EQ(algorithms_of(spec, {2, 9, 50}), in_all_passes("winograd_4"));
+}
+
+TEST(Conv, FewOutputsOfManyInputsTakeALineOfTapsAtATime) {
+  for_each_seed(6, [](Random& random) {
+    const ConvSpec spec{.in_channels = random.between(40, 80),
+                        .out_channels = random.between(1, 2),
+                        .kernel = {3, random.between(5, 7)},
+                        .stride = {random.between(1, 2), 1},
+                        .padding = {1, random.between(0, 8)}};
+    EXPECT_TRUE(algorithms_of(spec, {1, spec.in_channels, 4, random.between(7, 20)})
+                    .starts_with("last_layer last_layer"));
+  });
+}
+
+// Four of these groups are transformed side by side, so the last step is short.
+TEST(Conv, WinogradKeepsNarrowGroupsApart) {
+  const ConvSpec spec{.in_channels = 5 * 9,
+                      .out_channels = 5 * 16,
+                      .kernel = {3, 3},
+                      .groups = 5,
+                      .algorithm = ConvAlgorithm::winograd};
+  EXPECT_TRUE(algorithms_of(spec, {1, 5 * 9, 10, 14}).starts_with("winograd"));
 }
 
 TEST(Conv, WinogradIsChosenUnlessTurnedOff) {

@@ -83,6 +83,19 @@ TEST(Matmul, APartialVectorTakesNothingFromPastItsRow) {
   }
 }
 
+TEST(Matmul, ManyRowsByOneStridedColumnTakeDotProducts) {
+  Random random(1);
+  // The second depth takes two blocks.
+  for (const Index depth : {301, 2100}) {
+    MatmulCase product{{},
+                       Tensor({21, depth}).assign(random.values(21 * depth)),
+                       Tensor({depth, 1}, DataType::f32, {3, 1}).assign(random.values(depth)),
+                       Tensor({21, 1})};
+    EXPECT_NE(verbose_output([&] { product.run(); }).find("kernel=dot"), std::string::npos);
+    product.expect_output();
+  }
+}
+
 TEST(Matmul, ABatchBroadcastsOnTwoThreads) {
   Random random(1);
   MatmulCase product{{},

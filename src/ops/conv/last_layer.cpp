@@ -13,7 +13,9 @@ constexpr Index most_columns = 1024;
 Index line_columns(const Correlation& c) { return c.kernel[3] * c.outputs; }
 
 /// With a stride of 1, a line that gathers is one that scatters with its taps in reverse.
-Index scattering_tap(const Correlation& c, Index tap) { return c.scatters ? tap : c.kernel[3] - 1 - tap; }
+Index scattering_tap(const Correlation& c, Index tap) {
+  return c.scatters ? tap : c.kernel[3] - 1 - tap;
+}
 
 }  // namespace
 
@@ -43,12 +45,12 @@ void LastLayerWeights::pack(Worker& worker, const Filter& filter, std::byte* dat
   const Coordinates size{1, 1, 1, c.kernel[3]};
   worker.phase(lines, [&](Index line) {
     float columns[most_columns];
-    Image taps = Image::dense(as_bytes(columns), size, c.outputs).from({0, 0, 0, scattering_tap(c, 0)});
+    Image taps =
+        Image::dense(as_bytes(columns), size, c.outputs).from({0, 0, 0, scattering_tap(c, 0)});
     if (!c.scatters) taps.stride[3] = -c.outputs;
     for (Index input = 0; input < c.inputs; ++input) {
       Source{filter.at(0).from({input, line / c.kernel[2], line % c.kernel[2], 0})}.copy(
-          *c.kernels, size, c.outputs, taps,
-          c.rounds());
+          *c.kernels, size, c.outputs, taps, c.rounds());
       const ContractionKernel& kernel = panels_.kernel();
       kernel.pack_b({f32_rows(columns, 0), 1, line_columns(c),
                      panels_.at(data, line * c.inputs + input), kernel.b.width, false});

@@ -40,7 +40,8 @@ TileGrid cut_tiles(const Correlation& c, const Boxes& boxes, int workers) {
   const bool are_joined = groups_per_step(c) > 1;
   const Index channels = are_joined ? c.groups * c.outputs : c.outputs;
   const Index most = are_joined ? step_outputs : round_up(channels, step_outputs);
-  return {boxes, are_joined ? 1 : c.groups, {channels, step_outputs, most}, workers, fewest_tiles, c.kernels->lanes};
+  return {boxes,        are_joined ? 1 : c.groups, {channels, step_outputs, most}, workers,
+          fewest_tiles, c.kernels->lanes};
 }
 
 }  // namespace
@@ -104,7 +105,8 @@ Winograd::Winograd(const WinogradWeights& weights, const WinogradKernels& form,
   const Index tiles = tiles_.count(box);
   const Index outputs = held_outputs(correlation_);
   Layout layout;
-  inputs_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, held_inputs(correlation_)));
+  inputs_offset_ =
+      layout.add_floats(Planes::floats(tiles_.planes(), tiles, held_inputs(correlation_)));
   products_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, outputs));
   reading_offset_ = layout.add(tiles_.reading_bytes(box));
   sums_offset_ = layout.add_floats(volume(box) * spread_stride(outputs));
@@ -202,7 +204,8 @@ void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, I
   const Index panels = ceil_div(outputs.size(), kernel.b.width);
   const Index turns = span * kernel.turns(tiles, outputs.size(), block);
 
-  Contraction work{.rows = tiles, .columns = outputs.size(), .b = corner, .sums_stride = products.tile_stride};
+  Contraction work{
+      .rows = tiles, .columns = outputs.size(), .b = corner, .sums_stride = products.tile_stride};
   Lookahead ahead;
   work.lookahead = &ahead;
   for (Index row = 0, plane = 0, part = 0; row < form.plane_rows; ++row) {
@@ -216,7 +219,8 @@ void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, I
                                                               : next_outputs;
           const Index bytes = (span - 1) * plane_bytes + block * corner.group_bytes;
           ahead = look_ahead(turns, {{next, panels, bytes, corner.panel_bytes},
-                                     part_of(written, spans, part), part_of(upcoming, spans, part)});
+                                     part_of(written, spans, part),
+                                     part_of(upcoming, spans, part)});
           if (k + block >= depth) ++part;
         }
         work.depth = smaller(block, depth - k);

@@ -49,7 +49,8 @@ class Winograd {
  private:
   void run_tile(const DataPass& pass, const TileGrid::Tile& tile, std::byte* scratch) const;
   /// What is read next, if the outputs before that channel are the last to need this input.
-  Stretch upcoming_input(const DataPass& pass, const TileGrid::Tile& tile, Index next_channel) const;
+  Stretch upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
+                         Index next_channel) const;
   void multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group, Range outputs,
                 const Planes& products, const Stretch& written, const Stretch& upcoming) const;
 

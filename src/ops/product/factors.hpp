@@ -40,8 +40,9 @@ class PanelFormat {
   Panels at(std::byte* data, Index k = 0, Index column = 0) const {
     const PanelLayout& layout = kernel_->b;
     const Index panel = quotient(column, layout.width);
-    const Index offset = panel * panel_bytes_ + quotient(k, layout.group) * group_bytes_ +
-                         (column - panel * layout.width) * layout.group * element_bytes(layout.type);
+    const Index offset =
+        panel * panel_bytes_ + quotient(k, layout.group) * group_bytes_ +
+        (column - panel * layout.width) * layout.group * element_bytes(layout.type);
     return {data + offset, group_bytes_, panel_bytes_};
   }
 

@@ -40,7 +40,8 @@ bool prefers_dot(const KernelTable& kernels, const Product& product) {
 
 /// Columns that fill little of a vector go to dot products, if enough rows share the copy.
 bool repays_turning(const KernelTable& kernels, const Product& product) {
-  return product.rows > few_rows && product.columns <= 4 && product.depth >= 8 * Index{kernels.lanes} &&
+  return product.rows > few_rows && product.columns <= 4 &&
+         product.depth >= 8 * Index{kernels.lanes} &&
          suits_dots(kernels, packed_kernel(kernels, product.math, DataType::f32), product.depth,
                     product.columns);
 }
