@@ -74,9 +74,17 @@ struct FmaMethod {
 };
 
 /// Every instruction here counts: with two FMA pipes, a tile leaves a core few others to issue.
-TREADLE_INLINE void take_turn(Lookahead& ahead) {
+template <int LeadLines = 0>
+TREADLE_INLINE void take_turn(Lookahead& ahead, const std::byte* b = nullptr) {
   const std::byte* line = ahead.next;
-  if (line >= ahead.run_end) return;
+  if (line >= ahead.run_end) {
+    if (LeadLines == 0 || !ahead.leads_b) return;
+    // Into L1: on Zen 5, a stream from L3 that is fetched into L2 runs a third slower.
+    constexpr Index lead_lines = 128;
+    TREADLE_UNROLL
+    for (int i = 0; i < LeadLines; ++i) __builtin_prefetch(b + (lead_lines + i) * cache_line_bytes);
+    return;
+  }
   const std::byte* end = line + ahead.bytes_per_turn;
   if (end < ahead.run_end) [[likely]] {
     ahead.next = end;
@@ -101,8 +109,6 @@ class Contractor {
   static constexpr Index dense_a_step = element_bytes(Method::a.type) * Method::a.group * row_unit;
   /// A shorter tile ends before its sums could be fetched.
   static constexpr Index long_tile_groups = 64;
-  /// Two pipes with a latency of four cycles.
-  static constexpr int narrow_rows = 8;
   static constexpr int narrow_steps = 8;
 
  public:
@@ -138,22 +144,29 @@ class Contractor {
           work.depth * work.term_count < narrow_steps) {
         return 0;
       }
-      const Index rows = round_down(work.rows, narrow_rows);
-      if (rows > 0) run_narrow_tiles<Vectors>(work, rows);
-      return rows;
+      // Two pipes take eight sums at a latency of four cycles, and Intel's second takes six.
+      Index tall = 0;
+      if (Vectors == 1 && work.depth * work.term_count >= long_tile_groups) {
+        tall = round_down(work.rows, 12);
+        if (work.rows - tall == 4 && tall > 0) tall -= 12;  // Sixteen rows are two of eight.
+        if (tall > 0) run_narrow_tiles<12, 1>(work, {0, tall});
+      }
+      const Index end = tall + round_down(work.rows - tall, 8);
+      if (end > tall) run_narrow_tiles<8, Vectors>(work, {tall, end});
+      return end;
     }
     return 0;
   }
 
   /// Each row advances a pointer of its own, since Intel's cores split a multiply-add whose address
   /// has an index. No slot is left to issue a lookahead's turns.
-  template <int Vectors>
-  [[gnu::noinline]] static void run_narrow_tiles(const Contraction& work, Index rows) {
+  template <int Rows, int Vectors>
+  [[gnu::noinline]] static void run_narrow_tiles(const Contraction& work, Range rows) {
     const Index groups = ceil_div(work.depth, Method::b.group);
-    for (Index row = 0; row < rows; row += narrow_rows) {
-      const std::byte* a[narrow_rows];
+    for (Index row = rows.begin; row < rows.end; row += Rows) {
+      const std::byte* a[Rows];
       TREADLE_UNROLL
-      for (int r = 0; r < narrow_rows; ++r) a[r] = work.a.data + place_of(work, row + r).a;
+      for (int r = 0; r < Rows; ++r) a[r] = work.a.data + place_of(work, row + r).a;
       const auto advance = [&](Index bytes) TREADLE_LAMBDA {
         TREADLE_UNROLL
         for (const std::byte*& of_row : a) {
@@ -161,7 +174,7 @@ class Contractor {
           asm("" : "+r"(of_row));
         }
       };
-      typename Method::template Tile<narrow_rows, Vectors> tile{};
+      typename Method::template Tile<Rows, Vectors> tile{};
       Index a_offset = 0;
       for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
         advance(term->a - a_offset);
@@ -187,10 +200,10 @@ class Contractor {
       }
       // The sums' addresses are worked out only now, or they would crowd the rows out of registers.
       asm("" ::: "memory");
-      float* sums[narrow_rows];
+      float* sums[Rows];
       TREADLE_UNROLL
-      for (int r = 0; r < narrow_rows; ++r) sums[r] = work.sums + place_of(work, row + r).sums;
-      write<narrow_rows, Vectors>(work, sums, row, 0, tile);
+      for (int r = 0; r < Rows; ++r) sums[r] = work.sums + place_of(work, row + r).sums;
+      write<Rows, Vectors>(work, sums, row, 0, tile);
     }
   }
 
@@ -210,7 +223,7 @@ class Contractor {
     const Index tiles = (work.columns - column + lanes - 1) / (Index{Vectors} * lanes);
     const Index end = column + tiles * Vectors * lanes;
     if (tiles > 0) choose_loop<Rows, Vectors>(work, tiles)(work, rows, {column, end}, ahead);
-    constexpr int narrower = Vectors > panel_vectors ? panel_vectors : Vectors - 1;
+    constexpr int narrower = Vectors > panel_vectors ? Vectors / 2 : Vectors - 1;
     if constexpr (narrower > 0) {
       if (end < work.columns) run_columns<Rows, narrower>(work, rows, end, ahead);
     }
@@ -274,7 +287,7 @@ class Contractor {
       if (groups * work.term_count >= long_tile_groups) prefetch_sums<Rows, Vectors>(sums, column);
       typename Method::template Tile<Rows, Vectors> tile{};
       for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
-        add_term(tile, work, a, term->a, b + term->b, groups, ahead);
+        add_term<Rows, Vectors>(tile, work, a, term->a, b + term->b, groups, ahead);
       }
       write<Rows, Vectors>(work, sums, row, column, tile);
       b += Vectors / panel_vectors * work.b.panel_bytes;
@@ -292,10 +305,12 @@ class Contractor {
     }
   }
 
-  template <class Tile>
+  template <int Rows, int Vectors, class Tile>
   TREADLE_INLINE static void add_term(Tile& tile, const Contraction& work,
                                       const std::byte* const* a, Index a_offset, const std::byte* b,
                                       Index groups, Lookahead& ahead) {
+    constexpr bool may_lead = Vectors == panel_vectors && 2 * Rows > Isa::tile_rows;
+    constexpr int lines_per_turn = groups_per_turn * Vectors * vector_bytes / cache_line_bytes;
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
     const Index b_panel = work.b.panel_bytes;
@@ -309,7 +324,7 @@ class Contractor {
       asm("" : "+r"(b));
     };
     for (; a_step == dense_a_step && groups >= groups_per_turn; groups -= groups_per_turn) {
-      take_turn(ahead);
+      take_turn<may_lead ? lines_per_turn : 0>(ahead, b);
       TREADLE_UNROLL
       for (int i = 0; i < groups_per_turn; ++i) step(i * dense_a_step);
       a_offset += groups_per_turn * dense_a_step;

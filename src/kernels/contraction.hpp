@@ -54,6 +54,8 @@ struct Lookahead {
   Stretch current;
   Index later_count = 0;
   Stretch later[2];  ///< The last comes first.
+  /// With no stretch to fetch, keep a little ahead of B, which comes from afar and is read once.
+  bool leads_b = false;
 
   TREADLE_INLINE void begin_run() {
     next = current.run;

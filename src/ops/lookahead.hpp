@@ -57,15 +57,4 @@ inline Lookahead look_ahead(Index turns, std::initializer_list<Stretch> stretche
   return ahead;
 }
 
-/// Keeps a little ahead of a kernel that reads this stretch once, `group_bytes` at each step.
-inline Lookahead run_ahead_of(const Stretch& stretch, Index group_bytes) {
-  constexpr Index lead_bytes = 32 * cache_line_bytes;
-  Lookahead ahead;
-  ahead.bytes_per_turn = groups_per_turn * group_bytes;
-  ahead.current = stretch;
-  ahead.current.run += lead_bytes;
-  ahead.begin_run();
-  return ahead;
-}
-
 }  // namespace treadle

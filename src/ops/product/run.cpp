@@ -158,18 +158,19 @@ class Tile {
 
   /// One row tile reads B just once. The hardware keeps up with the several panels of a low tile,
   /// but not with a single one from beyond L2.
-  Lookahead lead_stream(Range depth, Range step) const {
+  Lookahead lead_stream() const {
     constexpr Index cached_bytes = 2048 * kib;
     const Index b_bytes = product_.depth * product_.columns * element_bytes(kernel_.b.type);
-    if (2 * rows_.size() <= kernel_.tile_rows || b_bytes <= cached_bytes) return {};
-    return run_ahead_of(b_stretch(depth, step), product_.packed->at(product_.b.data).group_bytes);
+    Lookahead ahead;
+    ahead.leads_b = b_bytes > cached_bytes;
+    return ahead;
   }
 
   /// The next step's B and, of a product too large for L2, its output and a share of the next A.
   Lookahead lookahead(Range depth, Range step) const {
     if (is_dot(kernel_) || depth.size() == 0) return {};
     if (plan_.reading == Reading::packed && rows_.size() <= kernel_.tile_rows) {
-      return lead_stream(depth, step);
+      return lead_stream();
     }
     const Block next_a = after(depth);
     const Block next =
