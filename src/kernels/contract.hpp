@@ -110,6 +110,11 @@ class Contractor {
   /// A shorter tile ends before its sums could be fetched.
   static constexpr Index long_tile_groups = 64;
   static constexpr int narrow_steps = 8;
+  /// The rows that a tile of this height is sure to have. It computes the others, but writes none.
+  TREADLE_INLINE static constexpr int least_rows(int height) {
+    if (row_unit > 1) return 0;
+    return height == 12 ? 9 : height == 8 ? Isa::tile_rows + 1 : height;
+  }
 
  public:
   static void contract(const Contraction& work) {
@@ -147,15 +152,21 @@ class Contractor {
       // Two pipes take eight sums at a latency of four cycles, and Intel's second takes six.
       Index tall = 0;
       if (Vectors == 1 && work.depth * work.term_count >= long_tile_groups) {
-        tall = round_down(work.rows, 12);
-        if (work.rows - tall == 4 && tall > 0) tall -= 12;  // Sixteen rows are two of eight.
+        tall = rows_in_tiles_of(12, work.rows);
+        // A few rows more make two lower tiles of about the same height.
+        if (tall > 0 && tall < work.rows && work.rows - tall <= 4) tall -= 12;
         if (tall > 0) run_narrow_tiles<12, 1>(work, {0, tall});
       }
-      const Index end = tall + round_down(work.rows - tall, 8);
+      const Index end = tall + rows_in_tiles_of(8, work.rows - tall);
       if (end > tall) run_narrow_tiles<8, Vectors>(work, {tall, end});
       return end;
     }
     return 0;
+  }
+
+  /// The last tile may be short of rows, if a lower one could not take them all.
+  TREADLE_INLINE static Index rows_in_tiles_of(int height, Index rows) {
+    return rows % height >= least_rows(height) ? rows : round_down(rows, height);
   }
 
   /// Each row advances a pointer of its own, since Intel's cores split a multiply-add whose address
@@ -164,9 +175,12 @@ class Contractor {
   [[gnu::noinline]] static void run_narrow_tiles(const Contraction& work, Range rows) {
     const Index groups = ceil_div(work.depth, Method::b.group);
     for (Index row = rows.begin; row < rows.end; row += Rows) {
+      const auto place = [&](int r) TREADLE_LAMBDA {
+        return place_of(work, r < least_rows(Rows) ? row + r : smaller(row + r, rows.end - 1));
+      };
       const std::byte* a[Rows];
       TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) a[r] = work.a.data + place_of(work, row + r).a;
+      for (int r = 0; r < Rows; ++r) a[r] = work.a.data + place(r).a;
       const auto advance = [&](Index bytes) TREADLE_LAMBDA {
         TREADLE_UNROLL
         for (const std::byte*& of_row : a) {
@@ -202,7 +216,7 @@ class Contractor {
       asm("" ::: "memory");
       float* sums[Rows];
       TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) sums[r] = work.sums + place_of(work, row + r).sums;
+      for (int r = 0; r < Rows; ++r) sums[r] = work.sums + place(r).sums;
       write<Rows, Vectors>(work, sums, row, 0, tile);
     }
   }
@@ -350,7 +364,7 @@ class Contractor {
       for (int r = 0; r < Rows; ++r) {
         TREADLE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-          if (row_unit > 1 && r >= rows) continue;
+          if (r >= least_rows(Rows) && r >= rows) continue;
           body(values[r][v], r, column + Index{v} * lanes,
                v == Vectors - 1 ? count_of_last : lanes);
         }

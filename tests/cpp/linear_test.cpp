@@ -49,6 +49,20 @@ TEST(Linear, PlainForwardMatchesTheReference) {
   for_each_seed(150, [](Random& random) { check_forward(random, Form::plain); });
 }
 
+// Tiles of eight and twelve rows, of which the last may have fewer to write.
+TEST(Linear, FewColumnsTakeAnyNumberOfRows) {
+  Random random(1);
+  for (Index rows = 7; rows <= 25; ++rows) {
+    for (const Index depth : {70, 600}) {
+      const LinearCase layer(random, {rows, depth, random.pick<Index>({7, 13, 29})});
+      SCOPED_TRACE(layer.description());
+      const Tensor output = random.output(layer.output_shape(), layer.spec.output_type);
+      layer.forward(Form::packed, output.view());
+      layer.expect_forward(output);
+    }
+  }
+}
+
 // Too large for the reference, so it checks rows far apart; the blocks hold 480 x 1024 at the most.
 TEST(Linear, ProductsOfManyBlocksMatchTheReference) {
   for_each_seed(is_small() ? 0 : 4, [](Random& random) {

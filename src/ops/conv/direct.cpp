@@ -174,10 +174,7 @@ class Direct::Tile {
   void run_phase(const Windows& windows, Range chunk) const {
     bool accumulates = chunk.begin > 0;
     if (volume(each(windows, &Window::taps)) == 0 && accumulates) return;
-    // With one vector of outputs, a corner takes as long as a whole tile, and a thin copy is cheap.
-    const bool is_thin = c_.outputs <= c_.kernels->lanes && c_.inputs < 32;
-    const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows,
-                        weights_.first_layer_ || is_thin);
+    const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows, weights_.first_layer_);
     const Patch patch = read(windows, chunk, edges.read_padding());
     auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
     const std::span<const Region> regions = edges.write(
