@@ -67,7 +67,7 @@ step_fuzz() {
   scripts/build.sh stress treadle_fuzz
   bounded $((seconds + 120)) "$sanitized" build/stress/tests/stress/treadle_fuzz \
     -seed=$first_seed -max_total_time="$seconds" -max_len=256 -len_control=0 -timeout=30 \
-    -artifact_prefix=build/stress/ -verbosity=0 -print_final_stats=1
+    -artifact_prefix=build/stress/ -verbosity=0 -print_funcs=0 -print_final_stats=1
 }
 
 step_memory() {

@@ -15,8 +15,7 @@ struct Extent {
 };
 
 Extent extent_of(const Argument& tensor) {
-  // The strides of an empty tensor may be anything.
-  if (tensor.data == nullptr || std::ranges::count(tensor.shape, 0) > 0) return {};
+  if (!tensor.has_elements()) return {};
   const Index size = element_bytes(tensor.type);
   const auto start = reinterpret_cast<std::intptr_t>(tensor.data);
   Extent extent{start, start + size};

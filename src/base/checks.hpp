@@ -2,6 +2,7 @@
 // none allocates unless it throws.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <span>
 #include <string_view>
@@ -22,6 +23,9 @@ struct Argument {
         shape(view.shape),
         strides(view.strides),
         given(view.given()) {}
+
+  /// The strides of a tensor without any are not checked, and may be anything.
+  bool has_elements() const { return data != nullptr && std::ranges::count(shape, 0) == 0; }
 
   std::string_view name;
   std::byte* data;

@@ -16,7 +16,7 @@ inline Index row_count(const Dims& shape) {
 }
 
 inline Index stride_or(const Argument& tensor, int axis, Index otherwise) {
-  return tensor.data != nullptr && tensor.shape[axis] > 1 ? tensor.strides[axis] : otherwise;
+  return tensor.shape[axis] > 1 && tensor.has_elements() ? tensor.strides[axis] : otherwise;
 }
 
 /// All axes but the last as rows, if one stride can address them.

@@ -207,6 +207,19 @@ TEST(Rnn, ZeroStepsPassTheStatesThrough) {
   }
 }
 
+// Their products overflow, which UBSan would report.
+TEST(Rnn, TheStridesOfAnEmptyTensorMayBeAnything) {
+  Random random(1);
+  RnnCase layer(random, {.input_size = 3, .hidden_size = 5, .layers = 2}, {2, 0});
+  constexpr Index huge = Index{1} << 62;
+  for (auto* tensors : {&layer.inputs, &layer.outputs}) {
+    for (Tensor& tensor : *tensors) {
+      if (tensor.given()) tensor = Tensor({1}).viewed_as(tensor.shape(), {huge, huge, huge});
+    }
+  }
+  EXPECT_TRUE(layer.forward(Form::plain).empty());
+}
+
 TEST(RnnDropout, DropsItsShareAndScalesTheRest) {
   for (const float share : {0.0F, 0.1F, 0.5F, 0.9F, 1.0F}) {
     const Values factors = dropout_factors({50, 8}, 51, 1, share, 7);
