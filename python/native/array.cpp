@@ -13,6 +13,7 @@
 
 #include "bindings.hpp"
 #include "graph/strides.hpp"
+#include "torch_storage.hpp"
 #include "treadle/error.hpp"
 
 namespace treadle::python {
@@ -27,9 +28,6 @@ struct ExchangeTable {
   std::array<void (*)(), 3> owning_functions;
   int (*describe)(void* object, nb::dlpack::dltensor* tensor);
 };
-
-constexpr nb::dlpack::dtype dlpack_bf16{
-    .code = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Bfloat), .bits = 16, .lanes = 1};
 
 const ExchangeTable* find_exchange_table(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
@@ -81,6 +79,10 @@ bool is_numpy_bf16(nb::handle object) {
 bool is_negated(nb::handle object) {
   static const nb::handle is_neg = intern("is_neg");
   return producer_of(object).is_torch && object.attr(is_neg)().ptr() == Py_True;
+}
+
+void count_write(nb::handle tensor) {
+  nb::module_::import_("torch.autograd.graph").attr("increment_version")(tensor);
 }
 
 [[noreturn]] void refuse(const char* name, const std::string& fault) {
@@ -181,25 +183,6 @@ nb::object dense_bytes(nb::handle object, Index limit) {
                    static_cast<std::size_t>(bytes));
 }
 
-const char* first_field(const PyObject* object) {
-  return *reinterpret_cast<const char* const*>(object + 1);
-}
-
-/// Whether the first field points to the object that holds the sizes, as in PyTorch's tensors. Then
-/// the six words that come before the sizes are safe to read.
-bool starts_with_description(PyObject* object) {
-  const ExchangeTable* table = producer_of(object).table;
-  if (table == nullptr || !producer_of(object).is_torch) return false;
-  nb::dlpack::dltensor tensor;
-  if (table->describe(object, &tensor) != 0) {
-    PyErr_Clear();
-    return false;
-  }
-  const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(tensor.shape) -
-                                reinterpret_cast<std::uintptr_t>(first_field(object));
-  return offset >= 6 * sizeof(void*) && offset < 256;
-}
-
 /// A target that makes dense arrays with `function(sizes, strides, dtype)`.
 struct Allocator {
   nb::object operator()(const Dims& shape) const {
@@ -246,7 +229,8 @@ IndexView index_view(nb::handle tensor, const char* name) {
 const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
   const ExchangeTable* table = producer_of(tensor).table;
   nb::dlpack::dltensor described;
-  if (table == nullptr || table->describe(tensor.ptr(), &described) != 0) {
+  if (!describe_marked(tensor, described) &&
+      (table == nullptr || table->describe(tensor.ptr(), &described) != 0)) {
     PyErr_Clear();
     described = {};
   }
@@ -260,26 +244,6 @@ const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
       mix(hash, static_cast<std::uint64_t>(described.strides[axis]));
   }
   return static_cast<std::byte*>(described.data) + described.byte_offset;
-}
-
-void prefetch_tensors(std::span<PyObject* const> tensors) {
-  for (const PyObject* tensor : tensors) __builtin_prefetch(tensor + 1);
-  std::vector<PyTypeObject*> types;
-  std::vector<const char* const*> descriptions;
-  descriptions.reserve(tensors.size());
-  for (PyObject* tensor : tensors) {
-    if (std::ranges::find(types, Py_TYPE(tensor)) == types.end()) {
-      if (!starts_with_description(tensor)) continue;
-      types.push_back(Py_TYPE(tensor));
-    }
-    const char* description = first_field(tensor);
-    for (const int offset : {0, 64, 128, 176}) __builtin_prefetch(description + offset);
-    descriptions.push_back(reinterpret_cast<const char* const*>(description));
-  }
-  // These words point to its storage, its state for autograd and its count of writes.
-  for (const char* const* words : descriptions) {
-    for (const int word : {2, 3, 5}) __builtin_prefetch(words[word] + 16);
-  }
 }
 
 bool requires_grad(nb::handle tensor) {
@@ -300,14 +264,18 @@ nb::object allocate(nb::handle target, const Dims& shape) {
 
 Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
   if (object_.is_none()) return;
-  if (!import_by_exchange_table(name)) import_by_nanobind(name, access);
+  if (!import_by_exchange_table(name, access)) import_by_nanobind(name, access);
   if (access == Access::write && !is_aligned(view_)) refuse_misaligned(name);
 }
 
-bool Array::import_by_exchange_table(const char* name) {
+bool Array::import_by_exchange_table(const char* name, Access access) {
   const ExchangeTable* table = producer_of(object_).table;
   if (table == nullptr) return false;
-  view_ = view_of(describe(*table, object_, name), object_, name);
+  nb::dlpack::dltensor tensor;
+  if (access == Access::write || !describe_marked(object_, tensor)) {
+    tensor = describe(*table, object_, name);
+  }
+  view_ = view_of(tensor, object_, name);
   return true;
 }
 
@@ -354,7 +322,9 @@ Array Array::output(nb::handle target, const char* name, const Dims& shape) {
   if (!target.is_none() && is_negated(target)) {
     refuse(name, "is a negated view, expected a plain tensor");
   }
-  return {nb::borrow(target), name, Access::write};
+  Array array(nb::borrow(target), name, Access::write);
+  if (!target.is_none() && producer_of(target).is_torch) count_write(target);
+  return array;
 }
 
 Bytes::Bytes(nb::object object, const char* name) : object_(std::move(object)) {

@@ -29,6 +29,7 @@ class Array {
   static Array rows(nb::handle object, const char* name);
 
   /// `target` is the array to write, or a function that makes one from the sizes in `shape`.
+  /// A PyTorch tensor counts the write, so that autograd notices it.
   static Array output(nb::handle target, const char* name, const Dims& shape);
 
   const TensorView& view() const { return view_; }
@@ -39,7 +40,7 @@ class Array {
 
   Array(nb::object object, const char* name, Access access);
 
-  bool import_by_exchange_table(const char* name);
+  bool import_by_exchange_table(const char* name, Access access);
   void import_by_nanobind(const char* name, Access access);
 
   nb::object object_;
@@ -74,9 +75,6 @@ const void* hash_layout(nb::handle tensor, std::uint64_t& hash);
 inline void mix(std::uint64_t& hash, std::uint64_t word) {
   hash = (hash ^ word ^ (hash >> 32)) * 0x9e3779b97f4a7c15;
 }
-
-/// A model's weights sweep its tensors' descriptions out of the cache. This fetches them together.
-void prefetch_tensors(std::span<PyObject* const> tensors);
 
 /// Of a tuple or a list.
 inline std::span<PyObject* const> items_of(nb::handle sequence) {

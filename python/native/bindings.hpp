@@ -15,5 +15,6 @@ void bind_matmul(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_rnn(nanobind::module_& module);
 void bind_structure(nanobind::module_& module);
+void bind_torch_storage(nanobind::module_& module);
 
 }  // namespace treadle::python

@@ -19,10 +19,10 @@ using Places = std::span<const std::optional<std::size_t>>;
 nanobind::tuple select(const nanobind::tuple& arguments, Places places);
 
 /// What one call found in the registry, in flat arrays that the next call can check quickly. It
-/// keeps nothing alive, and expires when any entry leaves the registry.
-class Findings {
+/// keeps nothing alive, and expires when any entry leaves the registry or any storage is marked.
+class WeightLookup {
  public:
-  Findings();
+  WeightLookup();
 
   /// What `entries` hold for these tensors and this mode, if it is current. Otherwise null. It is
   /// for inference alone, so the tensors may have `requires_grad`.
@@ -38,20 +38,12 @@ class Findings {
   struct Source {
     std::size_t place;
     nanobind::handle counter;  ///< The attribute that counts its writes, if it has one.
-  };
-  struct Sample {
-    const void* address;
-    std::uint32_t bits;
-    DataType type;
+    std::int64_t version;
   };
 
-  static void hash_source(const Source& source, const nanobind::tuple& arguments,
-                          std::uint64_t& hash);
-
-  std::uint64_t freed_entries_;
-  std::uint64_t hash_ = 0;
+  std::uint64_t generation_;
+  std::uint64_t layouts_ = 0;  ///< A hash.
   std::vector<Source> sources_;
-  std::vector<Sample> samples_;
   std::vector<const PackedWeights*> packed_;
 };
 

@@ -1,11 +1,13 @@
 // The private half of the Python package. python/treadle/_native.pyi declares its names.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
+#include <pthread.h>
 #include <strings.h>
 
 #include <cstdlib>
 
 #include "bindings.hpp"
+#include "runtime/executor.hpp"
 #include "treadle/error.hpp"
 #include "treadle/runtime.hpp"
 
@@ -47,6 +49,9 @@ NB_MODULE(_native, module) {
   // Frozen weights may well outlive the interpreter's last collection.
   nanobind::set_leak_warnings(false);
   const nanobind::exception<treadle::Error> error(module, "Error", PyExc_ValueError);
+  // Treadle has a pool for forked children, but PyTorch would wait there for the OpenMP threads that
+  // Treadle started in the parent.
+  pthread_atfork(&treadle::stop_openmp_threads, nullptr, nullptr);
   bind_runtime(module);
   bind_array(module);
   bind_call(module);
@@ -58,4 +63,5 @@ NB_MODULE(_native, module) {
   bind_program(module);
   bind_rnn(module);
   bind_structure(module);
+  bind_torch_storage(module);
 }

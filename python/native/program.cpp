@@ -17,6 +17,7 @@
 #include "call.hpp"
 #include "frozen.hpp"
 #include "numbers.hpp"
+#include "torch_storage.hpp"
 #include "treadle/error.hpp"
 
 namespace treadle::python {
@@ -28,7 +29,7 @@ using graph::Recipe;
 struct Host {
   nb::dict entries;     ///< Of the registry of packed weights.
   nb::object mode;      ///< mode(math, key) is a recipe's mode in the registry.
-  nb::object store;     ///< store(packed, tensors, mode) adds to the registry.
+  nb::object packed;    ///< packed(pack, tensors, mode) packs through the registry, or raises.
   nb::object align;     ///< align(tensor) moves a weight to an aligned address.
   nb::object allocate;  ///< allocate(sizes, strides, dtype)
   nb::tuple dtypes;     ///< In the order of DataType.
@@ -136,31 +137,33 @@ class BoundProgram {
   /// One for each recipe.
   std::vector<PackedWeights> packed_weights(const nb::tuple& given, nb::handle threads) const {
     std::vector<PackedWeights> packed;
-    if (const auto last = findings_; last && last->recall(given, packed)) return packed;
-    const auto findings = std::make_shared<Findings>();
+    if (const auto last = lookup_; last && last->recall(given, packed)) return packed;
+    const auto lookup = std::make_shared<WeightLookup>();
     for (std::size_t index = 0; index < modes_.size(); ++index) {
       const Recipe& recipe = program_.graph().recipes[index];
-      const auto* found = findings->find(host_.entries, given, recipe.sources, modes_[index]);
+      const auto* found = lookup->find(host_.entries, given, recipe.sources, modes_[index]);
       packed.push_back(found != nullptr
                            ? *found
                            : pack(recipe, select(given, recipe.sources), modes_[index], threads));
     }
-    if (findings->count() == modes_.size()) findings_ = findings;
+    if (lookup->count() == modes_.size()) lookup_ = lookup;
     return packed;
   }
 
   PackedWeights pack(const Recipe& recipe, const nb::tuple& tensors, nb::handle mode,
                      nb::handle threads) const {
-    std::vector<Array> arrays;
-    std::vector<ConstTensorView> views;
-    for (const nb::handle tensor : tensors) {
-      views.emplace_back(arrays.emplace_back(Array::input(tensor, "a weight")).view());
-    }
-    PackedWeights packed;
-    run("pack_program", threads,
-        [&](const Context& context) { packed = recipe.pack(views, context); });
-    host_.store(nb::cast(packed, nb::rv_policy::copy), tensors, mode);
-    return packed;
+    const auto pack_now = [&](const nb::args&) {
+      std::vector<Array> arrays;
+      std::vector<ConstTensorView> views;
+      for (const nb::handle tensor : tensors) {
+        views.emplace_back(arrays.emplace_back(Array::input(tensor, "a weight")).view());
+      }
+      PackedWeights packed;
+      run("pack_program", threads,
+          [&](const Context& context) { packed = recipe.pack(views, context); });
+      return packed;
+    };
+    return nb::cast<PackedWeights>(host_.packed(nb::cpp_function(pack_now), tensors, mode));
   }
 
   graph::Program program_;
@@ -169,7 +172,7 @@ class BoundProgram {
   std::size_t index_count_;
   Host host_;
   std::vector<nb::object> modes_;
-  mutable std::shared_ptr<const Findings> findings_;  ///< Guarded by the GIL.
+  mutable std::shared_ptr<const WeightLookup> lookup_;  ///< Guarded by the GIL.
 };
 
 }  // namespace

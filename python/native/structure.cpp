@@ -10,6 +10,7 @@
 
 #include "array.hpp"
 #include "bindings.hpp"
+#include "torch_storage.hpp"
 
 namespace treadle::python {
 namespace {

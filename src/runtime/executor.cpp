@@ -73,6 +73,12 @@ int worker_count(const Context& context) {
   return std::min(concurrency, cap);
 }
 
+void stop_openmp_threads() {
+#ifdef _OPENMP
+  omp_pause_resource_all(omp_pause_soft);
+#endif
+}
+
 void fork_workers(const Context& context, int workers, Executor::Task task, void* state) {
   if (context.executor != nullptr) {
     context.executor->run(workers, task, state);

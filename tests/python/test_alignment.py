@@ -10,7 +10,7 @@ from torch.nn.utils import parametrizations
 
 import treadle
 from recurrent import assert_all_close, results_and_gradients, tensors_of
-from support import assert_close, runs
+from support import BF16_ERROR, F32_ERROR, assert_close, runs
 from treadle import ops
 
 LAYERS = {
@@ -79,16 +79,18 @@ def test_later_weights_and_inputs_are_copied(op):
     assert_all_close(actual, results_and_gradients(stock, x.detach().clone().requires_grad_()))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_assigned_weights_are_packed_once_and_watched(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [(torch.float32, F32_ERROR), (torch.bfloat16, BF16_ERROR)]
+)
+def test_assigned_weights_in_a_buffer_are_read_as_they_are(dtype, limit):
     layer = treadle.optimize(nn.Linear(8, 5, dtype=dtype), freeze=True)
     x = torch.randn(3, 8, dtype=dtype)
     expected = layer(x)
     state = {name: misaligned(value) for name, value in layer.state_dict().items()}
     layer.load_state_dict(state, assign=True)
-    with runs(pack_linear=2, packed_linear=3):
-        assert torch.equal(layer(x), expected)
-        assert torch.equal(layer(misaligned(x)), expected)
+    with runs(linear=3):
+        assert_close(layer(x), expected, limit)
+        assert_close(layer(misaligned(x)), expected, limit)
         layer.weight.data.zero_()
         assert torch.equal(layer(x), layer.bias.expand(3, 5))
 

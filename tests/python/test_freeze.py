@@ -1,6 +1,7 @@
-"""The contract of `freeze=True`: pack once, and again when the weights are seen to change."""
+"""The contract of `freeze=True`: pack once, and again when the weights change."""
 
 import copy
+import ctypes
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,6 +44,11 @@ def fresh(layer):
     return nn.Linear(24, 24).requires_grad_(False)
 
 
+def fused_step(weight):
+    weight.grad = torch.zeros_like(weight).index_fill_(0, torch.tensor(9), 1)
+    torch.optim.SGD([weight], lr=1, fused=True).step()
+
+
 CHANGES = {
     "one element": lambda layer: layer.weight[3, 5].add_(10),
     "load_state_dict": lambda layer: layer.load_state_dict(fresh(layer).state_dict()),
@@ -55,7 +61,18 @@ CHANGES = {
     "no bias": lambda layer: setattr(layer, "bias", None),
     "bf16 and back": lambda layer: layer.bfloat16().float(),
     "swap_tensors": lambda layer: torch.utils.swap_tensors(layer.weight, fresh(layer).weight),
-    "share_memory": lambda layer: layer.share_memory(),
+    "one element through .data": lambda layer: layer.weight.data[3, 5].add_(10),
+    "one bias through .data": lambda layer: layer.bias.data[11].fill_(-1e4),
+    "pruning": lambda layer: layer.weight.data.mul_(torch.rand(24, 24) > 0.02),
+    "clamping": lambda layer: layer.weight.data.clamp_(-0.2, 0.2),
+    "one row through NumPy": lambda layer: layer.weight.numpy()[7].fill(1),
+    "one row through DLPack": lambda layer: torch.from_dlpack(layer.weight)[7].fill_(1),
+    "its address": lambda layer: ctypes.memset(layer.weight.data_ptr() + 400, 0, 4),
+    "its storage": lambda layer: layer.weight.untyped_storage()[400:404].fill_(0),
+    "out= of Treadle's": lambda layer: treadle.ops.linear(
+        torch.ones(1, 2), torch.ones(24, 2), out=layer.weight.data[9:10]
+    ),
+    "a fused optimizer": lambda layer: fused_step(layer.weight),
 }
 
 
@@ -64,13 +81,6 @@ def test_a_change_is_seen_and_packed_once(change, layer, x):
     CHANGES[change](layer)
     with runs(pack_linear=1, packed_linear=2):
         layer(x)
-        assert_close(layer(x), exact_linear(layer, x))
-
-
-def test_optimize_again_sees_a_partial_write_through_data(layer, x):
-    layer.weight.data[3, 5] += 10
-    with runs(pack_linear=1, packed_linear=1):
-        treadle.optimize(layer, freeze=True)
         assert_close(layer(x), exact_linear(layer, x))
 
 
@@ -109,7 +119,7 @@ def test_weights_made_in_inference_mode(x):
         layer = treadle.optimize(nn.Linear(24, 8), freeze=True)
         with runs(pack_linear=1, packed_linear=2):
             layer(x)
-            layer.weight.mul_(2)
+            layer.weight[5, 3] = 2
             assert_close(layer(x), exact_linear(layer, x))
     assert treadle.restore(layer).weight.requires_grad
 
@@ -159,7 +169,7 @@ def test_forms_are_few_and_a_change_frees_them_all(change, registry):
 
 def test_packed_weights_are_freed_with_the_storage(registry, x):
     model = treadle.optimize(mlp(), freeze=True)
-    model.share_memory()(x)
+    model(x)
     assert len(registry) == 2
     del model[2]
     assert len(registry) == 1
@@ -177,9 +187,10 @@ def test_restore_frees_packed_weights(registry):
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_is_frozen_and_packs_its_own_weights(clone, layer, x):
-    with runs(pack_linear=1, packed_linear=2):
+    expected = layer(x)
+    with runs(pack_linear=1, packed_linear=1):
         twin = clone(layer)
-        assert torch.equal(twin(x), layer(x))
+        assert torch.equal(twin(x), expected)
     assert treadle.restore(twin).weight.requires_grad
     assert not layer.weight.requires_grad
 

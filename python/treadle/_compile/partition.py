@@ -14,8 +14,8 @@ from treadle._compile.schedule import Stage, needs
 from treadle._compile.translation import Translations
 from treadle._native import Function, Math, Operation
 from treadle._torch import frozen
-from treadle._torch.alignment import align_storage
 from treadle._torch.internals import empty_strided
+from treadle._torch.moving import align_storage
 from treadle._torch.precision import DATA_TYPES
 
 # Where a value comes from: a node, and the type that PyTorch casts its result to, if any.
@@ -26,8 +26,18 @@ def _registry_mode(math: Math, key: bytes) -> tuple[object, ...]:
     return math, torch.bfloat16 if math is Math.bf16 else torch.float32, key
 
 
+class UnwatchedError(Exception):
+    """A frozen weight cannot be kept packed for now, since a write to it could go unseen."""
+
+
+def _packed(*request: Any) -> object:
+    if (packed := frozen.packed(*request)) is None:
+        raise UnwatchedError
+    return packed
+
+
 _HOST = _native.Host(
-    frozen.entries, _registry_mode, frozen.store, align_storage, empty_strided, tuple(DATA_TYPES)
+    frozen.entries, _registry_mode, _packed, align_storage, empty_strided, tuple(DATA_TYPES)
 )
 
 
@@ -64,11 +74,11 @@ class Partition:
             sizes += [each.size for each in step.attributes if isinstance(each, Start)]
         return sizes
 
-    def program(self, maths: Sequence[Math]) -> _native.Program:
+    def program(self, maths: Sequence[Math], *, packs: bool = True) -> _native.Program:
         """With one math for each of `switches`. Raises Error if an operator refuses its spec."""
         writer = _Writer(self, dict(zip(self.switches, maths, strict=True)))
         for value, is_frozen in zip(self.inputs.values(), self._frozen, strict=True):
-            writer.add_input(value, is_frozen)
+            writer.add_input(value, is_frozen and packs)
         for step, label in self.steps:
             writer.add_step(step, label)
         for result in self._results:

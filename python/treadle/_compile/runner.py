@@ -1,5 +1,6 @@
 """What runs on each call of a compiled inference graph."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +11,8 @@ from torch.fx import GraphModule, Interpreter, Node
 from treadle._compile import observe
 from treadle._compile.internals import is_operator
 from treadle._compile.names import module_path
-from treadle._compile.partition import Partition
-from treadle._native import Error
+from treadle._compile.partition import Partition, UnwatchedError
+from treadle._native import Error, Math, Program
 from treadle._torch.precision import choose_math
 
 # The key in a node's `meta` that tells why PyTorch runs it.
@@ -70,20 +71,26 @@ def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
     """A function of the partition's arguments. Raises Error if no call would be Treadle's."""
     switches = partition.switches
     usual = tuple(choose_math(dtype, bool(fast), family) for dtype, fast, family in switches)
-    programs = {usual: partition.program(usual)}
+    program_for = functools.cache(partition.program)
+    program_for(usual)
 
     def run_program(*arguments: Any) -> Sequence[Any]:
         try:
             maths = tuple([choose_math(*switch) for switch in switches])
-            if (program := programs.get(maths)) is None:
-                program = programs[maths] = partition.program(maths)
-            if (observation := observe.current.get()) is None:
-                return program.run(arguments, get_num_threads())
-            results, times, packed = program.profile(arguments, get_num_threads())
+            try:
+                return _run(program_for(maths), arguments, maths)
+            except UnwatchedError:
+                return _run(program_for(maths, packs=False), arguments, maths)
         except Error as refusal:
             raise _DeclinedError(refusal) from None
-        steps = [observe.Step(*step) for step in times]
-        observation.events.append(observe.ProgramRun(steps, packed, frozenset(maths)))
-        return results
 
     return run_program
+
+
+def _run(program: Program, arguments: tuple[Any, ...], maths: tuple[Math, ...]) -> Sequence[Any]:
+    if (observation := observe.current.get()) is None:
+        return program.run(arguments, get_num_threads())
+    results, times, packed = program.profile(arguments, get_num_threads())
+    steps = [observe.Step(*step) for step in times]
+    observation.events.append(observe.ProgramRun(steps, packed, frozenset(maths)))
+    return results

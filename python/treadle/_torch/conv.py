@@ -23,7 +23,7 @@ _FORM = (
 
 def packed_weights(
     weights: Tensors, dtype: torch.dtype, fast_math: bool | None, form: Form
-) -> _native.PackedConv:
+) -> _native.PackedConv | None:
     # The dispatcher turns a module's tuples into lists, which would not compare equal.
     form = tuple([tuple(part) if type(part) is list else part for part in form])
     return frozen.packed(_pack, weights, (choose_math(dtype, fast_math, "conv"), dtype, form))
@@ -61,7 +61,8 @@ def _forward(
     target, threads = _allocator(input, weight, dtype), get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
         packed = packed_weights((weight, bias), dtype, fast_math, form)
-        return _native.packed_conv(input, packed, None, None, target, threads)
+        if packed is not None:
+            return _native.packed_conv(input, packed, None, None, target, threads)
     math = choose_math(dtype, fast_math, "conv")
     return _native.conv(input, weight, bias, form, None, math, None, None, target, threads)
 

@@ -1,42 +1,45 @@
 """The one registry of packed weights.
 
 An entry is found from the tensors that it was packed from, so modules and graphs hold nothing that
-could be copied, pickled or go stale. It lives until one of those tensors' storages is freed.
+could be copied, pickled or go stale. It serves until one of those tensors' storages is written.
 """
 
 import functools
-import weakref
+import os
+import threading
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import get_num_threads
 from torch.nn import Parameter
 
-from treadle._native import Error, Frozen, find_packed
-from treadle._torch.internals import VERSION, has_version, tracing_types
+from treadle._native import Error, Frozen, find_packed, find_untrained
+from treadle._torch import watching
+from treadle._torch.internals import VERSION, tracing_types
 from treadle._torch.precision import DATA_TYPES, choose_math
-from treadle._torch.routing import ALLOCATORS, Tensors, is_dense_on_cpu, is_plain_eager
+from treadle._torch.routing import ALLOCATORS, Tensors, is_plain_eager
 
 _Packed = TypeVar("_Packed")
-
-
-class _Watch(NamedTuple):
-    # Weak, and not to a tensor: a reference to a tensor breaks `torch.utils.swap_tensors`.
-    storage: weakref.ref[torch.UntypedStorage]
-    address: int
-    places: set[int]
-
 
 # By the place in memory of the tensors that were packed, one entry for each form, newest first.
 # A compiled program looks its weights up here by itself.
 entries: dict[int, tuple[Frozen, ...]] = {}
 _MAX_FORMS = 8
-# For the `id` of each storage, the entries that depend on it.
-_watches: dict[int, _Watch] = {}
 
 # `find(tensors, mode)` gives the packed weights if they are current, and otherwise None.
-find = functools.partial(find_packed, entries)
+find = functools.partial(find_untrained, entries)
+
+# Held from a mark until its entry is stored, so that no entry outlives the mark it was packed under.
+_packing = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _packing
+    _packing = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def can_freeze(tensors: Tensors) -> bool:
@@ -48,33 +51,49 @@ def can_freeze(tensors: Tensors) -> bool:
             return False
         if tensor.requires_grad:
             return False
-    return has_version
+    return True
 
 
-def packed(pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, ...]) -> _Packed:
-    """`pack(tensors, *mode)`, made again only when the tensors or the mode are seen to change.
+def packed(
+    pack: Callable[..., _Packed], tensors: Tensors, mode: tuple[object, ...]
+) -> _Packed | None:
+    """`pack(tensors, *mode)`, made again only when the tensors or the mode have changed.
+
+    None if a write to the tensors could go unseen, so that they have to be read as they are.
 
     The mode is the math, the output's type and the form. Layers that share weights can differ in
     form, such as a convolution's dilation, so a new form leaves the others in place.
     """
-    result: _Packed | None = find(tensors, mode)
-    if result is None:
-        result = pack(tensors, *mode)
-        store(result, tensors, mode)
+    result: _Packed | None = find_packed(entries, tensors, mode)
+    if result is not None:
+        return result
+    weights = [tensor for tensor in tensors if tensor is not None]
+    with _packing:
+        if (result := find_packed(entries, tensors, mode)) is not None:
+            return result
+        if not watching.watch(weights):
+            return None
+        entry = Frozen(tensors, VERSION, mode)
+        entry.packed = result = pack(tensors, *mode)
+        _store(entry, weights)
     return result
 
 
-def store(result: object, tensors: Tensors, mode: tuple[object, ...]) -> None:
-    entry = Frozen(tensors, VERSION, mode, result)
-    watches = [_watch(tensor.untyped_storage()) for tensor in tensors if tensor is not None]
-    for watch in watches:
-        watch.places.add(entry.place)
+def _store(entry: Frozen, weights: list[torch.Tensor]) -> None:
+    for weight in weights:
+        watching.depend(weight, entry.place, _drop)
     others = [
         other
         for other in entries.get(entry.place, ())
-        if other.has_same_weights(entry) and other.mode[:2] == mode[:2] and other.mode != mode
+        if other.has_same_weights(entry)
+        and other.mode[:2] == entry.mode[:2]
+        and other.mode != entry.mode
     ]
     entries[entry.place] = (entry, *others)[:_MAX_FORMS]
+
+
+def _drop(place: int) -> None:
+    entries.pop(place, None)
 
 
 def run_directly(
@@ -105,26 +124,10 @@ def run_directly(
 
 def forget(tensors: Iterable[torch.Tensor]) -> None:
     """Frees all that was packed from the storage of any of these tensors."""
-    for tensor in tensors:
-        if type(tensor) in (torch.Tensor, Parameter) and is_dense_on_cpu(tensor):
-            _drop(id(tensor.untyped_storage()))
+    with _packing:
+        for tensor in tensors:
+            watching.forget(tensor)
 
 
 def _stands_for_parameter(tensor: torch.Tensor) -> bool:
     return type(tensor) in tracing_types and isinstance(tensor, Parameter)
-
-
-def _watch(storage: torch.UntypedStorage) -> _Watch:
-    key, address = id(storage), storage.data_ptr()
-    # `share_memory_` moves a living storage, and leaves its old entries out of reach.
-    if key in _watches and _watches[key].address != address:
-        _drop(key)
-    return _watches.setdefault(
-        key, _Watch(weakref.ref(storage, lambda _: _drop(key)), address, set())
-    )
-
-
-def _drop(key: int) -> None:
-    if (watch := _watches.pop(key, None)) is not None:
-        for place in watch.places.copy():
-            entries.pop(place, None)

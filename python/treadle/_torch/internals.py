@@ -1,23 +1,33 @@
-"""Every use of a private PyTorch name, each with a slower but correct stand-in."""
+"""Every use of a private PyTorch name. One that fails its probe gets a slower, correct stand-in."""
 
 import functools
 from collections.abc import Callable
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-# The names that this release of PyTorch lacks. A test keeps it empty.
+from treadle import _native
+from treadle._torch import probes
+
+# The names that this release of PyTorch lacks, or that act otherwise there. A test keeps it empty.
 missing: list[str] = []
 
 
-def _find(path: str, stand_in: Any) -> Any:
-    try:
-        return functools.reduce(getattr, path.split("."), torch)
-    except AttributeError:
-        missing.append(path)
-        return stand_in
+def works(name: str, probe: Callable[[], object]) -> bool:
+    if not (passed := probes.passes(probe)):
+        missing.append(name)
+    return passed
+
+
+def _resolve(path: str) -> Any:
+    return functools.reduce(getattr, path.split("."), torch)
+
+
+def _find(path: str, probe: Callable[[Any], object], stand_in: Any) -> Any:
+    return _resolve(path) if works(path, lambda: probe(_resolve(path))) else stand_in
 
 
 def _assume_so() -> bool:
@@ -26,44 +36,50 @@ def _assume_so() -> bool:
 
 has_amx: bool = torch.cpu.get_capabilities().get("amx_bf16", False)
 
-in_dispatch_mode: Callable[[], int] = _find("_C._len_torch_dispatch_stack", _assume_so)
-in_function_mode: Callable[[], bool] = _find("_C._is_torch_function_mode_enabled", _assume_so)
-in_jit_trace: Callable[[], bool] = _find("_C._is_tracing", torch.jit.is_tracing)
-in_fx_trace: Callable[[], bool] = _find("fx._symbolic_trace.is_fx_symbolic_tracing", lambda: False)
-has_global_hooks: Callable[[], Any] = _find("nn.modules.module._has_any_global_hook", _assume_so)
-in_any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _assume_so)
-_in_functorch: Callable[[], bool] = _find("_C._are_functorch_transforms_active", _assume_so)
-
-# The setting of `torch.backends.mkldnn.<family>.fp32_precision`, ten times faster.
-fp32_precision: Callable[[str, str], str] = _find(
-    "_C._get_fp32_precision_getter",
-    lambda backend, family: getattr(getattr(torch.backends, backend), family).fp32_precision,
+in_dispatch_mode: Callable[[], int] = _find(
+    "_C._len_torch_dispatch_stack",
+    probes.notices(lambda: _resolve("utils._python_dispatch.TorchDispatchMode")()),
+    _assume_so,
+)
+in_function_mode: Callable[[], bool] = _find(
+    "_C._is_torch_function_mode_enabled",
+    probes.notices(torch.overrides.TorchFunctionMode),
+    _assume_so,
+)
+in_any_autocast: Callable[[], bool] = _find(
+    "_C._is_any_autocast_enabled", probes.notices(lambda: torch.autocast("cpu")), _assume_so
+)
+has_global_hooks: Callable[[], Any] = _find(
+    "nn.modules.module._has_any_global_hook", probes.notices(probes.global_hook), _assume_so
+)
+in_jit_trace: Callable[[], bool] = _find(
+    "_C._is_tracing",
+    probes.notices_calls_by(functools.partial(torch.jit.trace, check_trace=False)),
+    torch.jit.is_tracing,
+)
+_in_functorch: Callable[[], bool] = _find(
+    "_C._are_functorch_transforms_active",
+    probes.notices_calls_by(lambda function, x: torch.func.functionalize(function)(x)),
+    _assume_so,
 )
 
-# A new tensor on the CPU, in a third of the time that the dispatcher takes to make one.
-empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor] = _find(
-    "_C._dynamo.guards._empty_strided_cpu",
-    lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu"),
+
+def _modules_are_patched() -> bool:
+    return hasattr(nn.Module.__getattr__, "__wrapped__")
+
+
+# A trace would patch the modules of every thread, so the probe only compares the two answers.
+in_fx_trace: Callable[[], bool] = _find(
+    "fx._symbolic_trace.is_fx_symbolic_tracing",
+    lambda test: test() is False or _modules_are_patched(),
+    _modules_are_patched,
 )
-
-# The subclasses that stand for plain tensors while PyTorch traces.
-tracing_types: tuple[type, ...] = (
-    _find("_subclasses.fake_tensor.FakeTensor", Tensor),
-    _find("_subclasses.functional_tensor.FunctionalTensor", Tensor),
-)
-
-# Exchanges the memory of two storages. Without it, a misaligned weight is copied on each call.
-swap_memory: Callable[[Any, Any], None] = _find("UntypedStorage._swap_data_ptr_", lambda *_: None)
-
-_raw_saved = _find("_C._FunctionBase._raw_saved_tensors", None)
-_unpack = _find("_C._autograd.SavedTensor.unpack", None)
 
 _forward_ad = torch.autograd.forward_ad
-_has_forward_level = _find("autograd.forward_ad._current_level", None) is not None
-
-# The attribute that counts a tensor's writes. Without it, frozen layers run on plain weights.
-VERSION = "_version"
-has_version = _find(f"Tensor.{VERSION}", None) is not None
+_has_forward_level = works(
+    "autograd.forward_ad._current_level",
+    lambda: probes.counts_dual_levels(lambda: _forward_ad._current_level),
+)
 
 
 def in_transform() -> bool:
@@ -71,46 +87,147 @@ def in_transform() -> bool:
     return _in_functorch() or not _has_forward_level or _forward_ad._current_level >= 0
 
 
+# The setting of `torch.backends.mkldnn.<family>.fp32_precision`, ten times faster.
+fp32_precision: Callable[[str, str], str] = _find(
+    "_C._get_fp32_precision_getter",
+    probes.reads_precision,
+    lambda backend, family: getattr(getattr(torch.backends, backend), family).fp32_precision,
+)
+
+# A new tensor on the CPU, in a third of the time that the dispatcher takes to make one.
+empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor] = _find(
+    "_C._dynamo.guards._empty_strided_cpu",
+    probes.allocates,
+    lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu"),
+)
+
+# The subclasses that stand for plain tensors while PyTorch traces.
+tracing_types: tuple[type, ...] = tuple(
+    _find(f"_subclasses.{path}", lambda kind: issubclass(kind, Tensor), Tensor)
+    for path in ("fake_tensor.FakeTensor", "functional_tensor.FunctionalTensor")
+)
+
+# Exchanges the memory of two storages. Without it, weights stay where they are.
+swap_memory: Callable[[Any, Any], None] | None = _find(
+    "UntypedStorage._swap_data_ptr_", probes.swaps_memory, None
+)
+
+# The attribute that counts a tensor's writes.
+VERSION = "_version"
+
+
+def version_of(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else getattr(tensor, VERSION)
+
+
+def base_of(view: Tensor) -> Tensor | None:
+    """The tensor that a view keeps alive."""
+    return view._base
+
+
+def _connect_to_storages() -> bool:
+    tensor, library = probes.zeros(4), Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
+    addresses = tensor._cdata, tensor.untyped_storage()._cdata, tensor.const_data_ptr()
+    return (
+        _native.connect_torch(str(library), tensor, *addresses)
+        and probes.counts_writes(getattr(Tensor, VERSION))
+        and probes.finds_base(Tensor._base)
+        and probes.counts_show_holders()
+        and probes.marks_show_writes()
+    )
+
+
+# Whether every write to a weight can be seen. If not, frozen layers run on plain weights.
+can_watch = works("_lazy_clone", _connect_to_storages)
+if not can_watch:
+    _native.disconnect_torch()
+
+
+def _unpack_saved(ctx: Any, skipped: int | None = None) -> list[Any]:
+    return [saved.unpack() for at, saved in enumerate(ctx._raw_saved_tensors) if at != skipped]
+
+
+_can_unpack = works("_raw_saved_tensors", lambda: probes.unpacks_saved(_unpack_saved))
+
+
 def saved_tensors_except(ctx: Any, skipped: int) -> list[Any] | None:
     """`ctx.saved_tensors` without one, which may have been overwritten. None if there is no way."""
-    if _raw_saved is None or _unpack is None:
-        return None
-    return [_unpack(saved) for at, saved in enumerate(ctx._raw_saved_tensors) if at != skipped]
+    return _unpack_saved(ctx, skipped) if _can_unpack else None
+
+
+def without_compile(module: nn.Module) -> nn.Module:
+    """The model that `torch.compile` wrapped, or else the module itself."""
+    inner = getattr(module, "_orig_mod", None)
+    return inner if isinstance(inner, nn.Module) else module
+
+
+def _public_edge_padding(module: Any) -> list[int]:
+    if module.padding == "same":
+        spans = (step * (size - 1) for step, size in zip(module.dilation, module.kernel_size))
+        edges = [(span // 2, span - span // 2) for span in spans]
+    elif module.padding == "valid":
+        edges = [(0, 0)] * len(module.kernel_size)
+    else:
+        edges = [(size, size) for size in module.padding]
+    return [size for pair in reversed(edges) for size in pair]
+
+
+def _keeps_edge_padding() -> bool:
+    layer = nn.Conv2d(1, 1, (2, 5), padding="same", padding_mode="reflect", device="meta")
+    return list(layer._reversed_padding_repeated_twice) == _public_edge_padding(layer)
+
+
+_has_edge_padding = works("nn.Conv2d._reversed_padding_repeated_twice", _keeps_edge_padding)
+
+
+def edge_padding(module: Any) -> list[int]:
+    """What a convolution whose `padding_mode` is not "zeros" passes to `pad`."""
+    sizes: list[int] = (
+        module._reversed_padding_repeated_twice
+        if _has_edge_padding
+        else _public_edge_padding(module)
+    )
+    return sizes
+
+
+def _public_recurrent_weights(module: Any) -> tuple[Any, ...]:
+    return tuple([weight for group in module.all_weights for weight in group])
+
+
+def _keeps_parameter_table() -> bool:
+    layer = nn.LSTM(1, 2, bidirectional=True, proj_size=1, device="meta")
+    weights = itemgetter(*layer._flat_weights_names)(layer._parameters)
+    return list(map(id, weights)) == list(map(id, _public_recurrent_weights(layer)))
+
+
+_has_parameter_table = works("nn.Module._parameters", _keeps_parameter_table)
+_NO_TABLE: dict[str, Any] = {}
 
 
 def weight_and_bias(module: Any) -> tuple[Tensor, Tensor | None]:
     """The two attributes, without the failed look-ups that precede `Module.__getattr__`."""
     try:
-        parameters = module._parameters
-        return parameters["weight"], parameters["bias"]
-    except (AttributeError, KeyError):
+        own = module._parameters if _has_parameter_table else _NO_TABLE
+        return own["weight"], own["bias"]
+    except KeyError:
         return module.weight, module.bias
-
-
-def without_compile(module: torch.nn.Module) -> torch.nn.Module:
-    """The model that `torch.compile` wrapped, or else the module itself."""
-    return getattr(module, "_orig_mod", module)
-
-
-def edge_padding(module: Any) -> list[int]:
-    """What a convolution whose `padding_mode` is not "zeros" passes to `pad`."""
-    sizes: list[int] = module._reversed_padding_repeated_twice
-    return sizes
 
 
 def cell_weights(module: Any) -> tuple[Any, ...]:
     """The same for an `nn.RNNCellBase`."""
     try:
-        own = module._parameters
+        own = module._parameters if _has_parameter_table else _NO_TABLE
         return own["weight_ih"], own["weight_hh"], own["bias_ih"], own["bias_hh"]
-    except (AttributeError, KeyError):
+    except KeyError:
         return module.weight_ih, module.weight_hh, module.bias_ih, module.bias_hh
 
 
 def recurrent_weights(module: Any) -> tuple[Any, ...]:
     """The same for an `nn.RNNBase`, in its order."""
+    if not _has_parameter_table:
+        return _public_recurrent_weights(module)
     try:
         weights: tuple[Any, ...] = itemgetter(*module._flat_weights_names)(module._parameters)
         return weights
-    except (AttributeError, KeyError):
-        return tuple([weight for group in module.all_weights for weight in group])
+    except KeyError:
+        return _public_recurrent_weights(module)

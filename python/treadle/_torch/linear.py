@@ -15,7 +15,7 @@ from treadle._torch.routing import ALLOCATORS, Operator, Tensors, any_requires_g
 
 def packed_weights(
     weights: Tensors, dtype: torch.dtype, fast_math: bool | None, transposed: bool
-) -> _native.PackedLinear:
+) -> _native.PackedLinear | None:
     math = choose_math(dtype, fast_math, "matmul")
     return frozen.packed(_pack, weights, (math, dtype, transposed))
 
@@ -40,7 +40,8 @@ def _forward(
     target, threads = ALLOCATORS[dtype], get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
         packed = packed_weights((weight, bias), dtype, fast_math, transposed)
-        return _native.packed_linear(input, packed, None, None, target, threads)
+        if packed is not None:
+            return _native.packed_linear(input, packed, None, None, target, threads)
     matrix = weight.t() if transposed else weight
     math = choose_math(dtype, fast_math, "matmul")
     return _native.linear(input, matrix, bias, None, math, None, None, target, threads)

@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from treadle._compile.in_place import compile_in_place, restore_forward
 from treadle._compile.options import Options, check_flag
 from treadle._native import Error, release_kept_memory
-from treadle._torch import coverage, frozen
-from treadle._torch.alignment import align_weights
+from treadle._torch import coverage, frozen, watching
+from treadle._torch.moving import align_weights
 from treadle._torch.precision import BetterInPyTorchError
 from treadle._torch.routing import is_dense_on_cpu
 from treadle._torch.swap import swap, unswap
@@ -60,6 +61,7 @@ def optimize(
     else:
         _swap_layers(model, included, options)
     if freeze:
+        watching.prepare(chain.from_iterable(map(_own_tensors, included)))
         turn_gradients_off(included, excluded)
         for name, module in model.named_modules():
             if isinstance(module, Layer) and module not in excluded and not compile:
@@ -93,6 +95,10 @@ def _swap_layers(model: nn.Module, included: list[nn.Module], options: Options) 
     align_weights(layers, model)
     for layer in layers:
         layer._treadle_configure(**vars(options))
+
+
+def _own_tensors(module: nn.Module) -> Iterable[Tensor]:
+    return (*module.parameters(recurse=False), *module.buffers(recurse=False))
 
 
 def _pack(name: str, layer: Layer) -> None:

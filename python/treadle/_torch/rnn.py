@@ -22,7 +22,7 @@ from treadle._torch.routing import ALLOCATORS, Operator, any_requires_grad, is_w
 
 def packed_weights(
     weights: tuple[Tensor, ...], math: _native.Math, output_type: torch.dtype, layout: Layout
-) -> _native.PackedRnn:
+) -> _native.PackedRnn | None:
     return frozen.packed(_pack, weights, (math, output_type, layout))
 
 
@@ -54,7 +54,8 @@ def _forward(
     inputs, extras, threads = (input, hidden, cell), form.extras(), get_num_threads()
     if freeze and not any_requires_grad(weights):
         packed = packed_weights(tuple(weights), math, form.output_type, form.layout)
-        return _native.packed_rnn(inputs, packed, targets, form.one_step, extras, threads)
+        if packed is not None:
+            return _native.packed_rnn(inputs, packed, targets, form.one_step, extras, threads)
     return _native.rnn(inputs, weights, form.layout, math, targets, form.one_step, extras, threads)
 
 

@@ -7,6 +7,7 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 import contextlib
 import inspect
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -28,6 +29,9 @@ Tensors = tuple[Tensor | None, ...]
 
 # For each type of result, a function that makes one from its sizes.
 ALLOCATORS = {dtype: Allocator(empty_strided, dtype) for dtype in (*DATA_TYPES, torch.uint8)}
+
+# The tensors that the dispatcher or autograd holds for the kernel that is running.
+dispatched: ContextVar[Tensors] = ContextVar("dispatched", default=())
 
 _library = torch.library.Library("treadle", "DEF")
 
@@ -116,8 +120,15 @@ class Operator:
         tensors, dtype, options = self._split(arguments)
         if (chosen := result_type(self._flatten(tensors), dtype)) is not None:
             with contextlib.suppress(Error):
-                return self._kernel(*tensors, chosen, *options)
+                return self._run_dispatched((*tensors, chosen, *options))
         return self._run_reference(*arguments)
+
+    def _run_dispatched(self, arguments: tuple[Any, ...]) -> Any:
+        token = dispatched.set(self._flatten(arguments[: self._dtype_at]))
+        try:
+            return self._kernel(*arguments)
+        finally:
+            dispatched.reset(token)
 
     def _run_reference(self, *arguments: Any) -> Any:
         # A graph relies on the strides of an op's results, whoever computes them.
@@ -143,7 +154,7 @@ class Operator:
 
         # With a separate `setup_context`, `apply` would inspect a signature on every call.
         def run_forward(context: Any, arguments: tuple[Any, ...], *_: Tensor | None) -> Any:
-            output = self._kernel(*arguments)
+            output = self._run_dispatched(arguments)
             save(context, arguments, output)
             return tuple(output) if gives_list else output
 

@@ -33,7 +33,9 @@ class _LinearLayer(WeightAndBiasLayer):
         freeze = freeze and can_freeze(weights)
         return linear.run((input, *weights), None, fast_math, freeze, transposed)
 
-    def _treadle_pack_as(self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype) -> Packed:
+    def _treadle_pack_as(
+        self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype
+    ) -> Packed | None:
         return packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
 
 

@@ -1,0 +1,138 @@
+"""Marks the storages of weights, so that every later write to them shows.
+
+PyTorch clears a storage's mark whenever it hands out a writable pointer. So a weight can be watched
+if PyTorch owns its memory, and nobody has such a pointer yet.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor, UntypedStorage
+
+from treadle._native import is_marked, mark, owns_memory, use_counts
+from treadle._torch import internals
+from treadle._torch.holders import Holders, idle_holders
+from treadle._torch.moving import is_plain_weight, mapped_from_files, move
+from treadle._torch.routing import dispatched
+
+
+class _Excuse(NamedTuple):
+    """References that autograd or TorchScript had to a weight when Treadle first met it.
+
+    They look just like a DLPack export. One that is made later clears the mark and leaves the
+    version, so the excuse holds for the first mark, and after that only for a new version.
+    """
+
+    references: int
+    marked_version: int | None = -1
+
+
+@dataclass
+class _Watch:
+    """Its tables are by the `id` of the storage's tensors."""
+
+    # Weak, and not to a tensor: a reference to a tensor breaks `torch.utils.swap_tensors`.
+    storage: weakref.ref[UntypedStorage]
+    excuses: dict[int, _Excuse] = field(default_factory=dict)
+    idle: set[int] = field(default_factory=set)  # Found so under the present mark.
+    dependants: dict[int, Callable[[int], object]] = field(default_factory=dict)
+    is_borrowed: bool = False  # From memory that others write, so that it must not move.
+
+    def expire(self) -> None:
+        self.idle.clear()
+        while self.dependants:
+            key, drop = self.dependants.popitem()
+            drop(key)
+
+
+# By the `id` of each storage.
+_watches: dict[int, _Watch] = {}
+
+
+def prepare(tensors: Iterable[Tensor]) -> None:
+    """For a model that is about to be frozen, while it is idle and its weights are trainable.
+
+    All of its tensors leave their file, so that the mapping's pages are given back.
+    """
+    if not internals.can_watch:
+        return
+    weights = list(filter(is_plain_weight, tensors))
+    for weight in weights:
+        _note(_watch_of(weight), weight, passing=0)
+    for weight in mapped_from_files(weights):
+        if not owns_memory(weight) and _idle_holders(_watch_of(weight), weight) is not None:
+            move(weight, in_use=False)
+
+
+def watch(weights: Sequence[Tensor]) -> bool:
+    """Returns whether `is_marked` will show every write from now on. One thread at a time."""
+    # A write to a storage that two of them share can undo the first one's turn.
+    return all(map(_watch, weights)) and all(id(each) in _watch_of(each).idle for each in weights)
+
+
+def _watch(weight: Tensor) -> bool:
+    if not (internals.can_watch and is_plain_weight(weight)):
+        return False
+    state = _watch_of(weight)
+    if not is_marked(weight):
+        state.expire()
+    elif id(weight) in state.idle:
+        return True
+    if not owns_memory(weight):
+        state.is_borrowed = state.is_borrowed or not mapped_from_files([weight])
+        if state.is_borrowed:
+            return False
+    if (holders := _idle_holders(state, weight)) is None:
+        return False
+    if not owns_memory(weight):
+        move(weight, in_use=True)
+    if not (state.idle or mark(*holders)):
+        return False
+    state.idle.add(id(weight))
+    version = internals.version_of(weight)
+    state.excuses[id(weight)] = state.excuses[id(weight)]._replace(marked_version=version)
+    return True
+
+
+def depend(weight: Tensor, key: int, drop: Callable[[int], object]) -> None:
+    """Has `drop(key)` called when the weight's storage is marked anew, forgotten or freed."""
+    _watch_of(weight).dependants[key] = drop
+
+
+def forget(weight: Tensor) -> None:
+    if is_plain_weight(weight) and _end(id(storage := weight.untyped_storage())):
+        storage.data_ptr()  # This clears the mark.
+
+
+def _watch_of(weight: Tensor) -> _Watch:
+    storage = weight.untyped_storage()
+    key = id(storage)
+    if key not in _watches:
+        _watches[key] = _Watch(weakref.ref(storage, lambda _: _end(key)))
+    return _watches[key]
+
+
+def _end(key: int) -> bool:
+    if (state := _watches.pop(key, None)) is not None:
+        state.expire()
+    return state is not None
+
+
+def _note(state: _Watch, weight: Tensor, passing: int) -> _Excuse:
+    """`__dlpack__` refuses a trainable weight, and the dispatcher's callers may hold theirs."""
+    may_be_held = weight.requires_grad or passing > 0
+    references = max(use_counts([weight])[1] - 1 - passing, 0) if may_be_held else 0
+    return state.excuses.setdefault(id(weight), _Excuse(references))
+
+
+def _idle_holders(state: _Watch, weight: Tensor) -> Holders | None:
+    # The dispatcher holds all the tensors of a call alike.
+    passing = min(
+        (use_counts([each])[1] - 1 for each in dispatched.get() if each is not None), default=0
+    )
+    excuse = _note(state, weight, passing)
+    is_valid = excuse.marked_version != internals.version_of(weight)
+    return idle_holders(weight, passing=passing, excused=excuse.references if is_valid else 0)
