@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from treadle._bench import machine
 from treadle._bench.errors import BenchError
 from treadle._cli.bench import read
 
@@ -154,6 +153,22 @@ def test_what_is_skipped_is_counted_and_named():
     }
 
 
+@pytest.mark.parametrize(
+    ("source", "sizes", "reason"),
+    [
+        ("sparse:grouped:0:3::f0", "16x32:3x32x24", "a grouped matmul"),
+        ("sparse:grouped::f0", "16x32:32x24", "a grouped matmul"),
+        ("sparse:csr::f0", "16x32:32x24", "a sparse matmul"),
+        ("blocked:ab::f0", "99999x99999:99999x2", "99999x99999:99999x2 has a tensor of over 2^30"),
+    ],
+)
+def test_a_log_goes_on_past_a_matmul_that_cannot_be_timed(source, sizes, reason):
+    line = logged("matmul", "undef", f"src:f32::{source} wei:f32::blocked:ab::f0", sizes)
+    assert found(saved(line + line + logged())) == [(*ONE_CONV, 1)]
+    [(given_reason, count_and_place)] = skipped("given").items()
+    assert (given_reason[: len(reason)], count_and_place) == (reason, (2, "given:1"))
+
+
 def test_a_log_is_streamed():
     name = saved(logged() * 5000)
     tracemalloc.start()
@@ -190,15 +205,12 @@ def test_included_files_are_found_beside_their_own_and_share_options(tmp_path):
         ("--matmul ic2oc3", "expected two shapes"),
         ("--conv 2x3:3x4", "lacks the key 'ic'"),
         ("ic2oc3n*0", "the count after"),
-        ("mb99999ic99999oc2", r"over 2\^30 elements"),
-        ("ic9000oc9000", "takes about 3.9 GB of memory; there are 1.0"),
-        ("ic8oc8ih900kh450", r"over 10\^13 operations"),
+        (r"--match=\(a ic2oc3", "given:1: --match is .* expected a POSIX basic"),
         (f"--mb={'1,' * 400}1 --dt={'f32,' * 400}f32 ic2oc3", "over 100,000 problems"),
     ],
     ids=lambda text: text[:24],
 )
-def test_a_bad_batch_file_is_refused_with_its_place_and_cause(content, cause, monkeypatch):
-    monkeypatch.setattr(machine, "memory_bytes", lambda: 10**9 * (9 if "kh" in content else 1))
+def test_a_bad_batch_file_is_refused_with_its_place_and_cause(content, cause):
     with pytest.raises(BenchError, match=cause):
         read([saved(content)])
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from treadle._bench import text
+from treadle._bench import batch_words, matching, text
 from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem, parse_problem
 
@@ -21,6 +21,7 @@ DRIVERS = ("conv", "deconv", "ip", "matmul", "rnn")
 OTHER_DRIVERS = (
     *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "lnorm", "lrn", "pool"),
     *("prelu", "reduction", "reorder", "resampling", "shuffle", "softmax", "sum", "zeropad"),
+    *("gated_mlp", "sdpa"),
 )
 _SYNONYMS = {"cfg": "dt", "prop": "dir", "bia_dt": "bia-dt"}
 _SIZE_OPTIONS = ("mb", "l", "t")
@@ -28,10 +29,8 @@ _LIST_OPTIONS = (
     *_SIZE_OPTIONS,
     *("dir", "dt", "bia-dt", "alg", "direction", "activation", "with-peephole"),
 )
-USED_OPTIONS = ("driver", *_LIST_OPTIONS, "with-projection")
-
-_WORD = re.compile(r'#.*|(?:[^\s"#]+|"[^"]*"?)+')
-_WORD_START = re.compile(r"--|[a-z]+[0-9]+_?[a-z]|[0-9]+x")
+_MATMUL_LIST_OPTIONS = (*_LIST_OPTIONS, "stag", "wtag")
+USED_OPTIONS = ("driver", *_MATMUL_LIST_OPTIONS, "with-projection", "match", "grouped", "encoding")
 
 
 def read_file(path: Path) -> list[Problem]:
@@ -62,6 +61,8 @@ class Reader:
         skip: Callable[[UnsupportedError], None] = _refuse,
     ) -> None:
         self.options = dict(options or {})
+        self.unmatched = 0
+        """How many problems `--match` has left out."""
         self._skip = skip
         self._open_files: list[Path] = []
         self._characters = self._includes = self._problems = 0
@@ -71,18 +72,21 @@ class Reader:
     ) -> Iterator[Problem]:
         """`path` is the file's own, beside which it finds those that it includes."""
         self._open_files.append(path or Path("-"))
-        for number, words in _statements(self._bounded(lines, source)):
-            for word in words:
-                yield from self.take(word, f"{source}:{number}")
+        for word, place in batch_words.words(self._bounded(lines, source), source):
+            yield from self.take(word, place)
         self._open_files.pop()
 
     def take(self, word: str, place: str) -> Iterator[Problem]:
         """One option or one problem."""
         key, _, value = word.removeprefix("--").partition("=")
-        if not word.startswith("--"):
+        if re.fullmatch('".*"', value):
+            value = value[1:-1]
+        if not batch_words.is_option(word):
             yield from self._problems_of(word, place)
+        elif not word.startswith("--"):
+            self.options["verbose"] = word.removeprefix("-v")
         elif key == "batch":
-            yield from self._include(value.strip('"'), place)
+            yield from self._include(value, place)
         elif key == "reset":
             self.options = {key: value for key, value in self.options.items() if key == "driver"}
         elif key in DRIVERS or key in OTHER_DRIVERS:
@@ -98,16 +102,26 @@ class Reader:
 
     def _problems_of(self, word: str, place: str) -> Iterator[Problem]:
         """One for each combination of the options' lists, as in `--dir=FWD_B,BWD_D`."""
+        pattern = self.options.get("match")
         if (driver := self.options.get("driver")) in OTHER_DRIVERS:
-            self._skip(UnsupportedError(place, driver))
+            if pattern is None or matching.finds(pattern, word, place):
+                self._skip(UnsupportedError(place, driver))
+            else:
+                self.unmatched += 1
             return
-        lists = {key: self.options[key].split(",") for key in _LIST_OPTIONS if key in self.options}
+        problem = parse_problem(word, self.options, place)
+        keys = _MATMUL_LIST_OPTIONS if problem.factors else _LIST_OPTIONS
+        lists = {key: self.options[key].split(",") for key in keys if key in self.options}
         self._problems += math.prod(map(len, lists.values()))
         if self._problems > _MOST_PROBLEMS:
             raise WorkloadError(place, f"there are over {_MOST_PROBLEMS:,} problems")
         for values in itertools.product(*lists.values()):
             options = self.options | dict(zip(lists, values, strict=True))
-            yield _resized(parse_problem(word, options, place))
+            each = _resized(dataclasses.replace(problem, options=options))
+            if pattern is None or matching.selects(pattern, each):
+                yield each
+            else:
+                self.unmatched += 1
 
     def _include(self, name: str, place: str) -> Iterator[Problem]:
         folders = [*(each.parent for each in reversed(self._open_files)), Path()]
@@ -128,32 +142,6 @@ class Reader:
             if self._characters > MOST_CHARACTERS:
                 raise WorkloadError(f"{source}:{number}", "the batch files are over 16 MiB")
             yield number, line
-
-
-def _statements(lines: Iterable[text.Line]) -> Iterator[tuple[int, list[str]]]:
-    """The words of each line and of those that a backslash joins to it, with its number."""
-    first, parts = 0, list[str]()
-    for number, pieces in itertools.groupby(lines, key=lambda line: line[0]):
-        # Files that were joined with `cat` have a byte-order mark in the middle.
-        line = "".join(piece for _, piece in pieces).lstrip("\ufeff").strip()
-        words = " ".join(word for word in _WORD.findall(line) if word[0] != "#")
-        first = first if parts else number
-        parts.append(words.removesuffix("\\"))
-        if not words.endswith("\\"):
-            yield first, _words("".join(parts))
-            parts = []
-    yield first, _words("".join(parts))
-
-
-def _words(statement: str) -> list[str]:
-    """A name without quotes takes the words after it, up to the next option or problem."""
-    groups: list[list[str]] = []
-    for word in _WORD.findall(statement):
-        if groups and not groups[-1][0].startswith("--") and not _WORD_START.match(word):
-            groups[-1].append(word)
-        else:
-            groups.append([word])
-    return [" ".join(group) for group in groups]
 
 
 def _resized(problem: Problem) -> Problem:

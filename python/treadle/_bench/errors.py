@@ -17,7 +17,7 @@ class WorkloadError(BenchError):
 
 
 class UnsupportedError(WorkloadError):
-    """A problem that oneDNN knows, and Treadle or PyTorch does not."""
+    """A problem that benchdnn takes, but that cannot be timed here. The others still can."""
 
 
 class CannotRunError(BenchError):

@@ -10,6 +10,7 @@ from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem
 from treadle._bench.product_sizes import linear_sizes, matmul_shape
 
+_DATA_TYPE = re.compile(r"bf16|f(?:16|32|64|[48]_e[0-9]m[0-9])|e8m0|[su](?:32|[1-8])")
 _MOST_FLOPS = 10**13
 _BYTES_PER_ELEMENT = 48
 """A dozen copies in f32: the reference, each side's ways, packed weights and the comparison."""
@@ -60,8 +61,8 @@ def layer_of(problem: Problem) -> Layer:
     data_type, pass_ = _data_type(problem), problem.option("dir", _PASSES)
     sizes, elements, flops = _sizes(problem)
     _check_limits(problem, elements, flops)
-    default_bias = "f32" if problem.options.get("dir", "FWD_B").endswith("B") else "undef"
-    bias = problem.options.get("bia-dt", default_bias) != "undef"
+    default_bias = "f32" if problem.options.get("dir", "FWD_B").upper().endswith("B") else "undef"
+    bias = not problem.options.get("bia-dt", default_bias).lower().endswith("undef")
     if isinstance(sizes, MatmulSizes):
         return Layer(sizes, data_type, Pass.FORWARD, bias=False)
     if isinstance(sizes, rnn_sizes.Sizes):
@@ -75,7 +76,7 @@ def layer_of(problem: Problem) -> Layer:
 def _data_type(problem: Problem) -> str:
     """By the source and the weights, which come first in `bf16:bf16:f32` and in `u8s8f32`."""
     given = problem.options.get("dt", "f32")
-    types = set(re.findall(r"bf16|f(?:16|32|64|[48]_e[0-9]m[0-9])|[su](?:32|8|4)", given)[:2])
+    types = set(_DATA_TYPE.findall(given.lower())[:2])
     if not types:
         raise WorkloadError(problem.place, f"--dt is {given[:60]!r}; expected f32 or bf16")
     if others := types - {"f32", "bf16"}:
@@ -92,7 +93,8 @@ def _sizes(problem: Problem) -> tuple[Sizes, int, float]:
             return LinearSizes(rows, inputs, outputs), elements, 2 * rows * inputs * outputs
         case "matmul":
             output = math.prod(matmul_shape(problem))
-            transposed = tuple(_swaps_last_axes(problem.options.get(f"{at}tag", "")) for at in "sw")
+            layouts = (problem.options.get(key, "") for key in ("stag", "wtag"))
+            transposed = tuple(_swaps_last_axes(each, len(problem.factors[0])) for each in layouts)
             elements = output + sum(map(math.prod, problem.factors))
             flops = 2 * output * problem.factors[0][-1]
             return MatmulSizes(problem.factors, transposed), elements, flops
@@ -108,8 +110,12 @@ def _sizes(problem: Problem) -> tuple[Sizes, int, float]:
     return conv, sum(map(math.prod, shapes)), conv.flops
 
 
-def _swaps_last_axes(layout: str) -> bool:
-    """A plain layout names its axes from the outermost to the innermost, as in `acb`."""
+def _swaps_last_axes(layout: str, rank: int) -> bool:
+    """A plain layout names its axes from the outermost to the innermost, as in `acb`.
+
+    `x` stands for all after the second.
+    """
+    layout = layout.replace("x", "abcdefgh"[2:rank])
     return re.fullmatch("[a-l]{2,}", layout) is not None and layout[-1] == sorted(layout)[-2]
 
 
@@ -117,6 +123,6 @@ def _check_limits(problem: Problem, elements: int, flops: float) -> None:
     needed, memory = elements * _BYTES_PER_ELEMENT, machine.memory_bytes()
     if needed > memory:
         amounts = f"about {needed / 1e9:.1f} GB of memory; there are {memory / 1e9:.1f}"
-        raise WorkloadError(problem.place, f"timing {problem.shape} takes {amounts}")
+        raise UnsupportedError(problem.place, f"timing {problem.shape} takes {amounts}")
     if flops > _MOST_FLOPS:
-        raise WorkloadError(problem.place, f"{problem.shape} takes over 10^13 operations a call")
+        raise UnsupportedError(problem.place, f"{problem.shape} takes over 10^13 operations a call")

@@ -12,7 +12,7 @@ _SHAPE = f"{_SIZE}(?:x{_SIZE})*"
 _PAIR = re.compile(rf"_*([a-mo-z][a-z]*)(-?{_SIZE})_*")
 _FACTORS = re.compile(rf"({_SHAPE}):({_SHAPE})(?::{_SHAPE})?_*")
 _LETTERED_FACTORS = re.compile(rf"(?:m?b({_SIZE})_?)?m({_SIZE})_?n({_SIZE})_?k({_SIZE})_*")
-_NAME = re.compile(rf'n("?)([^"]*?)(?:\*({_SIZE}))?\1')
+_NAME = re.compile(rf'n("?)([^"]*?)(?:\*({_SIZE}))?\1(?:\*({_SIZE}))?')
 _MOST_ELEMENTS = 2**30
 _RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
 _CONV_KEYS = {"g", "kd", "kh", "kw", "od", "oh", "ow"}
@@ -31,6 +31,8 @@ class Problem:
     place: str
     factors: tuple[tuple[int, ...], ...] = ()
     """The two shapes of a matmul, which has no keys."""
+    written_name: str = ""
+    """With its `n`, quotes and count."""
 
     @property
     def shape(self) -> str:
@@ -61,22 +63,25 @@ class Problem:
     def check_positive(self, or_zero: Collection[str] = ()) -> None:
         for key, size in self.sizes.items():
             if size < (least := 0 if key in or_zero else 1):
-                raise WorkloadError(self.place, f"{key} is {size}; expected {least} or more")
+                # oneDNN takes an empty batch, though there is nothing to time.
+                error = UnsupportedError if (key, size) == ("mb", 0) else WorkloadError
+                raise error(self.place, f"{key} is {size}; expected {least} or more")
 
     def check_elements(self, count: int) -> None:
         if count > _MOST_ELEMENTS:
-            raise WorkloadError(self.place, f"{self.shape} has a tensor of over 2^30 elements")
+            raise UnsupportedError(self.place, f"{self.shape} has a tensor of over 2^30 elements")
 
     def option(
         self, key: str, meanings: Mapping[str, _Meaning], unsupported: Collection[str] = ()
     ) -> _Meaning:
-        """What the option's value stands for. The first is the default."""
-        value = self.options.get(key, next(iter(meanings)))
+        """What the option's value stands for, in upper or lower case. The first is the default."""
+        given = self.options.get(key, next(iter(meanings)))
+        spellings = {each.lower(): each for each in (*meanings, *unsupported)}
+        if (value := spellings.get(given.lower())) is None:
+            known = ", ".join(meanings)
+            raise WorkloadError(self.place, f"--{key} is {given!r}; expected one of {known}")
         if value in unsupported:
             raise UnsupportedError(self.place, f"--{key}={value}")
-        if value not in meanings:
-            known = ", ".join(meanings)
-            raise WorkloadError(self.place, f"--{key} is {value!r}; expected one of {known}")
         return meanings[value]
 
 
@@ -97,7 +102,7 @@ def parse_problem(text: str, options: Mapping[str, str], place: str) -> Problem:
             f"cannot read {rest[:60]!r}; "
             'expected keys with integers and then a name, as in mb8ic64oc32n"layer"',
         )
-    return Problem(sizes, name[2], int(name[3] or 1), options, place, factors)
+    return Problem(sizes, name[2], int(name[3] or name[4] or 1), options, place, factors, rest)
 
 
 def _parse_factors(text: str) -> tuple[tuple[tuple[int, ...], ...], str]:

@@ -2,8 +2,10 @@
 
 import math
 
-from treadle._bench.errors import WorkloadError
+from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem
+
+_MOST_AXES = 8
 
 
 def linear_sizes(problem: Problem) -> tuple[int, int, int]:
@@ -28,11 +30,17 @@ def matmul_shape(problem: Problem) -> tuple[int, ...]:
     """Of the output."""
     if not problem.factors:
         raise WorkloadError(problem.place, "expected two shapes, as in 4x5:5x6")
+    if "grouped" in problem.options:
+        raise UnsupportedError(problem.place, "a grouped matmul")
+    if problem.options.get("encoding", "").strip(":,"):
+        raise UnsupportedError(problem.place, "a sparse matmul")
     left, right = problem.factors
-    if len(left) != len(right) or not 2 <= len(left) <= 8:
-        raise WorkloadError(problem.place, "expected as many sizes on each side, from 2 to 8")
+    if len(left) != len(right) or len(left) < 2:
+        raise WorkloadError(problem.place, "expected as many sizes on each side, and 2 or more")
+    if len(left) > _MOST_AXES:
+        raise UnsupportedError(problem.place, f"a matmul with over {_MOST_AXES} axes")
     if 0 in left + right:
-        raise WorkloadError(problem.place, "a size is 0; expected 1 or more")
+        raise UnsupportedError(problem.place, "a size is 0; expected 1 or more")
     leading = list(zip(left[:-2], right[:-2], strict=True))
     if left[-1] != right[-2] or any(min(pair) not in (1, max(pair)) for pair in leading):
         raise WorkloadError(problem.place, f"the sizes of {problem.shape} do not match")

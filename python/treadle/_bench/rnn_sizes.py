@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from treadle._bench.errors import UnsupportedError, WorkloadError
+from treadle._bench.errors import UnsupportedError
 from treadle._bench.problem import Problem
 
 _CELLS = {"VANILLA_LSTM": "lstm", "LBR_GRU": "gru", "VANILLA_RNN": "elman"}
 _OTHER_CELLS = ("VANILLA_GRU", "VANILLA_AUGRU", "LBR_AUGRU")
 _ACTIVATIONS = {"RELU": "relu", "TANH": "tanh"}
+_OTHER_ACTIVATIONS = ("LOGISTIC", "UNDEF")
 _DIRECTIONS = {"left2right": 1, "right2left": 1, "concat": 2}
 _MOST_LAYERS = 1024
 
@@ -62,22 +63,24 @@ def sizes(problem: Problem) -> Sizes:
 
 
 def _cell(problem: Problem) -> str:
-    problem.option("with-peephole", {"false": None}, unsupported=["true"])
+    problem.option("with-peephole", {"false": None, "0": None}, unsupported=["true", "1"])
     cell = problem.option("alg", _CELLS, _OTHER_CELLS)
-    return problem.option("activation", _ACTIVATIONS, ["LOGISTIC"]) if cell == "elman" else cell
+    return (
+        problem.option("activation", _ACTIVATIONS, _OTHER_ACTIVATIONS) if cell == "elman" else cell
+    )
 
 
 def _check(problem: Problem, sizes: Sizes) -> None:
     """PyTorch's rules, since it is the reference."""
     state, place = problem.sizes["sic"], problem.place
     if sizes.cell != "lstm" and sizes.projection_size:
-        raise WorkloadError(place, "dic is given, but only an LSTM has a projection")
+        raise UnsupportedError(place, "dic is given, but only an LSTM has a projection")
     if sizes.projection_size >= sizes.hidden_size:
         raise UnsupportedError(place, f"dic is {sizes.width}; expected less than dhc")
     if state != sizes.width:
         raise UnsupportedError(place, f"sic is {state}; expected the output's width, {sizes.width}")
     if sizes.layers > _MOST_LAYERS:
-        raise WorkloadError(place, f"l is {sizes.layers}; expected at most {_MOST_LAYERS}")
+        raise UnsupportedError(place, f"l is {sizes.layers}; expected at most {_MOST_LAYERS}")
     widest = max(sizes.input_size, sizes.directions * sizes.hidden_size)
     rows = max(sizes.steps * sizes.batch, sizes.gates * sizes.hidden_size)
     problem.check_elements(sizes.layers * rows * widest)

@@ -66,6 +66,9 @@ def problem_of(call: str, place: str) -> Problem:
     if engine != "cpu":
         raise UnsupportedError(place, f"on the engine {engine}")
     options = {"driver": _DRIVERS[primitive], "dir": _DIRECTIONS[propagation]}
+    if ":sparse:" in tensors:
+        kind = "grouped" if ":sparse:grouped" in tensors else "sparse"
+        raise UnsupportedError(place, f"a {kind} {primitive}")
     options |= _tensor_options(tensors, place)
     for attribute in re.findall(r"attr-[a-z-]+", " ".join(attributes)):
         if attribute != "attr-scratchpad":

@@ -34,6 +34,8 @@ class Workload:
     skipped: dict[str, Skip] = field(default_factory=dict)
     """By reason."""
     ignored_options: set[str] = field(default_factory=set)
+    unmatched: int = 0
+    """How many problems `--match` has left out."""
 
     def add_problems(self, problems: Iterable[Problem]) -> None:
         for problem in problems:
@@ -46,9 +48,9 @@ class Workload:
         self, lines: Iterator[text.Line], source: str, path: Path | None, options: dict[str, str]
     ) -> None:
         """A log or a batch file. `options` are those that a batch file starts with."""
-        before = self._calls()
+        before = self._seen()
         self._read_file(lines, source, path, options)
-        if self._calls() == before:
+        if self._seen() == before:
             raise WorkloadError(source, "there is no problem in it, and no exec line of oneDNN")
 
     def skip(self, error: WorkloadError, calls: int = 1) -> None:
@@ -69,9 +71,9 @@ class Workload:
             for layer, use in self.uses.items()
         ]
 
-    def _calls(self) -> int:
+    def _seen(self) -> int:
         uses, skips = self.uses.values(), self.skipped.values()
-        return sum(use.calls for use in uses) + sum(skip.calls for skip in skips)
+        return sum(use.calls for use in uses) + sum(skip.calls for skip in skips) + self.unmatched
 
     def _read_file(
         self, lines: Iterator[text.Line], source: str, path: Path | None, options: dict[str, str]
@@ -87,7 +89,9 @@ class Workload:
             if size > benchdnn.MOST_CHARACTERS:
                 reason = "too long for a batch file, and no line of oneDNN's log is in its start"
                 raise WorkloadError(source, reason)
-        self.add_problems(benchdnn.Reader(options, self.skip).read(head, source, path))
+        reader = benchdnn.Reader(options, self.skip)
+        self.add_problems(reader.read(head, source, path))
+        self.unmatched += reader.unmatched
 
     def _add_log(self, lines: Iterable[text.Line], source: str) -> None:
         """Nobody can mend a log, so what cannot be read is skipped, and named."""
@@ -119,5 +123,5 @@ class Workload:
     def _use(self, layer: Layer, problem: Problem) -> Use:
         if layer not in self.uses and len(self.uses) >= _MOST_LAYERS:
             raise WorkloadError(problem.place, f"there are over {_MOST_LAYERS:,} distinct layers")
-        self.ignored_options |= problem.options.keys() - {*benchdnn.USED_OPTIONS, "stag", "wtag"}
+        self.ignored_options |= problem.options.keys() - benchdnn.USED_OPTIONS
         return self.uses.setdefault(layer, Use(problem))

@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import cast
 
 import treadle
-from treadle._bench import benchdnn, machine, progress, text
+from treadle._bench import batch_words, benchdnn, machine, progress, text
 from treadle._bench.errors import BenchError, CannotRunError, WorkloadError, WrongAnswerError
 from treadle._bench.problem import parse_problem
 from treadle._bench.workload import Workload
 from treadle._cli import results
 from treadle._cli.extras import require
 
-_HARMLESS_OPTIONS = re.compile(r"attr-.*|[swd]?tag|mode|engine|max-ms-per-prb|perf-template")
+_HARMLESS_OPTIONS = re.compile(
+    r"attr-.*|d?tag|strides|bia_mask|runtime_dims_masks|trivial-strides|(skip-)?impl"
+    r"|mode|mode-modifier|engine|verbose|(max-ms|fix-times)-per-prb|perf-template"
+)
 """Of benchdnn's other options, those that may be pasted with a problem. The rest are mistakes."""
 _DISTURBING_VARIABLES = re.compile(r"(ONEDNN|DNNL|MKLDNN|MKL)_(VERBOSE|DEFAULT_FPMATH_MODE)")
 """They would print into the results, or change what f32 means."""
@@ -56,7 +59,7 @@ def read(inputs: Sequence[str]) -> Workload:
             workload.add_file(text.file_lines(Path(word)), word, Path(word), reader.options)
         elif word != "--":
             if (
-                not word.startswith("--")
+                not batch_words.is_option(word)
                 and reader.options.get("driver") not in benchdnn.OTHER_DRIVERS
             ):
                 _check_is_problem(word)
@@ -64,6 +67,7 @@ def read(inputs: Sequence[str]) -> Workload:
             for key in reader.options.keys() - benchdnn.USED_OPTIONS:
                 if word.startswith(f"--{key}=") and not _HARMLESS_OPTIONS.fullmatch(key):
                     raise WorkloadError(place, f"unknown option --{key}")
+    workload.unmatched += reader.unmatched
     return workload
 
 
@@ -75,6 +79,8 @@ def _check_is_problem(word: str) -> None:
 
 
 def _nothing_to_time(workload: Workload) -> BenchError:
+    if workload.unmatched and not workload.skipped:
+        return BenchError("nothing to time: no problem fits --match, a POSIX basic expression")
     if not workload.skipped:
         return BenchError("nothing to time: no problem follows the options")
     skips = "; ".join(map(results.describe_skip, results.skips(workload)))

@@ -22,7 +22,7 @@ Each INPUT is one of:
   -                   either of them, on standard input
   a problem           of benchdnn, such as mb1ic64ih56oc64kh3ph1 or 12x128x64:12x64x128
   an option           of benchdnn, for what follows it: --conv, --deconv, --ip, --matmul, --rnn,
-                      --dir=, --dt=, --mb=, --alg=, --direction=, --batch=, --reset
+                      --dir=, --dt=, --mb=, --alg=, --direction=, --match=, --batch=, --reset
 
 Examples:
   ONEDNN_VERBOSE=1 python program.py > onednn.log; treadle bench onednn.log
