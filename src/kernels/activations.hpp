@@ -24,8 +24,8 @@ struct Activate {
     if constexpr (Kind == relu) return Isa::at_least(x, Vec{});
     if constexpr (Kind == clamp) return Isa::at_most(Isa::at_least(x, min), max);
     if constexpr (Kind == gelu) return x * F::normal_cdf(x);
-    if constexpr (Kind == gelu_tanh) return x * F::sigmoid(x * F::polynomial(x * x, cubic, linear));
-    if constexpr (Kind == silu) return x * F::sigmoid(x);
+    if constexpr (Kind == gelu_tanh) return F::gated(x, x * F::polynomial(x * x, cubic, linear));
+    if constexpr (Kind == silu) return F::gated(x, x);
     if constexpr (Kind == tanh) return F::tanh(x);
     if constexpr (Kind == sigmoid) return F::sigmoid(x);
     return x;

@@ -1,5 +1,5 @@
-// Elementary functions on vectors. They return NaN for NaN, and do not overflow on the way.
-// The polynomials are minimax fits in relative error, highest power first.
+// Elementary functions on vectors. They return NaN for NaN, do not overflow on the way, and
+// underflow gradually. The polynomials are minimax fits in relative error, highest power first.
 #pragma once
 
 #include "kernels/vectors.hpp"
@@ -43,13 +43,18 @@ struct Functions {
   /// Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
   static constexpr float rounder = 0x1.8p23F + 127;
 
-  /// For x <= 0. The scale becomes zero where e^x would be denormal.
-  TREADLE_INLINE static Exponential split_exp(Vec x) {
-    return split_shifted_exp(Isa::at_least(x, Isa::splat(-88.0F)), Vec{});
-  }
+  /// Times 2^25, whatever rounds to a denormal is normal. So a function works at that scale, and
+  /// only its last operation underflows.
+  static constexpr int headroom = 25;
+  static constexpr float scaled_one = 1 << headroom;
+
+  /// Here e^x * 2^Shift has a scale of exactly zero. Masked scores are raised to it, and so meet no
+  /// denormal, which would cost Intel's cores a microcode assist.
+  template <int Shift>
+  static constexpr float vanishing_point = -0.693147182F * (127 + Shift);
 
   /// Of e^x * 2^shift, which must be in range.
-  TREADLE_INLINE static Exponential split_shifted_exp(Vec x, Vec shift) {
+  TREADLE_INLINE static Exponential split_exp(Vec x, Vec shift) {
     const Vec biased = Isa::fma(x, Isa::splat(1.44269504F), shift + rounder);
     const Vec n = biased - (shift + rounder);
     // ln 2 in two parts, the first of so few bits that its product with n is exact.
@@ -60,16 +65,23 @@ struct Functions {
     return {bits_as<Vec>(bits_as<Words>(biased) << 23), Isa::fma(r * r, curve, r)};
   }
 
-  TREADLE_INLINE static Vec exp_of_negative(Vec x) {
-    const Exponential e = split_exp(x);
+  /// e^x * 2^Shift, which must not overflow. It is zero where it would be denormal.
+  template <int Shift>
+  TREADLE_INLINE static Vec scaled_exp(Vec x) {
+    const Exponential e =
+        split_exp(Isa::at_least(x, Isa::splat(vanishing_point<Shift>)), Isa::splat(Shift));
     return Isa::fma(e.scale, e.excess, e.scale);
+  }
+
+  TREADLE_INLINE static Vec exp_of_negative(Vec x) {
+    return scaled_exp<headroom>(x) * (1 / scaled_one);
   }
 
   /// For any x. The last product alone overflows or becomes denormal.
   TREADLE_INLINE static Vec exp(Vec x) {
-    x = Isa::at_most(Isa::at_least(x, Isa::splat(-104)), Isa::splat(89));
-    const Exponential e = split_shifted_exp(x, x < 0 ? Isa::splat(64) : Isa::splat(-64));
-    const Vec unshift = x < 0 ? Isa::splat(0x1p-64F) : Isa::splat(0x1p64F);
+    x = Isa::at_most(Isa::at_least(x, Isa::splat(vanishing_point<headroom>)), Isa::splat(89));
+    const Exponential e = split_exp(x, x < 0 ? Isa::splat(headroom) : Isa::splat(-headroom));
+    const Vec unshift = x < 0 ? Isa::splat(1 / scaled_one) : Isa::splat(scaled_one);
     return Isa::fma(e.scale, e.excess, e.scale) * unshift;
   }
 
@@ -89,9 +101,27 @@ struct Functions {
     return x > 0 ? (x < __builtin_inff() ? result : x) : of_others;
   }
 
-  TREADLE_INLINE static Vec sigmoid(Vec x) {
-    const Vec e = exp_of_negative(minus_abs(x));
-    return (x < 0 ? e : Isa::splat(1)) / (e + 1);
+  /// a / (a + b). Past a half it is 1 - b / (a + b), where the errors shrink with the second term.
+  /// That matters to gradients, which take their slopes from the distance to 1.
+  TREADLE_INLINE static Vec share(Vec a, Vec b) {
+    const Vec lesser = Isa::at_most(a, b) / (a + b);
+    return a < b ? lesser : 1 - lesser;
+  }
+
+  /// From here on, e^x / (e^x + 2) rounds to 1.
+  static constexpr float saturation = 20;
+
+  /// The sigmoid's odds, times `scaled_one`.
+  TREADLE_INLINE static Vec scaled_odds(Vec x) {
+    return scaled_exp<headroom>(Isa::at_most(x, Isa::splat(saturation)));
+  }
+
+  TREADLE_INLINE static Vec sigmoid(Vec x) { return share(scaled_odds(x), Isa::splat(scaled_one)); }
+
+  /// x * sigmoid(y). Nothing takes a slope from this, so a plain ratio will do.
+  TREADLE_INLINE static Vec gated(Vec x, Vec y) {
+    const Vec odds = scaled_odds(y);
+    return x * (odds / (odds + scaled_one));
   }
 
   /// sigmoid(x) * (1 - sigmoid(x)), without the cancellation.
@@ -101,9 +131,8 @@ struct Functions {
   }
 
   TREADLE_INLINE static Vec tanh(Vec x) {
-    const Exponential e = split_exp(minus_abs(x + x));
-    const Vec e_minus_one = Isa::fma(e.scale, e.excess, e.scale - 1);
-    return with_sign_of(x, e_minus_one / (e_minus_one + 2));
+    const Exponential e = split_exp(Isa::at_most(abs(x + x), Isa::splat(saturation)), Vec{});
+    return with_sign_of(x, share(Isa::fma(e.scale, e.excess, e.scale - 1), Isa::splat(2)));
   }
 
   /// e^(-x^2 / 2)
@@ -113,14 +142,15 @@ struct Functions {
   /// The three are short chains that run side by side. The square's rounding outweighs that of the
   /// constant, so this bell is a plain power of two.
   TREADLE_INLINE static Vec normal_tail(Vec x) {
-    const Vec a = Isa::at_most(abs(x), Isa::splat(13.27F));  // There the scale becomes zero.
+    const Vec a = Isa::at_most(abs(x), Isa::splat(14.52F));  // There the scale becomes zero.
     const Vec square = a * a;
-    const Vec biased = Isa::fma(square, Isa::splat(-0.721347520F), Isa::splat(rounder));
+    const Vec biased = Isa::fma(square, Isa::splat(-0.721347520F), Isa::splat(rounder + headroom));
     // The constant as 0.28 - 1, which leaves less to round on an ISA without FMA.
-    const Vec r = Isa::fma(square, Isa::splat(0.278652480F), rounder - biased - square);
+    const Vec r = Isa::fma(square, Isa::splat(0.278652480F), rounder + headroom - biased - square);
     const Vec power = polynomial(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F,
                                  0.693147004F, 1.0F);
-    const Vec ratio = polynomial(a, 0.0153837902F, 0.112524696F, 0.349788308F, 0.5F) /
+    const Vec ratio = polynomial(a, 0.0153837902F / scaled_one, 0.112524696F / scaled_one,
+                                 0.349788308F / scaled_one, 0.5F / scaled_one) /
                       polynomial(a, 0.038570188F, 0.281748414F, 0.919908822F, 1.49745524F, 1.0F);
     return power * bits_as<Vec>(bits_as<Words>(biased) << 23) * ratio;
   }

@@ -26,6 +26,7 @@ struct SoftmaxRows {
   Matrix output;
   bool logarithm;
   bool zeroes_masked_rows;
+  bool may_flush = false;  ///< Weights that would be denormal may be zero.
 };
 
 /// A line in each row of `values`. One of the two strides is 1.

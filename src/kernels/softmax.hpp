@@ -10,31 +10,13 @@ namespace treadle::kernels {
 template <class Isa>
 class Softmax {
   using Vec = typename Isa::Vec;
+  using F = Functions<Isa>;
   using Fold = Folds<Isa>;
   static constexpr Index lanes = Isa::lanes;
 
  public:
-  static void along_rows(const SoftmaxRows& given) {
-    const SoftmaxRows work = given;
-    for (Index row = 0; row < work.rows; ++row) {
-      const float* input = work.input.floats() + row * work.input.row_stride;
-      float* output = work.output.floats() + row * work.output.row_stride;
-      float maximum = Fold::maximum(input, work.length);
-      if (work.zeroes_masked_rows && maximum == minus_infinity) maximum = 0;
-      const auto weigh = [&](Index column, Index count) TREADLE_LAMBDA {
-        const Vec weight = exp(load<Isa>(input + column, count) - maximum);
-        if (!work.logarithm) store<Isa>(output + column, weight, count);
-        return weight;
-      };
-      const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
-      const float scale = work.logarithm ? __builtin_logf(total) : 1 / total;
-      for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
-        const Vec y = total == 0       ? Vec{}
-                      : work.logarithm ? load<Isa>(input + column, count) - maximum - scale
-                                       : load<Isa>(output + column, count) * scale;
-        store<Isa>(output + column, y, count);
-      });
-    }
+  static void along_rows(const SoftmaxRows& work) {
+    work.may_flush ? weigh_rows<0>(work) : weigh_rows<F::headroom>(work);
   }
 
   static void weigh_scores(const ScoreBlock& given) {
@@ -58,7 +40,33 @@ class Softmax {
   }
 
  private:
-  TREADLE_INLINE static Vec exp(Vec x) { return Functions<Isa>::exp_of_negative(x); }
+  /// Attention's weights go on into a product, which denormals would slow down and add nothing to.
+  TREADLE_INLINE static Vec exp(Vec x) { return F::template scaled_exp<0>(x); }
+
+  /// The weights and their total are 2^Shift times too large, which cancels.
+  template <int Shift>
+  static void weigh_rows(const SoftmaxRows work) {
+    for (Index row = 0; row < work.rows; ++row) {
+      const float* input = work.input.floats() + row * work.input.row_stride;
+      float* output = work.output.floats() + row * work.output.row_stride;
+      float maximum = Fold::maximum(input, work.length);
+      if (work.zeroes_masked_rows && maximum == minus_infinity) maximum = 0;
+      const auto weigh = [&](Index column, Index count) TREADLE_LAMBDA {
+        const Vec weight =
+            F::template scaled_exp<Shift>(load<Isa>(input + column, count) - maximum);
+        if (!work.logarithm) store<Isa>(output + column, weight, count);
+        return weight;
+      };
+      const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
+      const float scale = work.logarithm ? __builtin_logf(total / (1 << Shift)) : 1 / total;
+      for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
+        const Vec y = total == 0       ? Vec{}
+                      : work.logarithm ? load<Isa>(input + column, count) - maximum - scale
+                                       : load<Isa>(output + column, count) * scale;
+        store<Isa>(output + column, y, count);
+      });
+    }
+  }
 
   /// For one vector of queries. Returns their maxima.
   TREADLE_INLINE static Vec scale_and_mask(const ScoreBlock& work, Index query) {

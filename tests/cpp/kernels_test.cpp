@@ -3,7 +3,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
+#include <cfenv>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -18,6 +20,14 @@ namespace {
 using Kind = Activation::Kind;
 using Floats = std::vector<float>;
 
+Floats grid(float first, float last) {
+  Floats points(2000);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    points[i] = std::lerp(first, last, static_cast<float>(i) / static_cast<float>(points.size()));
+  }
+  return points;
+}
+
 /// Both signs: finite values of every exponent, and a fine grid where the functions bend.
 Floats sample_points() {
   const std::uint32_t count = is_small() ? 1000 : 20'000;
@@ -28,6 +38,9 @@ Floats sample_points() {
       points.insert(points.end(), {x, -x});
     }
   }
+  // Where the results are denormal.
+  for (const float x : grid(-14.6F, -12.3F)) points.push_back(x);
+  for (const float x : grid(-110, -85)) points.push_back(x);
   return points;
 }
 
@@ -50,16 +63,16 @@ Floats slopes_at(const Activation& activation, const Floats& points) {
   return results;
 }
 
-/// The spacing of f32 values at this magnitude. Results too small to be normal may become zero.
-double ulp(double value) {
-  return std::abs(value) < 0x1p-118 ? 0x1p-118 : std::ldexp(1.0, std::ilogb(value) - 23);
-}
+/// The spacing of f32 values at this magnitude.
+double ulp(double value) { return std::ldexp(1.0, std::max(std::ilogb(value), -126) - 23); }
 
 /// GELU's left tail is e^-u for a u that is itself rounded, which costs about u units.
 double allowed_ulps(Kind kind, double x) {
   if (kind == Kind::none || kind == Kind::relu || kind == Kind::clamp) return 0;
   if (kind == Kind::gelu) return 8 + (x < 0 ? x * x : 0);
   if (kind == Kind::gelu_tanh) return 8 + (x < 0 ? -x * (4.8 + 0.22 * x * x) : 0);
+  // A sigmoid that is denormal has lost digits, which the product with x makes count.
+  if (kind == Kind::silu && x < -87) return 4 + std::min(-x, 105.0) / 2;
   return 4;
 }
 
@@ -74,6 +87,52 @@ TEST(Kernels, ActivationsAreWithinAFewUnitsInTheLastPlace) {
           << "activation " << static_cast<int>(activation.kind) << " at " << points[i];
     }
   }
+}
+
+// A recurrent layer takes its slopes from the distance to 1.
+TEST(Kernels, TanhAndSigmoidAreWithinOneUnitInTheLastPlaceNearOne) {
+  const Floats points = grid(1.5F, 18);
+  for (const Activation& activation : {Activation::tanh(), Activation::sigmoid()}) {
+    const Floats results = values_at(activation, points);
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      ASSERT_NEAR(results[i], activate(activation, points[i]), 0x1p-24) << points[i];
+    }
+  }
+}
+
+TEST(Kernels, SlopesUnderflowGradually) {
+  const Floats points = grid(-105, -88);
+  const Floats results = slopes_at(Activation::sigmoid(), points);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    ASSERT_NEAR(results[i], std::exp(double{points[i]}), 0x1p-148) << points[i];
+  }
+}
+
+Floats softmax_of(Floats row, bool may_flush) {
+  const Matrix matrix = f32_rows(row.data(), 0);
+  active_kernels().norms.softmax({1, std::ssize(row), matrix, matrix, false, false, may_flush});
+  return row;
+}
+
+TEST(Kernels, SoftmaxUnderflowsGraduallyUnlessItMayFlush) {
+  Floats scores = grid(-110, -88);
+  scores.push_back(0);
+  const Floats gradual = softmax_of(scores, false);
+  const Floats flushed = softmax_of(scores, true);
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    ASSERT_NEAR(gradual[i], std::exp(double{scores[i]}), 0x1p-148) << scores[i];
+    ASSERT_EQ(flushed[i], scores[i] == 0 ? 1 : 0) << scores[i];
+  }
+}
+
+// Intel's cores take a microcode assist for each product that underflows.
+TEST(Kernels, MaskedScoresUnderflowNowhere) {
+  Floats scores(64, 0);
+  std::ranges::copy(Floats{-infinity, -3e38F, -1e9F, -1e4F, -110}, scores.begin());
+  std::feclearexcept(FE_UNDERFLOW);
+  EXPECT_EQ(softmax_of(scores, false)[3], 0);
+  EXPECT_EQ(values_at(Activation::sigmoid(), scores)[3], 0);
+  EXPECT_EQ(std::fetestexcept(FE_UNDERFLOW), 0);
 }
 
 // Some slopes cross zero, where no relative bound can hold.

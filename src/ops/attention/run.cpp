@@ -182,7 +182,8 @@ void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
                            .input = scores,
                            .output = scores,
                            .logarithm = false,
-                           .zeroes_masked_rows = true});
+                           .zeroes_masked_rows = true,
+                           .may_flush = true});
   for (Index first = 0; first < keys_; first += key_block_) {
     weighing_->contract({.rows = queries_,
                          .columns = value_size_,
