@@ -1,6 +1,7 @@
 // The choices that the specs of all operators share.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 namespace treadle {
@@ -34,7 +35,11 @@ struct Activation {
   static constexpr Activation tanh() { return {.kind = Kind::tanh}; }
   static constexpr Activation sigmoid() { return {.kind = Kind::sigmoid}; }
 
-  bool operator==(const Activation&) const = default;
+  /// Bounds are compared by their bits, since a clamp to 0 and one to -0 give different results.
+  constexpr bool operator==(const Activation& other) const {
+    const auto bits = [](float bound) { return std::bit_cast<std::uint32_t>(bound); };
+    return kind == other.kind && bits(min) == bits(other.min) && bits(max) == bits(other.max);
+  }
 };
 
 }  // namespace treadle

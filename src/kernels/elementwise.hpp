@@ -63,8 +63,9 @@ class Elementwise {
     if constexpr (Which == subtract) return x - y;
     if constexpr (Which == multiply) return x * y;
     if constexpr (Which == divide) return x / y;
-    if constexpr (Which == maximum) return y != y ? y : Isa::at_least(x, y);  // NOLINT
-    if constexpr (Which == minimum) return y != y ? y : Isa::at_most(x, y);   // NOLINT
+    // Of 0 and -0, these give what the vector loops of PyTorch do: on x86, the second.
+    if constexpr (Which == maximum) return x != x ? x : Isa::at_least(y, x);  // NOLINT
+    if constexpr (Which == minimum) return x != x ? x : Isa::at_most(y, x);   // NOLINT
     if constexpr (Which == less) return x < y ? Isa::splat(1) : Vec{};
     return x != 0 ? y : z;
   }

@@ -1,6 +1,8 @@
 // The instructions of an elementwise chain. All compute in f32, as PyTorch defines them.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "treadle/options.hpp"
@@ -44,7 +46,12 @@ struct Instruction {
   float constant = 0;
   Activation activation = {};
 
-  bool operator==(const Instruction&) const = default;
+  /// Constants are compared by their bits, since 0 and -0 give different results.
+  bool operator==(const Instruction& other) const {
+    return function == other.function && std::ranges::equal(arguments, other.arguments) &&
+           std::bit_cast<std::uint32_t>(constant) == std::bit_cast<std::uint32_t>(other.constant) &&
+           activation == other.activation;
+  }
 };
 
 }  // namespace treadle

@@ -84,6 +84,16 @@ TEST_F(Passes, MergeEqualNodesAlone) {
             (Steps{"fill", "multiply", "fill", "multiply"}));
 }
 
+TEST_F(Passes, MergeNoZeroWithMinusZero) {
+  const Value x = g.input({-1, 4});
+  for (const float zero : {0.0F, -0.0F}) {
+    g.output(times(x, zero));
+    g.output(g.activate(x, Activation::clamp(zero, 1)));
+    g.output(g.activate(x, Activation::clamp(-1, zero)));
+  }
+  EXPECT_EQ(after({graph::merge_equal_nodes}).nodes.size(), g.graph.nodes.size());
+}
+
 TEST_F(Passes, RecogniseGeluByItsConstants) {
   const Value x = g.input({-1, 40});
   g.output(spelled_gelu(x, 0.044715F));
