@@ -39,6 +39,7 @@ add_executable(treadle_tests
   graph_case.cpp
   graph_passes_test.cpp
   graph_test.cpp
+  kept_memory_test.cpp
   kernels_test.cpp
   linear_case.cpp
   linear_test.cpp
