@@ -17,6 +17,7 @@
 #include "call.hpp"
 #include "frozen.hpp"
 #include "numbers.hpp"
+#include "signals.hpp"
 #include "torch_storage.hpp"
 #include "treadle/error.hpp"
 
@@ -57,7 +58,7 @@ class BoundProgram {
   nb::list run_plainly(const nb::tuple& given, nb::handle threads) const {
     const Call call = prepare(given, threads);
     run("program", threads,
-        [&](const Context& context) { program_.run(call.arguments(), context); });
+        [&](const Context& context) { program_.run(call.arguments(), context, {check_signals}); });
     return call.results;
   }
 
@@ -65,8 +66,9 @@ class BoundProgram {
   nb::tuple profile(const nb::tuple& given, nb::handle threads) const {
     const Call call = prepare(given, threads);
     std::vector<graph::StepTime> times;
-    run("program", threads,
-        [&](const Context& context) { times = program_.profile(call.arguments(), context); });
+    run("program", threads, [&](const Context& context) {
+      times = program_.profile(call.arguments(), context, {check_signals});
+    });
     nb::list steps;
     for (const graph::StepTime& time : times) {
       steps.append(nb::make_tuple(time.label, time.operation, time.kernel, as_tuple(time.shape),

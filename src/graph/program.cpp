@@ -18,6 +18,20 @@ namespace {
 constinit KeptMemory kept_arenas;
 constinit KeptMemory kept_scratch;
 
+/// Each Program has one, so that kept memory goes with the last of them.
+class KeptMemoryUser {
+ public:
+  KeptMemoryUser() { ++count; }
+  KeptMemoryUser(const KeptMemoryUser&) = delete;
+  KeptMemoryUser& operator=(const KeptMemoryUser&) = delete;
+  ~KeptMemoryUser() {
+    if (--count == 0) release_kept_memory();
+  }
+
+ private:
+  static inline constinit std::atomic<Index> count = 0;
+};
+
 /// Everything that one run needs, checked before any of it starts.
 class Run {
  public:
@@ -54,19 +68,22 @@ class Run {
 
   /// Each worker calls `after_step` with the number of each step, once that has ended.
   template <class Function>
-  void execute(const Function& after_step) {
+  void execute(const Interruption& interruption, const Function& after_step) {
     const Trace trace;
     TeamNeeds needs;
     for (const auto& step : steps_) needs.include(step->needs());
     const KeptMemory::Loan scratch(kept_scratch, needs.scratch_bytes());
     context_.scratch = scratch.memory();
+    InterruptionPoller poller(interruption);
     run_team(context_, needs, [&](Worker& worker) {
       for (std::size_t number = 0; number < steps_.size(); ++number) {
+        if (number > 0 && poller.should_stop()) return worker.cancel_team();
         worker.upcoming = weights_after(number, worker);
         steps_[number]->run(worker);
         after_step(number);
       }
     });
+    poller.rethrow_if_stopped();
     trace.finish("program run", "steps=", steps_.size(), " workers=", needs.workers);
   }
 
@@ -110,6 +127,7 @@ struct Program::Compiled {
   Graph graph;
   Reads reads;
   std::vector<Layer> layers;  ///< Of each node.
+  KeptMemoryUser memory_user;
 };
 
 Program::Program(Graph graph, Fusion fusion)
@@ -119,18 +137,21 @@ const Graph& Program::graph() const { return compiled_->graph; }
 
 bool Program::reads(std::size_t input) const { return compiled_->reads.of_input.at(input); }
 
-void Program::run(const Arguments& arguments, const Context& context) const {
+void Program::run(const Arguments& arguments, const Context& context,
+                  const Interruption& interruption) const {
   const Plan plan(graph(), compiled_->reads, arguments);
-  Run(graph(), compiled_->layers, plan, arguments, context).execute([](std::size_t) {});
+  Run run(graph(), compiled_->layers, plan, arguments, context);
+  run.execute(interruption, [](std::size_t) {});
 }
 
-std::vector<StepTime> Program::profile(const Arguments& arguments, const Context& context) const {
+std::vector<StepTime> Program::profile(const Arguments& arguments, const Context& context,
+                                       const Interruption& interruption) const {
   const Plan plan(graph(), compiled_->reads, arguments);
   Run run(graph(), compiled_->layers, plan, arguments, context);
   // A step ends when the first worker leaves it.
   std::vector<std::atomic<double>> ends(run.steps().size());
   const auto start = std::chrono::steady_clock::now();
-  run.execute([&](std::size_t number) {
+  run.execute(interruption, [&](std::size_t number) {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     double unset = 0;
     ends[number].compare_exchange_strong(unset, elapsed.count());

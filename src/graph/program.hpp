@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "graph/interruption.hpp"
 
 namespace treadle::graph {
 
@@ -41,17 +42,21 @@ class Program {
   /// Whether a run reads that input, rather than only its packed form.
   bool reads(std::size_t input) const;
 
-  /// Throws Error before anything is written. The context's scratch is not used.
-  void run(const Arguments& arguments, const Context& context = {}) const;
+  /// Throws Error before anything is written. An interruption leaves the outputs unfinished. The
+  /// context's scratch is not used.
+  void run(const Arguments& arguments, const Context& context = {},
+           const Interruption& interruption = {}) const;
   /// The same, and times each step.
-  std::vector<StepTime> profile(const Arguments& arguments, const Context& context = {}) const;
+  std::vector<StepTime> profile(const Arguments& arguments, const Context& context = {},
+                                const Interruption& interruption = {}) const;
 
  private:
   struct Compiled;
   std::shared_ptr<const Compiled> compiled_;
 };
 
-/// Runs share their arenas and scratch, and keep them for the next. This frees those not in use.
+/// Runs share their arenas and scratch, and keep them for the next. This frees those not in use,
+/// as does the end of the last Program.
 void release_kept_memory();
 
 }  // namespace treadle::graph

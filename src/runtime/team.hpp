@@ -12,6 +12,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <limits>
 #include <span>
 
 #include "base/arithmetic.hpp"
@@ -100,6 +101,15 @@ class Worker {
       if (finished > 0) done_->value.fetch_add(finished, std::memory_order_release);
     }
     wait_until(ended);
+  }
+
+  /// Gives up the tiles that nobody has started, in this phase and all later ones. To the other
+  /// workers it looks as if they had come late, so they pass through.
+  void cancel_team() {
+    // With room for the tiles that are running to be counted still.
+    constexpr Index past_all_tiles = std::numeric_limits<Index>::max() / 2;
+    for (Counter& cursor : cursors_) cursor.value.store(past_all_tiles, std::memory_order_relaxed);
+    if (!cursors_.empty()) done_->value.store(past_all_tiles, std::memory_order_release);
   }
 
  private:

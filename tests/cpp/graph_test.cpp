@@ -220,6 +220,31 @@ TEST(Program, RefusesBadArgumentsBeforeItWrites) {
   expect_error([&] { g.add(MatmulSpec{}, {x}, {}); }, {"input 1", "matmul"});
 }
 
+TEST(Program, StopsBetweenStepsAndRunsAgain) {
+  Random random(1);
+  GraphCase g(random);
+  graph::Value x = g.input({-1, 64});
+  for (int layer = 0; layer < 6; ++layer) x = g.linear(x, 64);
+  g.output(x);
+  const graph::Program program(g.graph);
+  const std::vector<Values> expected = g.run(program, 64);
+  const auto stop = [caller = std::this_thread::get_id()] {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+    throw Error("stopped");
+  };
+  // The other workers come after the caller has stopped, and must find nothing left to do.
+  TestExecutor in_turn(4, Schedule::in_turn);
+  for (const Context& context : {Context{.threads = 1}, Context{.executor = &in_turn}}) {
+    GraphCase::Call call = g.call(program, 64);
+    expect_error([&] { program.run(call.arguments(), context, {stop, {}}); }, {"stopped"});
+    EXPECT_TRUE(call.outputs[0].untouched());
+    program.run(call.arguments(), context, {[] {}, {}});
+    EXPECT_EQ(call.outputs[0].values(), expected[0]);
+    program.run(call.arguments(), context, {stop, std::chrono::hours(1)});
+  }
+  EXPECT_GT(in_turn.most_workers(), 1);
+}
+
 TEST(Sizes, AreEqualFormulasThatRoundAsPythonDoes) {
   using enum graph::Arithmetic;
   graph::Sizes sizes;

@@ -151,6 +151,32 @@ TEST(Phases, EachTileRunsOnceAfterThePhaseBefore) {
   });
 }
 
+TEST(Phases, AllEndWhenOneWorkerCancels) {
+  constexpr Index tiles = 8;
+  constexpr Index last_phase = 3;
+  TestExecutor executor(4);
+  for (int round = 0; round < 20; ++round) {
+    std::atomic<bool> is_claimed = false;
+    std::latch cancelled(1);
+    std::atomic<Index> done = 0;
+    run_team({.executor = &executor}, {.workers = 4}, [&](Worker& worker) {
+      for (Index phase = 0; phase < 100; ++phase) {
+        worker.phase(tiles, [&](Index) {
+          if (phase > last_phase) cancelled.wait();
+          ++done;
+        });
+        if (phase == last_phase && !is_claimed.exchange(true)) {
+          worker.cancel_team();
+          return cancelled.count_down();
+        }
+      }
+    });
+    // Each of the other three may have been inside a tile.
+    EXPECT_GE(done, (last_phase + 1) * tiles);
+    EXPECT_LE(done, (last_phase + 1) * tiles + 3);
+  }
+}
+
 TEST(Phases, WorkersGetAlignedScratchOfTheirOwn) {
   const TeamNeeds needs{.workers = 3, .shared_bytes = 128, .worker_bytes = 192};
   const GuardedBuffer buffer(needs.scratch_bytes() + 1);
