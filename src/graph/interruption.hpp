@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 #include <exception>
 #include <functional>
 #include <thread>
@@ -17,21 +18,19 @@ struct Interruption {
 
 /// Makes the checks of one run, and carries an exception out of the team, which must not throw.
 class InterruptionPoller {
-  using Clock = std::chrono::steady_clock;
-
  public:
   explicit InterruptionPoller(const Interruption& interruption) : interruption_(interruption) {}
 
   /// For any worker. Only the thread that made the poller gets true.
   bool should_stop() {
     if (!interruption_.check || std::this_thread::get_id() != caller_) return false;
-    if (Clock::now() - last_check_ < interruption_.interval) return false;
+    if (now() - last_check_ < interruption_.interval) return false;
     try {
       interruption_.check();
     } catch (...) {
       exception_ = std::current_exception();
     }
-    last_check_ = Clock::now();
+    last_check_ = now();
     return exception_ != nullptr;
   }
 
@@ -40,9 +39,16 @@ class InterruptionPoller {
   }
 
  private:
+  /// It ticks every few milliseconds, and costs a step less to read than `steady_clock`.
+  static std::chrono::nanoseconds now() {
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+
   const Interruption& interruption_;
   std::thread::id caller_ = std::this_thread::get_id();
-  Clock::time_point last_check_ = Clock::now();
+  std::chrono::nanoseconds last_check_ = now();
   std::exception_ptr exception_;
 };
 

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "graph/arena.hpp"
 #include "graph/plan.hpp"
@@ -7,6 +9,7 @@
 #include "support/compare.hpp"
 #include "support/executors.hpp"
 #include "support/suite.hpp"
+#include "treadle/error.hpp"
 
 namespace treadle::test {
 namespace {
