@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from treadle._compile.internals import is_operator, may_alias
-from treadle._compile.simplify import returned_memory
+from treadle._compile.simplify import exposed_memory, is_pure
 from treadle._native import dense_bytes
 
 _MAX_BYTES = 1 << 21
@@ -49,16 +49,14 @@ def cache_results(gm: GraphModule, places: Collection[int]) -> GraphModule:
 
 def _known_from(inputs: set[Node], graph: Graph) -> dict[Node, None]:
     """In order. Nothing that the caller, or an operator from another library, could write to."""
-    foreign = [node for node in graph.nodes if _is_foreign(node)]
-    exposed = returned_memory(graph, [graph.output_node(), *foreign])
+    exposed = exposed_memory(graph)
     known: dict[Node, None] = {}
     for node in graph.nodes:
-        is_plain = node.op == "call_function" and node not in foreign and not node.is_impure()
         is_ready = all(each in known or each in inputs for each in node.all_input_nodes)
         name = getattr(node.target, "__name__", "")
         # `as_strided` can reach past its tensor, into memory that is in no key.
         is_left = name == "run_program" or name.startswith("as_strided") or node in exposed
-        if is_plain and is_ready and not is_left:
+        if is_pure(node) and is_ready and not is_left:
             known[node] = None
     # A mere view would put its input in the key: the words of a sentence, say, beside their mask.
     views = set(inputs)
@@ -69,10 +67,6 @@ def _known_from(inputs: set[Node], graph: Graph) -> dict[Node, None]:
         if node in views and known.keys().isdisjoint(node.users):
             del known[node]
     return known
-
-
-def _is_foreign(node: Node) -> bool:
-    return getattr(node.target, "namespace", "aten") != "aten"
 
 
 def _cached(compute: Callable[..., list[Any]]) -> Callable[..., list[Any]]:

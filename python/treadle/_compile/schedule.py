@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from torch.fx import Graph, Node
 
+from treadle._compile.simplify import is_pure
 from treadle._compile.translation import Translations
 
 
@@ -35,7 +36,9 @@ def schedule(graph: Graph, translations: Translations) -> list[Stage]:
 
     stages = [Stage(number % 2 == 1) for number in range(numbers[output] + 1)]
     for node in sources:
-        if node.op not in ("placeholder", "output") and (readers[node] or node.is_impure()):
+        if node.op not in ("placeholder", "output") and (
+            readers[node] or _has_effect(node, translations)
+        ):
             stage = stages[numbers[node]]
             stage.nodes.append(node)
             if any(numbers[reader] != numbers[node] for reader in readers[node]):
@@ -72,12 +75,16 @@ def needs(node: Node, translations: Translations) -> list[Node]:
     return node.all_input_nodes if is_part else translations.done[node].needs
 
 
+def _has_effect(node: Node, translations: Translations) -> bool:
+    return node in translations.reasons and not is_pure(node)
+
+
 def _earliest(sources: dict[Node, set[Node]], translations: Translations) -> dict[Node, int]:
     numbers: dict[Node, int] = {}
     last_effect = 0  # Random numbers are drawn, and checks made, in the graph's order.
     for node, needed in sources.items():
         number = max((numbers[source] for source in needed), default=0)
-        has_effect = node in translations.reasons and node.is_impure()
+        has_effect = _has_effect(node, translations)
         if has_effect:
             number = max(number, last_effect)
         numbers[node] = number + (number % 2 != (node in translations.done))
