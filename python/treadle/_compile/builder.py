@@ -1,14 +1,15 @@
 """What a node translates to: a few steps, as plain data, from which any Program can be made."""
 
+import struct
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from treadle._compile.formulas import Formula, Size, UnsupportedError, formula, symbols_in
+from treadle._compile.formulas import Formula, Size, UnsupportedError, formula, names_in
 from treadle._compile.options import Options
 from treadle._native import Function
 from treadle._torch.precision import DATA_TYPES
@@ -100,7 +101,7 @@ class Builder:
             raise UnsupportedError("an operand is not a tensor")
         is_index = value.converted and value.dtype is torch.int64
         if value.dtype not in DATA_TYPES and not is_index:
-            raise UnsupportedError(f"it works on {str(value.dtype).removeprefix('torch.')}")
+            raise UnsupportedError(f"it works on {_name_of(value.dtype)}")
         if value.rank > _MAX_RANK:
             raise UnsupportedError(f"a tensor has more than {_MAX_RANK} axes")
         for size in value.shape:
@@ -111,7 +112,7 @@ class Builder:
 
     def formula(self, size: Size) -> Formula:
         result = formula(size)
-        if not all(name in self._symbols for name in symbols_in(result)):
+        if not all(name in self._symbols for name in names_in(result)):
             raise UnsupportedError("a size depends on the data")
         return result
 
@@ -152,12 +153,19 @@ class Builder:
         if isinstance(operand, Symbolic):
             return Value(torch.float32, (), operand.node, converted=True)
         if isinstance(operand, int | float):
-            return self.add("constant", [as_f32(operand)], [], (), torch.float32)
+            return self.add("constant", [rounded(operand)], [], (), torch.float32)
         if not isinstance(operand, Value) or operand.dtype.is_complex:
             raise UnsupportedError("it works on complex numbers")
         if operand.dtype in DATA_TYPES:
             return operand
         return Value(torch.float32, operand.shape, operand.node, converted=True)
+
+    def promoted(self, operand: Any) -> Any:
+        """Rounded to the type of the node's result, as PyTorch's type promotion does."""
+        dtype = self.result.dtype
+        if isinstance(operand, int | float):
+            return rounded(operand, dtype)
+        return operand if dtype is torch.float32 else self.cast(self.operand(operand), dtype)
 
     def apply(self, name: str, *operands: Any) -> Value:
         """One of `Function`. The result is float32, as are all values on the way to a node's."""
@@ -176,8 +184,8 @@ class Builder:
             value.dtype = dtype
             self.check(value)
             return value
-        function = Function.round_to_bf16 if dtype is torch.bfloat16 else Function.copy
-        return self.add("function", [function], [value], value.shape, dtype)
+        # Widening rounds too, since a fused chain holds its bf16 values in float32.
+        return self.add("function", [Function.round_to_bf16], [value], value.shape, dtype)
 
 
 ELEMENTWISE = ("function", "activation", "constant")
@@ -225,14 +233,29 @@ def fixed(*numbers: Any) -> None:
     )
 
 
+def same_type(*values: Value | None) -> None:
+    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
+    types = {value.dtype for value in values if value is not None}
+    require(len(types) <= 1, "its operands differ in type")
+
+
 def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
     return list(sizes) * axes if len(sizes) == 1 else list(sizes)
 
 
-def as_f32(number: float) -> float:
-    largest = torch.finfo(torch.float32).max
-    require(not largest < abs(number) < float("inf"), "a number is too large for float32")
-    return float(number)
+def rounded(number: float, dtype: torch.dtype = torch.float32) -> float:
+    """As a tensor of that type holds it. Most of PyTorch's operators refuse one that overflows."""
+    require(dtype in DATA_TYPES, f"it works on {_name_of(dtype)}")
+    overflows = torch.finfo(dtype).max < abs(number) < inf
+    require(not overflows, f"a number is too large for {_name_of(dtype)}")
+    (bits,) = struct.unpack("I", struct.pack("f", number))
+    if dtype is torch.bfloat16:  # The upper half, rounded to the nearest even.
+        bits = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return float(struct.unpack("f", struct.pack("I", bits))[0])
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _broadcast(values: Sequence[Value]) -> Shape:

@@ -1,12 +1,16 @@
-"""Sizes as formulas over a graph's symbols, in the few operations that a Program evaluates."""
+"""Sizes as formulas over a graph's symbols.
+
+A Program evaluates a few operations on integers. Python evaluates all others, and passes each
+result in as one more symbol.
+"""
 
 import functools
+import math
 import operator
-from collections.abc import Mapping
-from math import prod
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle._compile.internals import expression_of
+from treadle._compile import internals
 from treadle._native import Arithmetic
 
 # An integer, or one of sympy's expressions.
@@ -23,8 +27,15 @@ class Applied(NamedTuple):
     right: "Formula"
 
 
+class Computed(NamedTuple):
+    """A call that Python makes. Floats occur only inside one."""
+
+    function: Callable[..., Any]
+    operands: tuple["Formula", ...]
+
+
 # A string names a symbol.
-Formula: TypeAlias = int | str | Applied
+Formula: TypeAlias = int | float | str | Applied | Computed
 
 _ARITHMETIC = {
     "Add": Arithmetic.add,
@@ -44,15 +55,27 @@ _IN_PYTHON: dict[Arithmetic, Any] = {
     Arithmetic.minimum: min,
     Arithmetic.maximum: max,
 }
-# A float with no larger a denominator multiplies any real size exactly.
-_MAX_DENOMINATOR = 1024
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "ToFloat": float,
+    "TruncToInt": math.trunc,
+    "FloorToInt": math.floor,
+    "CeilToInt": math.ceil,
+    "RoundToInt": round,
+    "IntTrueDiv": operator.truediv,
+    "FloatTrueDiv": operator.truediv,
+    "FloatPow": operator.pow,
+    "PowByNatural": operator.pow,
+    "Abs": abs,
+    "OpaqueUnaryFn_sqrt": math.sqrt,
+    "OpaqueUnaryFn_log2": math.log2,
+}
 
 
 def size_of(number: Any) -> Size:
     """From one of PyTorch's integers, symbolic or not."""
     if isinstance(number, int):
         return number
-    expression = expression_of(number)
+    expression = internals.expression_of(number)
     return int(expression) if expression.is_Integer else expression
 
 
@@ -62,6 +85,8 @@ def formula(size: Size) -> Formula:
         return size
     if size.is_Integer:
         return int(size)
+    if size.is_Float:
+        return float(size)
     if size.is_Symbol:
         return str(size)
     name = type(size).__name__
@@ -69,41 +94,39 @@ def formula(size: Size) -> Formula:
         return _folded(_ARITHMETIC[name], size.args)
     if name in ("Pow", "PowByNatural") and size.args[1].is_Integer and size.args[1] > 0:
         return _folded(Arithmetic.multiply, size.args[:1] * int(size.args[1]))
-    # Sizes are not negative, so truncating rounds down.
-    if name in ("TruncToInt", "FloorToInt", "CeilToInt"):
-        top, bottom = _fraction(size.args[0])
-        top = top + bottom - 1 if name == "CeilToInt" else top
-        return Applied(Arithmetic.divide, formula(top), formula(bottom))
-    raise UnsupportedError(f"the size {size} is not integer arithmetic")
+    if name in _FUNCTIONS and internals.can_pin_floats:
+        return Computed(_FUNCTIONS[name], tuple(map(formula, size.args)))
+    raise UnsupportedError(f"the size {size} has no formula")
 
 
-def symbols_in(size: Formula) -> set[str]:
+def symbols_in(size: Formula) -> set[str | Computed]:
+    """What a Program must be given to evaluate it."""
     if isinstance(size, Applied):
         return symbols_in(size.left) | symbols_in(size.right)
+    return {size} if isinstance(size, str | Computed) else set()
+
+
+def names_in(size: Formula) -> set[str]:
+    """The graph's symbols that it follows from."""
+    if isinstance(size, Applied | Computed):
+        return {name for operand in _as_call(size).operands for name in names_in(operand)}
     return {size} if isinstance(size, str) else set()
 
 
 def in_python(size: Formula, graph: Any, symbols: Mapping[str, Any]) -> Any:
     """Adds the nodes that work it out to an FX graph, in which `symbols` are nodes."""
-    if isinstance(size, Applied):
-        operands = in_python(size.left, graph, symbols), in_python(size.right, graph, symbols)
-        return graph.call_function(_IN_PYTHON[size.arithmetic], operands)
+    if isinstance(size, Applied | Computed):
+        function, operands = _as_call(size)
+        arguments = [in_python(operand, graph, symbols) for operand in operands]
+        return graph.call_function(function, tuple(arguments))
     return symbols[size] if isinstance(size, str) else size
+
+
+def _as_call(size: Applied | Computed) -> Computed:
+    if isinstance(size, Computed):
+        return size
+    return Computed(_IN_PYTHON[size.arithmetic], (size.left, size.right))
 
 
 def _folded(arithmetic: Arithmetic, sizes: tuple[Size, ...]) -> Formula:
     return functools.reduce(functools.partial(Applied, arithmetic), map(formula, sizes))
-
-
-def _fraction(real: Any) -> tuple[Size, Size]:
-    name = type(real).__name__
-    if real.is_Float and (ratio := float(real).as_integer_ratio())[1] <= _MAX_DENOMINATOR:
-        return ratio
-    if name == "ToFloat" or real.is_integer:
-        return real.args[0] if name == "ToFloat" else real, 1
-    if name == "IntTrueDiv":
-        return real.args[0], real.args[1]
-    if name == "Mul":
-        tops, bottoms = zip(*map(_fraction, real.args), strict=True)
-        return prod(tops), prod(bottoms)
-    raise UnsupportedError(f"the size {real} is not integer arithmetic")

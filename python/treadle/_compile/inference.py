@@ -104,9 +104,9 @@ class _Rewriter:
             run = partition_runner(partition)
         except Error as refusal:
             return str(refusal)
-        sources = [*partition.inputs, *partition.indices]
-        sources += [(self._translations.symbols[name], None) for name in partition.symbols]
-        results = self.graph.call_function(run, tuple(map(self._argument, sources)))
+        tensors = map(self._argument, [*partition.inputs, *partition.indices])
+        sizes = (in_python(symbol, self.graph, self._symbols()) for symbol in partition.symbols)
+        results = self.graph.call_function(run, (*tensors, *sizes))
         for place, node in enumerate(stage.results):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, place))
         return None

@@ -260,3 +260,61 @@ def input_expressions(gm: Any, marker: str) -> list[str]:
     if output is None or output.graph is not gm.graph or marker not in output.local_scope:
         return []
     return [getattr(argument.source, "name", "") for argument in output.graphargs]
+
+
+def current_tracer() -> Any:
+    """Dynamo's, while it traces a function on this thread or compiles its graph. Otherwise None."""
+    return None if _innermost_backend is None else getattr(_current_tracer, "current_tx", None)
+
+
+# Raised through a backend to have Dynamo trace the function again.
+RestartAnalysis: type[Exception] = _find("_dynamo.exc:RestartAnalysis", Exception)
+# By default, AOTAutograd traces the backward pass under the autocast of the forward call.
+trace_backward_without_autocast = _setter("_functorch.config", backward_pass_autocast="off")
+
+_number_class = _find("fx.experimental.sym_node:SymNode", None)
+_quotient_class = _find("utils._sympy.functions:FloatTrueDiv", None)
+can_pin_floats = None not in (_number_class, _quotient_class, _current_tracer, _innermost_backend)
+
+
+def pin_floats(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`, divides each symbolic float by 1.0, which sympy cannot see through."""
+
+    def pinning(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def pinned(left: Any, right: Any) -> Any:
+            result = operation(left, right)
+            if result.is_float() and not isinstance(result._expr, _quotient_class) and applies():
+                result._expr, result._expr_cache = _quotient_class(result._expr, 1.0), None
+            return result
+
+        return pinned
+
+    for name in ("add", "sub", "mul", "int_truediv") if can_pin_floats else ():
+        setattr(_number_class, name, pinning(getattr(_number_class, name)))
+
+
+_fake_mode_class = _find("_subclasses.fake_tensor:FakeTensorMode", None)
+_dispatch_fake = _find("_subclasses.fake_tensor:FakeTensorMode.dispatch", None)
+
+
+def correct_fake_results(
+    corrections: Mapping[object, Callable[..., Any]], applies: Callable[[], bool]
+) -> None:
+    """Wherever `applies()`, an operator's fake result is `corrections[op](result, *arguments)`."""
+
+    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), *rest: Any, **named: Any) -> Any:
+        result = _dispatch_fake(mode, op, types, args, *rest, **named)
+        if op not in corrections or not applies():
+            return result
+        with mode:
+            return corrections[op](result, *args)
+
+    if _dispatch_fake is not None:
+        _fake_mode_class.dispatch = dispatch
+
+
+def viewed_input_places() -> set[int]:
+    """Of which inputs the graph that is being compiled returns views."""
+    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    outputs = getattr(metadata, "output_info", ())
+    return {each.base_idx for each in outputs if each.output_type.name == "alias_of_input"}

@@ -62,7 +62,8 @@ class Partition:
         self._results = [translations.done[node] for node in stage.results]
         self._frozen = [not cast and node in translations.frozen for node, cast in self.inputs]
         self._lasting = [not cast and node in translations.lasting for node, cast in self.inputs]
-        self.symbols = sorted({name for size in set(self._sizes()) for name in symbols_in(size)})
+        symbols = (symbol for size in set(self._sizes()) for symbol in symbols_in(size))
+        self.symbols = sorted(set(symbols), key=str)
         attributes = (each for step, _ in self.steps for each in step.attributes)
         self.switches = list(dict.fromkeys(a for a in attributes if isinstance(a, Switch)))
 
@@ -95,7 +96,7 @@ class _Writer:
         self._maths = maths
         self._indices = list(partition.indices)
         self._sizes: dict[Formula, int] = {
-            name: self.graph.symbol(place) for place, name in enumerate(partition.symbols)
+            symbol: self.graph.symbol(place) for place, symbol in enumerate(partition.symbols)
         }
         self._values: dict[object, int] = {}
         self._own_memory: set[int] = set()  # Neither views, inputs, nor outputs already.
@@ -105,7 +106,8 @@ class _Writer:
             if isinstance(size, Applied):
                 number = self.graph.apply(size[0], self.size(size.left), self.size(size.right))
             else:
-                number = self.graph.constant(int(size))
+                assert isinstance(size, int)
+                number = self.graph.constant(size)
             self._sizes[size] = number
         return self._sizes[size]
 

@@ -13,6 +13,7 @@ from treadle._compile import ops  # noqa: F401 - It fills TRANSLATORS.
 from treadle._compile.builder import (
     ELEMENTWISE,
     TRANSLATORS,
+    VIEWS,
     Builder,
     Step,
     Symbolic,
@@ -42,8 +43,10 @@ class Translation:
     @property
     def needs(self) -> list[Node]:
         """The nodes whose results it reads. One that only lends its shape is not among them."""
-        inputs = (value for step in self.steps for value in step.inputs if value is not None)
-        return [value.node for value in inputs if value.node is not None]
+        values = [value for step in self.steps for value in step.inputs]
+        # A split into one part takes no step: the part is its input.
+        values += self.result if isinstance(self.result, list) else []
+        return [value.node for value in values if value is not None and value.node is not None]
 
 
 class Translations:
@@ -52,7 +55,7 @@ class Translations:
     def __init__(self, graph: Graph, options: Options, lasting: set[Node]) -> None:
         self.done: dict[Node, Translation] = {}
         self.reasons: dict[Node, str] = {}
-        self.sizes: dict[Node, Formula] = {}  # Integers that follow from the symbols.
+        self.sizes: dict[Node, Formula] = {}  # Numbers that follow from the symbols.
         self.symbols = _symbols(graph)
         self.lasting = lasting  # The inputs that are the model's own tensors.
         self.frozen = set(lasting) if options.freeze else set()
@@ -69,7 +72,7 @@ class Translations:
 
     def _translate(self, node: Node) -> None:
         example = node.meta.get("val")
-        if isinstance(example, torch.SymInt):
+        if isinstance(example, torch.SymInt | torch.SymFloat):
             self.sizes[node] = Builder(self._options, self.symbols, None).formula(size_of(example))
             return
         if node.target is operator.getitem:
@@ -132,7 +135,9 @@ class Translations:
             source = pending.pop()
             steps = self.done[source].steps if source in self.done else []
             kinds = {step.kind for step in steps} - {"same"}
-            if kinds and kinds <= set(ELEMENTWISE):
+            if source in self.done and kinds <= set(VIEWS):
+                pending += source.all_input_nodes
+            elif kinds and kinds <= set(ELEMENTWISE):
                 del self.done[source]
                 self.reasons[source] = "its result is rounded to an integer"
                 pending += source.all_input_nodes

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from treadle._compile.builder import Builder, Value, as_f32, fixed, require, translates
+import torch
+
+from treadle._compile.builder import Builder, Value, fixed, require, rounded, same_type, translates
 
 _Formula = Callable[..., Value]
 
@@ -28,7 +30,15 @@ def elementwise(*names: str, symbols: bool = False) -> Callable[[_Formula], _For
 
 
 def _register_function(name: str, *ops: str) -> None:
-    elementwise(*ops, symbols=True)(lambda b, *operands: b.apply(name, *operands))
+    elementwise(*ops, symbols=True)(lambda b, *operands: b.apply(name, *map(b.promoted, operands)))
+
+
+def _register_scaling(name: str, *ops: str) -> None:
+    @elementwise(*ops, symbols=True)
+    def scale(b: Builder, x: Any, y: Any) -> Value:
+        """PyTorch does not round a single number on the right."""
+        is_single = not isinstance(y, Value) or all(size == 1 for size in y.shape)
+        return b.apply(name, b.promoted(x), y if is_single else b.promoted(y))
 
 
 def _register_activation(name: str) -> None:
@@ -38,9 +48,8 @@ def _register_activation(name: str) -> None:
 for _name in ("abs", "sqrt", "exp", "log", "erf", "maximum", "minimum"):
     _register_function(_name, _name)
 _register_function("negate", "neg")
-_register_function("multiply", "mul.Tensor", "mul.Scalar")
-_register_function("divide", "div.Tensor", "div.Scalar")
-_register_function("select", "where.self")
+_register_scaling("multiply", "mul.Tensor", "mul.Scalar")
+_register_scaling("divide", "div.Tensor", "div.Scalar")
 for _name in ("relu", "silu", "tanh", "sigmoid"):
     _register_activation(_name)
 
@@ -49,14 +58,23 @@ def scaled(b: Builder, x: Any, factor: Any) -> Any:
     return x if factor == 1 else b.apply("multiply", x, factor)
 
 
+def _terms(b: Builder, x: Any, y: Any, alpha: Any) -> tuple[Any, Any]:
+    require(not isinstance(alpha, bool), "its alpha is a bool")
+    return b.promoted(x), scaled(b, b.promoted(y), b.promoted(alpha))
+
+
 @elementwise("add.Tensor", "add.Scalar", symbols=True)
 def _add(b: Builder, x: Any, y: Any, alpha: Any) -> Value:
-    return b.apply("add", x, scaled(b, y, alpha))
+    return b.apply("add", *_terms(b, x, y, alpha))
 
 
 @elementwise("sub.Tensor", "sub.Scalar", symbols=True)
 def _subtract(b: Builder, x: Any, y: Any, alpha: Any) -> Value:
-    return b.apply("subtract", x, scaled(b, y, alpha))
+    is_bool = (
+        isinstance(each, bool) or getattr(each, "dtype", None) is torch.bool for each in (x, y)
+    )
+    require(not any(is_bool), "it subtracts bools")
+    return b.apply("subtract", *_terms(b, x, y, alpha))
 
 
 @elementwise("rsub.Tensor", "rsub.Scalar", symbols=True)
@@ -66,6 +84,7 @@ def _subtract_from(b: Builder, x: Any, y: Any, alpha: Any) -> Value:
 
 @elementwise("addcmul")
 def _add_product(b: Builder, x: Value, y: Value, z: Value, factor: float) -> Value:
+    x, y, z = map(b.promoted, (x, y, z))
     return b.apply("add", x, b.apply("multiply", scaled(b, y, factor), z))
 
 
@@ -89,15 +108,21 @@ def _power(b: Builder, x: Value, exponent: Any) -> Value:
     return b.apply("multiply", x if exponent == 2 else _power(b, x, exponent - 1), x)
 
 
+@elementwise("where.self")
+def _where(b: Builder, mask: Value, chosen: Any, otherwise: Any) -> Value:
+    require(mask.dtype is torch.bool, "its mask is not of bools")
+    return b.apply("select", mask, b.promoted(chosen), b.promoted(otherwise))
+
+
 @elementwise("masked_fill.Scalar", "masked_fill.Tensor", symbols=True)
 def _masked_fill(b: Builder, x: Value, mask: Value, filling: Any) -> Value:
-    return b.apply("select", mask, filling, x)
+    return _where(b, mask, filling, x)
 
 
 @elementwise("clamp", "hardtanh")
 def _clamp(b: Builder, x: Value, low: float | None, high: float | None = None) -> Value:
-    low = -math.inf if low is None else as_f32(low)
-    high = math.inf if high is None else as_f32(high)
+    low = -math.inf if low is None else rounded(low, b.result.dtype)
+    high = math.inf if high is None else rounded(high, b.result.dtype)
     require(low <= high, "its bounds are not in order")
     return b.activate(("clamp", low, high), x)
 
@@ -121,9 +146,15 @@ def _hard_swish(b: Builder, x: Value) -> Value:
     return b.apply("multiply", x, _hard_sigmoid(b, x))
 
 
-@elementwise("leaky_relu", "_prelu_kernel")
+@elementwise("leaky_relu")
 def _leaky_relu(b: Builder, x: Value, slope: Any) -> Value:
     return b.apply("select", b.apply("less", 0, x), x, b.apply("multiply", x, slope))
+
+
+@elementwise("_prelu_kernel")
+def _parametric_relu(b: Builder, x: Value, slopes: Value) -> Value:
+    same_type(x, slopes)
+    return _leaky_relu(b, x, slopes)
 
 
 def _exp_minus_one(b: Builder, x: Value) -> Value:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from treadle._compile import interpolation
 from treadle._compile.builder import (
     Builder,
     Symbolic,
     Value,
-    as_f32,
     fixed,
     per_axis,
     require,
+    rounded,
     translates,
 )
 from treadle._compile.ops.norms import reduce
@@ -53,6 +55,7 @@ def _register_pools(axes: int) -> None:
     @translates(f"avg_pool{axes}d")
     def average(b: Builder, x: Value, *options: Any) -> Value:
         kernel, stride, padding, ceil_mode, counts_padding, divisor = options
+        require(axes < 3 or x.dtype is not torch.bfloat16, "PyTorch refuses it in bfloat16")
         require(divisor is None, "it has a divisor of its own")
         window: Any = kernel, stride, [], padding
         return _pool(b, x, axes, PoolKind.average, window, ceil_mode, counts_padding)
@@ -78,10 +81,13 @@ def _pad(b: Builder, x: Value, mode: PadMode, amounts: Sequence[Any], value: flo
     """`amounts` go before and after each axis, from the last axis on."""
     before = [0] * (x.rank - len(amounts) // 2) + list(amounts[::2])[::-1]
     fixed(*before, value)
+    for size, first, last in zip(reversed(x.shape), amounts[::2], amounts[1::2], strict=False):
+        if isinstance(size, int) and isinstance(last, int):
+            require(size + min(first, 0) + min(last, 0) >= 0, "it cuts off more than there is")
     if mode is not PadMode.constant:
         fixed(*amounts)
         require(min(amounts) >= 0, "its padding is negative")
-    return b.add("pad", (before, mode, as_f32(value)), [x])
+    return b.add("pad", (before, mode, rounded(value, x.dtype)), [x])
 
 
 def _register_pad(mode: PadMode, *names: str) -> None:

@@ -1,18 +1,27 @@
 """The operators that sum along axes."""
 
+import functools
 from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import torch
 
-from treadle._compile.builder import Builder, Value, fixed, require, translates
+from treadle._compile.builder import Builder, Value, fixed, require, same_type, translates
+from treadle._compile.formulas import Size
+
+
+def _check_types(x: Value, *parameters: Value | None) -> None:
+    """A norm's parameters share one type: float32, or that of its input."""
+    same_type(*parameters)
+    same_type(x, *(each for each in parameters if each and each.dtype is not torch.float32))
 
 
 def layer_norm(
     b: Builder, x: Value, axes: int, weight: Value | None, bias: Value | None, epsilon: float
 ) -> Value:
     """Over the last `axes`."""
+    _check_types(x, weight, bias)
     rows = x if axes == 1 else b.as_rows(x, axes)
     affine = [part and b.reshape(part, rows.shape[-1:]) for part in (weight, bias)]
     return b.reshape(b.add("norm", (True, epsilon), [rows, *affine], rows.shape), x.shape)
@@ -29,6 +38,7 @@ def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[
 def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     *_, groups, epsilon = rest
     fixed(groups, epsilon)
+    _check_types(x, weight, bias)
     require(x.rank <= 5, "it has more than three spatial axes")
     return [b.add("group_norm", (groups, epsilon), [x, weight, bias], x.shape)]
 
@@ -36,6 +46,7 @@ def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) ->
 @translates("_native_batch_norm_legit_no_training")
 def _batch_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     mean, variance, _, epsilon = rest
+    _check_types(x, mean, variance, weight, bias)
     return [b.add("batch_norm", [epsilon], [x, mean, variance, weight, bias], x.shape)]
 
 
@@ -49,7 +60,8 @@ def _instance_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any)
 
 def _register_softmax(name: str, logarithm: bool, zeroes_masked_rows: bool) -> None:
     @translates(name)
-    def softmax(b: Builder, x: Value, axis: int, _: Any) -> Value:
+    def softmax(b: Builder, x: Value, axis: int, widens: Any) -> Value:
+        require(widens is not True, "PyTorch refuses `half_to_float` on the CPU")
         require(x.rank, "its tensor has no axes")
         rows = b.transpose(b.cast(x, b.result.dtype), axis, -1)
         result = b.add("softmax", (logarithm, zeroes_masked_rows), [rows], rows.shape)
@@ -94,23 +106,48 @@ def _length(b: Builder, x: Value, axes: Sequence[int] | None) -> Value:
 @translates("linalg_vector_norm")
 def _vector_norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None, *_: Any) -> Value:
     require(order == 2, f"it is the norm of order {order}")
+    if prod(x.shape) == prod(b.result.shape):  # Of single values, whose squares could overflow.
+        b.check(x)
+        return _as_result(b, b.apply("abs", x))
     return _as_result(b, _length(b, x, axes))
 
 
 @translates("_weight_norm_interface")
 def _weight_norm(b: Builder, direction: Value, gain: Value, kept: int) -> list[Value]:
+    same_type(direction, gain)
     require(direction.rank > 1, "its weight has one axis")
     axes = [axis for axis in range(direction.rank) if axis != kept % direction.rank]
-    factor = b.apply("divide", gain, _length(b, direction, axes))
+    length = _length(b, direction, axes)
+    require(gain.shape == length.shape, "its gain has the wrong shape")
+    factor = b.apply("divide", gain, length)
     return [b.cast(b.apply("multiply", direction, factor), direction.dtype)]
 
 
 @translates("var.correction")
 def _variance(b: Builder, x: Value, axes: Sequence[int] | None, correction: Any, _: bool) -> Value:
-    centred = b.apply("subtract", x, reduce(b, b.cast(x, torch.float32), axes, True))
-    variance = reduce(b, b.apply("multiply", centred, centred), axes, True)
-    if correction := 1 if correction is None else correction:
-        fixed(count := prod(x.shape[axis] for axis in axes or range(x.rank)))
+    """Eager sums in float64, so neither a large mean nor large squares may spoil the result."""
+    b.check(x)
+    require(x.rank, "its tensor has no axes")
+    axes = axes or range(x.rank)
+    first = x
+    for axis in axes:
+        first = b.slice(first, axis, 0, 1)
+    # Subtracting one of the values is exact where the mean is large, and subtracting it is not.
+    shifted = b.apply("subtract", x, first)
+    # With the divisor inside the squares, their sum overflows only if the variance does.
+    divisor = _degrees_of_freedom(b, [x.shape[axis] for axis in axes], correction)
+    shifted = b.apply("multiply", shifted, b.apply("divide", 1, b.apply("sqrt", divisor)))
+    centred = b.apply("subtract", shifted, reduce(b, shifted, axes, True))
+    return _as_result(b, reduce(b, b.apply("multiply", centred, centred), axes, False))
+
+
+def _degrees_of_freedom(b: Builder, sizes: Sequence[Size], correction: float | None) -> Any:
+    correction = 1 if correction is None else correction
+    if isinstance(count := prod(sizes), int):
         require(count > correction, "it has too few values")
-        variance = b.apply("multiply", variance, count / (count - correction))
-    return _as_result(b, variance)
+        return count - correction
+    require(correction <= 1, "it may have too few values")
+    factors = [reduce(b, b.expand(b.operand(1), [size]), None, False) for size in sizes]
+    return b.apply(
+        "subtract", functools.reduce(functools.partial(b.apply, "multiply"), factors), correction
+    )

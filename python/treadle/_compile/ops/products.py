@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from treadle._compile.builder import Builder, Value, fixed, per_axis, require, translates
+from treadle._compile.builder import Builder, Value, fixed, per_axis, require, same_type, translates
 from treadle._compile.formulas import size_of
 from treadle._compile.ops.elementwise import scaled
 from treadle._torch.rnn_form import Form
@@ -36,6 +36,7 @@ def linear(
 
 @translates("mm")
 def _product(b: Builder, left: Value, right: Value) -> Value:
+    same_type(left, right)
     if right.is_fixed:
         return linear(b, left, b.transpose(right), None)
     return matmul(b, left, right, b.result.shape)
@@ -43,8 +44,9 @@ def _product(b: Builder, left: Value, right: Value) -> Value:
 
 @translates("bmm")
 def _batched_product(b: Builder, left: Value, right: Value) -> Value:
-    if left.shape[2] == 1:
-        return b.cast(b.apply("multiply", left, right), b.result.dtype)
+    same_type(left, right)
+    if left.shape[2] == 1:  # A sum starts from zero, and so is never -0.
+        return b.cast(b.apply("add", b.apply("multiply", left, right), 0), b.result.dtype)
     # A Linear whose rows have no common stride comes as a product with its weight repeated.
     source = right.node
     while source is not None and source.target in (aten.view.default, aten.expand.default):
@@ -61,6 +63,10 @@ def _batched_product(b: Builder, left: Value, right: Value) -> Value:
 def _biased_product(
     b: Builder, bias: Value, left: Value, right: Value, beta: float, alpha: float
 ) -> Value:
+    same_type(bias, left, right)
+    pairs = zip(reversed(bias.shape), reversed(b.result.shape), strict=False)
+    fits = bias.rank <= left.rank and all(size in (1, wanted) for size, wanted in pairs)
+    require(fits and b.result.shape[:-1] == left.shape[:-1], "its bias has the wrong shape")
     require(alpha != 0, "its product is multiplied by zero")
     if beta == alpha == 1 and bias.shape == right.shape[1:] and right.rank == 2 and right.is_fixed:
         return linear(b, left, b.transpose(right), bias)
@@ -70,14 +76,24 @@ def _biased_product(
     return b.cast(result, b.result.dtype)
 
 
+def _check_types(dtype: torch.dtype | None, *operands: Value | None) -> None:
+    """Treadle's own operators cast their operands only if they are given a type."""
+    if dtype is None:
+        same_type(*operands)
+
+
 @translates("treadle::matmul")
-def _own_product(b: Builder, left: Value, right: Value, _: Any, fast_math: bool | None) -> Value:
+def _own_product(
+    b: Builder, left: Value, right: Value, dtype: Any, fast_math: bool | None
+) -> Value:
+    _check_types(dtype, left, right)
     return matmul(b, left, right, b.result.shape, fast_math)
 
 
 @translates("treadle::linear")
 def _own_linear(b: Builder, x: Value, weight: Value, bias: Value | None, *options: Any) -> Value:
-    _, fast_math, freeze, transposed = options
+    dtype, fast_math, freeze, transposed = options
+    _check_types(dtype, x, weight, bias)
     require(weight.rank == 2 and (bias is None or bias.rank == 1), "its weights have other axes")
     b.frozen += [weight, bias] if freeze else []
     matrix = b.transpose(weight) if transposed else weight
@@ -87,7 +103,8 @@ def _own_linear(b: Builder, x: Value, weight: Value, bias: Value | None, *option
 
 @translates("treadle::conv")
 def _own_convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
-    _, fast_math, freeze, *lists, groups, transposed, winograd = rest
+    dtype, fast_math, freeze, *lists, groups, transposed, winograd = rest
+    _check_types(dtype, x, weight, bias)
     fixed(*weight.shape)
     b.frozen += [weight, bias] if freeze else []
     outputs, per_group, *kernel = weight.shape
@@ -100,9 +117,18 @@ def _own_convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *r
     return b.add("conv", attributes, [x, weight, bias], dtype=b.result.dtype)
 
 
+def fits_output_padding(*lists: Sequence[int]) -> bool:
+    """Of the stride, the dilation and the output padding. Fake tensors do not check this."""
+    axes = zip(*(per_axis(sizes, max(map(len, lists))) for sizes in lists), strict=True)
+    return all(padding < max(stride, dilation) for stride, dilation, padding in axes)
+
+
 @translates("convolution")
 def _convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
     stride, padding, dilation, transposed, output_padding, groups = rest
+    require(
+        fits_output_padding(stride, dilation, output_padding), "its output padding is too large"
+    )
     lists = stride, dilation, padding, padding, output_padding if transposed else [0]
     return _own_convolution(b, x, weight, bias, None, None, False, *lists, groups, transposed, True)  # type: ignore[no-any-return]
 
@@ -112,6 +138,7 @@ def _recurrent(
     b: Builder, x: Value, hidden: Value, cell: Value, weights: Sequence[Value], *rest: Any
 ) -> list[Value]:
     dtype, freeze, keep, *options = rest
+    _check_types(dtype, x, hidden, cell, *weights)
     form = Form(*options)
     require(form.batch_sizes is None, "its sequences are packed")
     require(form.seed is None and not keep, "it is being trained")

@@ -10,9 +10,9 @@ from treadle._compile.builder import (
     Builder,
     Symbolic,
     Value,
-    as_f32,
     fixed,
     require,
+    rounded,
     translates,
 )
 from treadle._compile.formulas import Applied, Size, formula
@@ -82,7 +82,7 @@ def _unbind(b: Builder, x: Value, axis: int) -> list[Value]:
 
 def _filled(b: Builder, number: Any) -> Value:
     fixed(number)
-    return b.add("constant", [as_f32(number)], [], dtype=b.result.dtype)
+    return b.add("constant", [rounded(number, b.result.dtype)], [], dtype=b.result.dtype)
 
 
 def _register_fill(names: Sequence[str], number_among: Any) -> None:
@@ -153,4 +153,5 @@ def _repeat(b: Builder, x: Value, counts: Sequence[Any]) -> Value:
 
 @translates("embedding")
 def _embedding(b: Builder, table: Value, indices: Value, *_: Any) -> Value:
+    require(indices.dtype in (torch.int32, torch.int64), "its indices are not int32 or int64")
     return b.add("embedding", (), [table, Value(torch.int64, indices.shape, indices.node, True)])

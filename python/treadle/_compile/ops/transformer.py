@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from treadle._compile.builder import Builder, Value, fixed, require, translates
+import torch
+
+from treadle._compile.builder import Builder, Value, fixed, require, same_type, translates
 from treadle._compile.ops.norms import layer_norm, reduce
 from treadle._compile.ops.products import linear, matmul
 
@@ -25,6 +27,7 @@ def _attend(
 def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any) -> list[Value]:
     dropout, causal, mask, scale = options
     require(dropout == 0, "it has dropout")
+    same_type(query, key, value, None if mask is None or mask.dtype is torch.float32 else mask)
     return [_attend(b, [query, key, value], mask, scale, causal)]
 
 
@@ -45,10 +48,13 @@ def _heads(b: Builder, sources: list[Value], heads: int, weight: Value, bias: Va
 
 
 def _additive(b: Builder, mask: Value | None, kind: int | None) -> Value | None:
-    """These operators hide a key wherever their mask is not zero, whatever its type."""
+    """A float mask is added to the scores, as documented and as in training.
+
+    PyTorch's own kernels for these operators read it as bools.
+    """
     if mask is None:
         return None
-    result = b.apply("select", mask, -math.inf, 0)
+    result = mask if mask.dtype.is_floating_point else b.apply("select", mask, -math.inf, 0)
     if kind == _KEY_PADDING and mask.rank == 2:
         return b.reshape(result, (mask.shape[0], 1, 1, mask.shape[1]))
     return result
@@ -64,6 +70,7 @@ def _project(b: Builder, heads: Value, weight: Value, bias: Value) -> Value:
 def _multi_head_attention(b: Builder, *arguments: Any) -> list[Value]:
     *sources, _, heads, weight, bias = arguments[:7]
     out_weight, out_bias, mask, gives_weights, averages, mask_kind = arguments[7:]
+    same_type(*sources, weight, bias, out_weight, out_bias)
     parts, mask = _heads(b, sources, heads, weight, bias), _additive(b, mask, mask_kind)
     if not gives_weights:
         return [_project(b, _attend(b, parts, mask, None, False), out_weight, out_bias)]
@@ -84,6 +91,7 @@ def _encoder_layer(b: Builder, x: Value, _: int, heads: int, *arguments: Any) ->
     first_norm, second_norm = arguments[7:9], arguments[9:11]
     expansion, contraction = arguments[11:13], arguments[13:15]
     mask = _additive(b, *arguments[15:])
+    same_type(x, weight, bias, out_weight, out_bias, *expansion, *contraction)
 
     def attend(x: Value) -> Value:
         attended = _attend(b, _heads(b, [x, x, x], heads, weight, bias), mask, None, False)
