@@ -2,9 +2,12 @@ import hypothesis
 import pytest
 import torch
 
+from treadle._compile import fallback
 from treadle._torch import internals
 
-pytest.register_assert_rewrite("compiling", "convolution", "support")
+pytest.register_assert_rewrite("compiling", "convolution", "differential", "support")
+
+fallback.raises_failures = True
 
 hypothesis.settings.register_profile(
     "treadle", derandomize=True, deadline=None, database=None, max_examples=60

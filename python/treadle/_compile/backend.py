@@ -8,23 +8,32 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from treadle._compile import internals, training
+from treadle._compile import fallback, internals, training
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
 from treadle._compile.recurrent import keep_recurrent_layers_whole
+from treadle._compile.strides import check_views_of_written_inputs, keep_strides_through_tracing
 from treadle._compile.structure import Structure
-from treadle._compile.tracing import keep_image_sizes_free
+from treadle._compile.tracing import adjust_tracing
+from treadle._torch.internals import in_transform
 
 keep_recurrent_layers_whole()
-keep_image_sizes_free()
+adjust_tracing()
 
 
 def backend(
     gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
-    return _compile(gm, example_inputs, Options.parse(options))[0]
+    settings = Options.parse(options)
+    try:
+        compiled, _ = _compile(gm, example_inputs, settings)
+    except Exception as failure:
+        return fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
+    # Dynamo has no guard on dual tensors, and a Program would drop their tangents.
+    transformed = fallback.in_pytorch(gm.forward, "it runs under forward-mode AD or torch.func")
+    return lambda *inputs: (transformed if in_transform() else compiled)(*inputs)
 
 
 def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
@@ -37,7 +46,13 @@ def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
     def bound_backend(
         gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any]
     ) -> Callable[..., Any]:
-        compiled, bare = _compile(gm, example_inputs, Options.parse(options))
+        settings = Options.parse(options)
+        try:
+            compiled, bare = _compile(gm, example_inputs, settings)
+        except Exception as failure:
+            if (structure := reference()) is not None:
+                structure.takes_tensors = False  # The graph may write to them.
+            return fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
         if (name := internals.name_if_whole(gm)) is not None:
             whole.add(name)
         if (structure := reference()) is None:
@@ -59,24 +74,35 @@ def _compile(
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         nonlocal bare
+        check_views_of_written_inputs(graph.graph)
         runner = compile_inference(graph, settings)
         if internals.needs_no_wrappers(graph, gm, example_inputs):
             bare = runner
         return runner
 
-    def for_training(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        return training.swap_operators(graph, settings)
-
-    def for_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def for_forward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        check_views_of_written_inputs(graph.graph)
         if settings.freeze:
             _warn_of_gradients()
-        return for_training(graph, inputs)
+        return training.swap_operators(graph, settings)
+
+    def for_backward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        try:
+            return training.swap_operators(graph, settings)
+        except Exception as failure:  # It comes in the first backward pass, long after `_compile`.
+            run = fallback.in_pytorch(graph.forward, fallback.reason_for(failure))
+            return internals.boxed(lambda inputs: run(*inputs))
 
     keep_interpolation_whole(gm)
-    compiled: Callable[..., Any] = internals.aot_autograd(
-        inference_compiler=for_inference, fw_compiler=for_forward, bw_compiler=for_training
-    )(gm, example_inputs)
-    return compiled, bare
+    keep_strides_through_tracing(gm)
+    compiler = internals.aot_autograd(
+        inference_compiler=for_inference, fw_compiler=for_forward, bw_compiler=for_backward
+    )
+    reset = internals.trace_backward_without_autocast()
+    try:
+        return compiler(gm, example_inputs), bare
+    finally:
+        reset()
 
 
 @functools.cache

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 from torch.nn import functional
 
+from treadle._torch.internals import in_transform
 from treadle._torch.memory_format import gives_channels_last, in_format
 from treadle._torch.precision import result_type
 
@@ -38,6 +39,7 @@ def _interpolate(
     options = mode, align_corners, recompute_scale_factor
     if (
         (input.requires_grad and torch.is_grad_enabled())
+        or in_transform()  # Its tensors need gradients without saying so.
         or antialias
         or mode not in _MODES
         or axes > 2

@@ -5,17 +5,33 @@ from typing import Any
 
 from treadle._compile import internals
 from treadle._compile.options import Options
+from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
+from treadle._compile.strides import keep_eager_strides
 
 
 def options_of(tracer: Any) -> Options | None:
     """None if the trace is for another backend, or for export."""
     backend, options = internals.backend_of(tracer)
-    is_ours = getattr(backend, "__module__", None) == f"{__package__}.backend"
-    return Options.parse(options) if is_ours else None
+    return Options.parse(options) if _is_treadles(backend) else None
 
 
 @functools.cache
-def keep_image_sizes_free() -> None:
+def adjust_tracing() -> None:
+    _keep_image_sizes_free()
+    keep_size_arithmetic_exact(_is_tracing_for_treadle)
+    keep_eager_strides(_is_tracing_for_treadle)
+
+
+def _is_tracing_for_treadle() -> bool:
+    tracer = internals.current_tracer()
+    return tracer is not None and _is_treadles(internals.backend_of(tracer)[0])
+
+
+def _is_treadles(backend: object) -> bool:
+    return getattr(backend, "__module__", None) == f"{__package__}.backend"
+
+
+def _keep_image_sizes_free() -> None:
     """PyTorch picks a kernel for each convolution by its size, and Dynamo guards on each pick.
 
     A graph depends on the pick only through the memory format of a 3D convolution.

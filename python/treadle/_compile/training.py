@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.internals import boxed, hint
+from treadle._compile.ops.products import fits_output_padding
 from treadle._compile.options import Options
 from treadle._torch.conv import conv, conv_backward
 from treadle._torch.layer_gradients import in_places
@@ -25,10 +26,23 @@ _Order = tuple[int, ...]
 def swap_operators(gm: GraphModule, options: Options) -> Callable[..., Any]:
     """A forward or backward graph, as a function of the list of its inputs."""
     for node in gm.graph.nodes:
-        if node.target in _OPERATORS and not is_excluded(node):
+        if node.target in _OPERATORS and not is_excluded(node) and _has_one_type(node):
             _swap(node, options)
     gm.recompile()
-    return boxed(lambda inputs: gm.forward(*inputs))
+
+    def run(inputs: list[Any]) -> Any:
+        if not torch.is_autocast_enabled("cpu"):
+            return gm.forward(*inputs)
+        with torch.autocast("cpu", enabled=False):  # The graph already holds its casts.
+            return gm.forward(*inputs)
+
+    return boxed(run)
+
+
+def _has_one_type(node: Node) -> bool:
+    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
+    examples = [source.meta.get("val") for source in node.all_input_nodes]
+    return len({each.dtype for each in examples if isinstance(each, Tensor)}) == 1
 
 
 def _swap(node: Node, options: Options) -> None:
@@ -79,12 +93,16 @@ def _biased_product(
         return linear.try_run((left, right, bias), left.dtype, options.fast_math, False, True)
     if alpha == 0 or (product := _product(options, left, right)) is None:
         return None
+    bias = bias.expand_as(product)  # PyTorch checks its shape even if `beta` is 0.
     return product.mul_(alpha).add_(bias, alpha=beta) if beta else product.mul_(alpha)
 
 
 def _convolution(
     options: Options, input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
 ) -> Any:
+    stride, _, dilation, _, output_padding, _ = geometry
+    if not fits_output_padding(stride, dilation, output_padding):
+        return None
     form = _form(options, *geometry)
     return conv.try_run((input, weight, bias), input.dtype, options.fast_math, False, *form)
 

@@ -1,0 +1,56 @@
+"""Keeps traced arithmetic on sizes equal to Python's, where PyTorch's symbolic numbers are not."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from torch import SymFloat, SymInt
+
+from treadle._compile import internals
+
+_Operation = Callable[[Any, Any], Any]
+
+
+def keep_size_arithmetic_exact(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`.
+
+    sympy reassociates floats, so that `n * 0.1 * 10` becomes `n * 1.0`. PyTorch also takes
+    `int(a / b)` for `a // b`, whatever the signs.
+    """
+    internals.pin_floats(applies)
+    for number_class in SymInt, SymFloat:
+        for name, operation in ("floordiv", operator.floordiv), ("mod", operator.mod):
+            _replace(number_class, f"__{name}__", operation, applies, reflected=False)
+            _replace(number_class, f"__r{name}__", operation, applies, reflected=True)
+
+
+def _replace(
+    number_class: type,
+    name: str,
+    operation: _Operation,
+    applies: Callable[[], bool],
+    *,
+    reflected: bool,
+) -> None:
+    if (stock := getattr(number_class, name, None)) is None:
+        return
+
+    def method(self: Any, other: Any) -> Any:
+        left, right = (other, self) if reflected else (self, other)
+        if isinstance(other, int | float | SymInt | SymFloat) and applies():
+            if _has_no_exact_form(operation, left, right):
+                return operation(float(left), float(right))  # `float` guards on the value.
+            # PyTorch takes `a // b // c` for `a // (b * c)`, which is wrong if `c` is negative.
+            if operation is operator.floordiv and isinstance(right, int) and right < 0:
+                return -left // -right
+        return stock(self, other)
+
+    setattr(number_class, name, method)
+
+
+def _has_no_exact_form(operation: _Operation, left: Any, right: Any) -> bool:
+    """PyTorch's remainder is an integer, and its `1 // 0.1` is `floor(1 / 0.1)`: 10 and not 9."""
+    if isinstance(left, int | SymInt) and isinstance(right, int | SymInt):
+        return False
+    is_whole = isinstance(right, int | SymInt) or (isinstance(right, float) and right.is_integer())
+    return operation is operator.mod or not is_whole

@@ -1,0 +1,104 @@
+"""Gives traced results eager's strides, for the operators whose fake kernels choose others.
+
+A Program writes its outputs with the traced strides, and later views rely on them.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule
+from torch.nn import functional
+
+from treadle._compile import internals
+from treadle._compile.formulas import UnsupportedError
+from treadle._torch.memory_format import gives_channels_last
+
+aten = torch.ops.aten
+
+# Tracing puts the result of the out-of-place operator in the tensor's place, and it is contiguous.
+_WRITES_THAT_LOSE_STRIDES = (
+    *("masked_fill_", "masked_scatter_", "tril_", "triu_", "cumsum_", "cumprod_", "renorm_"),
+    *("addmm_", "addbmm_", "baddbmm_", "addr_", "scatter_", "scatter_add_", "scatter_reduce_"),
+    *("index_add_", "index_copy_", "index_fill_", "index_reduce_"),
+)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def keep_eager_strides(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`."""
+    internals.correct_fake_results(_CORRECTIONS, applies)
+
+
+def keep_strides_through_tracing(gm: GraphModule) -> None:
+    """Changes the nodes of Dynamo's graph that tracing turns into operators with other strides."""
+    changed = False
+    for node in list(gm.graph.nodes):
+        if node.target in (functional.max_pool1d, torch.max_pool1d):
+            node.args, node.target = (node.target, *node.args), _pool_sequences
+            changed = True
+        elif node.op == "call_method" and node.target in _WRITES_THAT_LOSE_STRIDES:
+            node.op, node.args, node.target = "call_function", (node.target, *node.args), _write
+            changed = True
+    if changed:
+        gm.recompile()
+
+
+def check_views_of_written_inputs(graph: Graph) -> None:
+    """AOTAutograd rebuilds such a result on the input, but with the strides of its new value."""
+    inputs, viewed = graph.find_nodes(op="placeholder"), internals.viewed_input_places()
+    outputs: Any = graph.output_node().args[0]
+    for place, new in zip(internals.written_input_places(), outputs, strict=False):
+        if place in viewed and _placement(new.meta["val"]) != _placement(inputs[place].meta["val"]):
+            raise UnsupportedError("it returns a view of a strided input that it writes to")
+
+
+def _placement(tensor: Tensor) -> list[int]:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    strides = [stride for size, stride in axes if internals.hint(size) > 1]
+    return [internals.hint(each) for each in (tensor.storage_offset(), *strides)]
+
+
+def _pool_sequences(pool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Eager has a kernel of its own for inference, where tracing pools images."""
+    pooled = pool(*args, **kwargs)
+    is_inference = isinstance(pooled, Tensor) and not pooled.requires_grad
+    return pooled.contiguous() if is_inference else pooled
+
+
+def _write(method: str, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    if all(a >= b for a, b in pairwise(_placement(tensor)[1:])):
+        return getattr(tensor, method)(*args, **kwargs)
+    return tensor.copy_(getattr(tensor.clone(), method)(*args, **kwargs))
+
+
+def _in_format_of(result: Tensor, input: Tensor, *_: Any) -> Tensor:
+    """Channels last if the input is, and otherwise contiguous."""
+    if not input.is_cpu or input.layout is not torch.strided:
+        return result
+    if input.dim() in _CHANNELS_LAST and gives_channels_last(input, input):
+        return result.contiguous(memory_format=_CHANNELS_LAST[input.dim()])
+    return result.contiguous()
+
+
+def _batch_norm(results: Sequence[Tensor], input: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return _in_format_of(results[0], input), *results[1:]
+
+
+def _roll(result: Tensor, input: Tensor, _: Any, axes: Sequence[int] = ()) -> Tensor:
+    """Eager joins two slices for each axis."""
+    return _in_format_of(result, input) if axes else result
+
+
+_CORRECTIONS: dict[object, Callable[..., Any]] = {
+    aten.native_batch_norm.default: _batch_norm,
+    aten._native_batch_norm_legit.default: _batch_norm,
+    aten._native_batch_norm_legit.no_stats: _batch_norm,
+    aten._native_batch_norm_legit_functional.default: _batch_norm,
+    aten._native_batch_norm_legit_no_training.default: _batch_norm,
+    aten.reflection_pad3d.default: _in_format_of,
+    aten.replication_pad3d.default: _in_format_of,
+    aten.roll.default: _roll,
+}

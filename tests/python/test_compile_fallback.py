@@ -1,0 +1,46 @@
+"""A failure inside the compiler leaves the graph to PyTorch, and `report` says why."""
+
+import copy
+
+import pytest
+import torch
+
+import treadle
+from compiling import compiled
+from support import assert_close, mlp, runs
+from treadle._compile import fallback, training
+
+
+def fail(*_):
+    raise KeyError("a planted bug")
+
+
+@pytest.mark.parametrize(
+    "place", ["translation.Translations._translate", "partition._Writer.add_step"]
+)
+def test_a_failure_leaves_the_graph_to_pytorch(place, monkeypatch):
+    monkeypatch.setattr(f"treadle._compile.{place}", fail)
+    model, x = mlp().requires_grad_(False), torch.randn(3, 24)
+    with pytest.raises(Exception, match="a planted bug"):
+        compiled(model)(x)
+
+    monkeypatch.setattr(fallback, "raises_failures", False)
+    with runs():
+        assert_close(compiled(model)(x), model(x))
+    report = treadle.report(model, x, freeze=True)
+    assert report.error == 0
+    assert {row.reason for row in report.left} == {
+        "compiling it failed with KeyError: 'a planted bug'"
+    }
+
+
+def test_a_failure_in_the_backward_graph(monkeypatch):
+    monkeypatch.setattr(fallback, "raises_failures", False)
+    model, x = mlp(), torch.randn(3, 24)
+    stock = copy.deepcopy(model)
+    with runs(linear=2):
+        loss = compiled(model)(x).sum()
+        monkeypatch.setattr(training, "_swap", fail)
+        loss.backward()
+    stock(x).sum().backward()
+    assert_close(model[0].weight.grad, stock[0].weight.grad)
