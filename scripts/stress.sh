@@ -99,8 +99,8 @@ step_large() {
 }
 
 step_python() {
-  bounded 900 PYTHONPATH=tests/python .venv/bin/python -m pytest --exitfirst tests/stress \
-    tests/python/test_process.py
+  bounded 1800 TREADLE_TEST_SEED=$first_seed TREADLE_TEST_SEEDS=200 PYTHONPATH=tests/python \
+    .venv/bin/python -m pytest --exitfirst tests/stress tests/python/test_process.py
 }
 
 (($# > 0)) || set -- limits memory fuzz random races threads large python

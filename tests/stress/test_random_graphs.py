@@ -1,0 +1,14 @@
+"""Hundreds of random graphs against eager. A failure prints its seed and its source."""
+
+import os
+
+from differential import share_that_treadle_ran
+
+
+def test_random_graphs_match_eager():
+    first = int(os.environ.get("TREADLE_TEST_SEED", "1"))
+    replays_one = "TREADLE_TEST_SEED" in os.environ
+    count = int(os.environ.get("TREADLE_TEST_SEEDS", "1" if replays_one else "200"))
+    share = share_that_treadle_ran(range(first, first + count))
+    # A single graph may hold nothing but views.
+    assert share > 0.7 or count < 20
