@@ -58,11 +58,14 @@ add_library(treadle_objects OBJECT
   ops/conv/geometry.cpp
   ops/conv/image.cpp
   ops/conv/last_layer.cpp
+  ops/conv/magnitude_map.cpp
   ops/conv/patch.cpp
   ops/conv/regions.cpp
   ops/conv/tile_grid.cpp
   ops/conv/weight_gradient.cpp
   ops/conv/winograd.cpp
+  ops/conv/winograd_fallback.cpp
+  ops/conv/winograd_guard.cpp
   ops/conv/winograd_tiles.cpp
   ops/linear/backward.cpp
   ops/linear/forward.cpp

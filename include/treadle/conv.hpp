@@ -29,7 +29,7 @@ enum class ConvAlgorithm : std::uint8_t {
   direct,     ///< Any convolution. It includes 1x1 as a product, first and last layers.
   depthwise,  ///< Groups of up to 16 inputs and outputs, of one input, or of up to 1024 into one.
   /// Kernels of 3, 3x3 or up to 7x3x3, with no stride or dilation. It errs about twice as much, and
-  /// spreads a NaN or an infinity over a tile of up to 4x4 outputs.
+  /// leaves to the direct algorithm each tile and filter that it would spoil.
   winograd,
 };
 

@@ -61,6 +61,16 @@ struct Spread {
   Index target_step;
 };
 
+/// Raises largest[p] to the largest magnitude among the contiguous channels of pixel p. A NaN
+/// counts as infinity.
+struct PixelMagnitudes {
+  Index pixels;
+  Index channels;
+  const float* source;
+  Index pixel_stride;
+  float* largest;
+};
+
 /// A linear map from one small grid of points to another, for each of many channels. A point's
 /// channels are contiguous, at its offset in floats.
 struct PointTransform {

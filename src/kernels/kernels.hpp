@@ -63,6 +63,7 @@ struct KernelTable {
   void (*spread)(const Spread&);
   WinogradKernels winograd_squares[2];  ///< Tiles of 4 x 4, and of 2 x 2.
   WinogradKernels winograd_line;
+  void (*pixel_magnitudes)(const PixelMagnitudes&);
   NormKernels norms;
   void (*pool)(const PoolLine&);
   void (*apply)(const Application&);

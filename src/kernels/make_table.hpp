@@ -10,6 +10,7 @@
 #include "kernels/epilogue.hpp"
 #include "kernels/interpolate.hpp"
 #include "kernels/kernels.hpp"
+#include "kernels/magnitudes.hpp"
 #include "kernels/norms.hpp"
 #include "kernels/pack.hpp"
 #include "kernels/pool.hpp"
@@ -64,6 +65,7 @@ consteval KernelTable make_table(const char* name, ContractionKernel bf16 = {},
           .spread = spread<Isa>,
           .winograd_squares = {winograd_kernels<Isa, 4, true>(), winograd_kernels<Isa, 2, true>()},
           .winograd_line = winograd_kernels<Isa, 4, false>(),
+          .pixel_magnitudes = Magnitudes<Isa>::of_pixels,
           .norms = {.normalize = Norms<Isa>::normalize,
                     .softmax = Softmax<Isa>::along_rows,
                     .sum_lines = Norms<Isa>::sum_lines,

@@ -34,6 +34,7 @@ add_executable(treadle_tests
   conv_errors_test.cpp
   conv_promises_test.cpp
   conv_test.cpp
+  conv_winograd_test.cpp
   elementwise_test.cpp
   errors_test.cpp
   graph_case.cpp

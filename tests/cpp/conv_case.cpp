@@ -97,7 +97,8 @@ bool is_affordable(const ConvGeometry& geometry, Index max_multiply_adds) {
 
 bool may_use_winograd(const ConvSpec& spec) {
   if (spec.algorithm != ConvAlgorithm::automatic) return spec.algorithm == ConvAlgorithm::winograd;
-  return spec.winograd && spec.kernel[spec.kernel.rank() - 1] == 3 &&
+  const int axes = spec.kernel.rank();
+  return spec.winograd && axes > 1 && spec.kernel[axes - 2] == 3 && spec.kernel[axes - 1] == 3 &&
          element_count(spec.stride) * element_count(spec.dilation) == 1;
 }
 
@@ -282,6 +283,14 @@ void ConvBackwardCase::expect_gradients() const {
                        plus(std::move(sums), old_weight_gradient), coarse,
                        root(std::min(output_pixels, pixels(layer.input.shape()))));
   }
+}
+
+TightContext::TightContext(Random& random, const ConvCase& layer, Pass pass)
+    : executor(random.workers(), Schedule::in_turn) {
+  const std::size_t bytes =
+      Conv(layer.spec).scratch_bytes(layer.input.shape(), executor.concurrency(), pass);
+  const Index spare = random.between(0, 3);
+  scratch = nan_buffer(bytes + spare, random.edge());
 }
 
 }  // namespace treadle::test

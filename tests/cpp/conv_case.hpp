@@ -6,6 +6,7 @@
 
 #include "linear_case.hpp"
 #include "support/conv_reference.hpp"
+#include "support/executors.hpp"
 
 namespace treadle::test {
 
@@ -79,6 +80,15 @@ struct ConvBackwardCase : BackwardPass<Conv, ConvCase> {
                    bool accumulating = false);
 
   void expect_gradients() const;
+};
+
+/// Workers in turn, on scratch that is just enough, full of NaN, and between guard pages.
+struct TightContext {
+  TightContext(Random& random, const ConvCase& layer, Pass pass);
+  Context get() { return {.executor = &executor, .scratch = scratch.bytes()}; }
+
+  TestExecutor executor;
+  GuardedBuffer scratch;
 };
 
 }  // namespace treadle::test

@@ -15,21 +15,6 @@
 namespace treadle::test {
 namespace {
 
-/// Workers in turn, on scratch that is just enough, full of NaN, and between guard pages.
-struct TightContext {
-  TightContext(Random& random, const ConvCase& layer, Pass pass)
-      : executor(random.workers(), Schedule::in_turn) {
-    const std::size_t bytes =
-        Conv(layer.spec).scratch_bytes(layer.input.shape(), executor.concurrency(), pass);
-    const Index spare = random.between(0, 3);
-    scratch = nan_buffer(bytes + spare, random.edge());
-  }
-  Context get() { return {.executor = &executor, .scratch = scratch.bytes()}; }
-
-  TestExecutor executor;
-  GuardedBuffer scratch;
-};
-
 void check_conv_forward(Random& random, ConvCase layer) {
   SCOPED_TRACE(layer.description());
   EXPECT_EQ(Conv(layer.spec).output_shape(layer.input.shape()), layer.output_shape());
@@ -312,26 +297,6 @@ TEST(Conv, NanAndInfinityReachOnlyTheirOwnSumsOffWinograd) {
       EXPECT_TRUE(same_values(pass.weight_gradient.values(), expected));
     }
   });
-}
-
-TEST(Conv, WinogradSpreadsANanOverItsTilesAndNoFurther) {
-  Random random(1);
-  ConvSpec spec{.in_channels = 3, .out_channels = 1, .kernel = {3, 3}, .padding = {1, 1}};
-  spec.algorithm = ConvAlgorithm::winograd;
-  constexpr Index side = 20;
-  ConvCase layer(random, {spec, {2, 3, side, side}}, ImageLayout::channels_last);
-  Values values = layer.input.values();
-  values[8 * side + 10] = NAN;
-  layer.input.assign(values);
-  const Tensor output = layer.new_output(random);
-  layer.forward(Form::packed, output);
-  values = output.values();
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    const Index distance = std::max(std::abs(i / side - 8), std::abs(i % side - 10));
-    if (distance <= 1 || distance > 4) {
-      EXPECT_EQ(std::isnan(values[i]), distance <= 1) << i;
-    }
-  }
 }
 
 // Positive terms, so that one long chain would lose digits at every step.

@@ -11,7 +11,8 @@ struct DataPass {
   Source input;
   Sink output;
   std::byte* weights;
-  const float* bias;  ///< Never absent, and readable up to a whole vector.
+  const float* bias;                      ///< Never absent, and readable up to a whole vector.
+  std::byte* fallback_weights = nullptr;  ///< Under Winograd, those of the direct algorithm.
 };
 
 /// Where the sums of a box go: into the output if it can hold them, and else into scratch.

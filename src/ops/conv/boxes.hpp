@@ -7,6 +7,12 @@
 namespace treadle {
 
 struct Box {
+  Box moved_by(const Coordinates& offset) const {
+    Box moved = *this;
+    for (int axis = 0; axis < pixel_axes; ++axis) moved.corner[axis] += offset[axis];
+    return moved;
+  }
+
   Coordinates corner;
   Coordinates size;
 };

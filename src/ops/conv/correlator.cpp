@@ -12,9 +12,11 @@ Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allow
   const bool is_free = algorithm == ConvAlgorithm::automatic;
   depthwise = is_free ? DepthwiseWeights::pays(c)
                       : algorithm == ConvAlgorithm::depthwise && DepthwiseWeights::applies(c);
+  // 1-D layers are often causal, and a later sample must not change even the last bit of an output.
+  const bool suits_winograd =
+      smaller(c.inputs, c.outputs) >= fewest_channels && !WinogradTiles::is_flat(c);
   winograd = !depthwise && WinogradTiles::applies(c) &&
-             (is_free ? allows_winograd && smaller(c.inputs, c.outputs) >= fewest_channels
-                      : algorithm == ConvAlgorithm::winograd);
+             (is_free ? allows_winograd && suits_winograd : algorithm == ConvAlgorithm::winograd);
   last_layer = !depthwise && !winograd && LastLayerWeights::applies(c);
   direct = !depthwise && !last_layer && (is_free || !winograd);
 }
@@ -26,9 +28,10 @@ Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
       direct_(correlation_),
       last_layer_(correlation_),
       depthwise_(correlation_),
-      winograd_offset_(bias_bytes() + (candidates_.direct ? direct_.bytes() : 0) +
+      winograd_offset_(bias_bytes() + (candidates_.has_direct_weights() ? direct_.bytes() : 0) +
                        (candidates_.last_layer ? last_layer_.bytes() : 0) +
-                       (candidates_.depthwise ? depthwise_.bytes() : 0)),
+                       (candidates_.depthwise ? depthwise_.bytes() : 0) +
+                       (candidates_.winograd ? cache_line_bytes : 0)),
       packed_bytes_(winograd_offset_) {
   if (candidates_.winograd) {
     packed_bytes_ += winograd_.emplace(correlation_, WinogradTiles::forms(correlation_)[0]).bytes();
@@ -49,10 +52,12 @@ void Correlator::pack_bias(Worker& worker, const Matrix& bias, std::byte* data) 
 void Correlator::pack(Worker& worker, const Filter& filter, const Matrix& bias,
                       std::byte* data) const {
   pack_bias(worker, bias, data);
-  if (candidates_.direct) direct_.pack(worker, filter, data + bias_bytes());
+  if (candidates_.has_direct_weights()) direct_.pack(worker, filter, data + bias_bytes());
   if (candidates_.last_layer) last_layer_.pack(worker, filter, data + bias_bytes());
   if (candidates_.depthwise) depthwise_.pack(worker, filter, data + bias_bytes());
-  if (winograd_) winograd_->pack(worker, filter, data + winograd_offset_);
+  if (!winograd_) return;
+  worker.phase(1, [&](Index) { is_refused(data) = false; });
+  winograd_->pack(worker, filter, data + winograd_offset_, std::atomic_ref(is_refused(data)));
 }
 
 const WinogradKernels* Correlator::choose_winograd(const Extents& extents, bool packs) const {
@@ -82,14 +87,15 @@ TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
   }
   if (candidates_.last_layer)
     needs.include({1, last_layer_.bytes(), LastLayer(last_layer_, extents).worker_bytes()});
-  if (candidates_.direct)
+  if (candidates_.has_direct_weights())
     needs.include({1, direct_.bytes(), Direct(direct_, extents, 1).worker_bytes()});
   if (candidates_.direct && Direct::is_pointwise(c, extents)) {
     needs.include(product_needs_bound(volume(extents.output), c.outputs, c.inputs, workers));
   }
   if (winograd_) {
     for (const WinogradKernels& form : WinogradTiles::forms(c)) {
-      needs.include({1, winograd_->bytes(), Winograd(*winograd_, form, extents, 1).worker_bytes()});
+      needs.include({1, winograd_->bytes() + direct_.bytes(),
+                     Winograd(*winograd_, form, direct_, nullptr, extents, 1).worker_bytes()});
     }
   }
   needs.shared_bytes += bias_bytes();
@@ -120,12 +126,8 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     algorithm_ = "last_layer";
     weight_bytes = correlator.last_layer_.bytes();
   } else if (const WinogradKernels* form = correlator.choose_winograd(extents, packs)) {
-    const WinogradWeights& planes =
-        packs ? own_planes_.emplace(c, *form) : correlator.winograd_.value();
-    needs_ = {wanted, 0, plan_.emplace<Winograd>(planes, *form, extents, wanted).worker_bytes()};
-    algorithm_ = WinogradTiles(c, *form).name();
+    weight_bytes = plan_winograd(*form, extents, wanted);
     weights_offset = correlator.winograd_offset_;
-    weight_bytes = planes.bytes();
   } else if (const auto product = Direct::as_product(correlator.direct_, extents, pass_,
                                                      repays_packing ? nullptr : weights.filter)) {
     const ProductPlan plan = plan_product(*c.kernels, *product, workers);
@@ -136,7 +138,7 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     if (product->packed != nullptr) weight_bytes = correlator.direct_.bytes();
   } else {
     needs_ = {wanted, 0, plan_.emplace<Direct>(correlator.direct_, extents, wanted).worker_bytes()};
-    algorithm_ = correlator.direct_.is_first_layer() ? "first_layer" : "direct";
+    algorithm_ = direct_name();
     kernel_ = correlator.direct_.kernel().name;
     weight_bytes = correlator.direct_.bytes();
   }
@@ -152,7 +154,32 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
   needs_.shared_bytes += correlator.bias_bytes();
 }
 
+Index Correlator::Call::plan_winograd(const WinogradKernels& form, const Extents& extents,
+                                      int workers) {
+  const Correlation& c = correlator_.correlation_;
+  const DirectWeights& direct = correlator_.direct_;
+  const bool packs = weights_.packed == nullptr;
+  const WinogradWeights& planes =
+      packs ? own_planes_.emplace(c, form) : correlator_.winograd_.value();
+  const Winograd& plan = plan_.emplace<Winograd>(
+      planes, form, direct, packs ? weights_.filter : nullptr, extents, workers);
+  needs_ = {workers, 0, plan.worker_bytes()};
+  needs_.include({1, 0, if_refused_.emplace(direct, extents, workers).worker_bytes()});
+  algorithm_ = WinogradTiles(c, form).name();
+  return planes.bytes() + direct.bytes();
+}
+
+const char* Correlator::Call::direct_name() const {
+  return correlator_.direct_.is_first_layer() ? "first_layer" : "direct";
+}
+
+Index Correlator::Call::tripped() const {
+  const auto* winograd = std::get_if<Winograd>(&plan_);
+  return winograd != nullptr ? winograd->tripped() : 0;
+}
+
 Index Correlator::Call::tiles() const {
+  if (is_refused_) return if_refused_.value().tiles();
   if (const auto* direct = std::get_if<Direct>(&plan_)) return direct->tiles();
   if (const auto* last = std::get_if<LastLayer>(&plan_)) return last->tiles();
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
@@ -200,7 +227,7 @@ void Correlator::Call::run(Worker& worker) const {
   if (const auto* last = std::get_if<LastLayer>(&plan_)) run_on(*last, correlator_.last_layer_);
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     run_on(*depthwise, correlator_.depthwise_);
-  if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_on(*winograd, winograd->weights());
+  if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_winograd(worker, *winograd, pass);
   if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
     Product product = pointwise->product;
     product.bias = f32_rows(pass.bias, 0);
@@ -210,6 +237,26 @@ void Correlator::Call::run(Worker& worker) const {
     }
     run_product(worker, product, pointwise->plan, worker.shared_scratch());
   }
+}
+
+void Correlator::Call::run_winograd(Worker& worker, const Winograd& winograd, DataPass pass) const {
+  const bool packs = weights_.packed == nullptr;
+  // The verdict is the call's and not in scratch, so even a late worker takes the same phases.
+  const std::atomic_ref is_refused(is_refused_);
+  if (packs) {
+    winograd.weights().pack(worker, *weights_.filter, pass.weights, is_refused);
+  } else if (correlator_.is_refused(weights_.packed)) {
+    is_refused = true;
+  }
+  pass.fallback_weights = packs ? pass.weights + winograd.weights().bytes()
+                                : weights_.packed + correlator_.bias_bytes();
+  if (!is_refused) {
+    winograd.run(worker, pass);
+    return;
+  }
+  pass.weights = pass.fallback_weights;
+  if (packs) correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
+  if_refused_.value().run(worker, pass);
 }
 
 }  // namespace treadle

@@ -16,6 +16,9 @@ namespace treadle {
 struct Candidates {
   Candidates(const Correlation& correlation, ConvAlgorithm algorithm, bool allows_winograd);
 
+  /// Winograd falls back on them, even if the direct algorithm is no candidate.
+  bool has_direct_weights() const { return direct || winograd; }
+
   bool depthwise;
   bool last_layer;
   bool direct;
@@ -30,6 +33,7 @@ struct CallWeights {
 };
 
 /// Packed weights are the bias, then the weights of each candidate, so that they serve any image.
+/// Before Winograd's stands a line that says whether its guard has refused the filter.
 class Correlator {
  public:
   Correlator(const Correlation& correlation, ConvAlgorithm algorithm, bool allows_winograd);
@@ -56,8 +60,11 @@ class Correlator {
     const TeamNeeds& needs() const { return needs_; }
     /// Of its phase over the data.
     Index tiles() const;
-    const char* algorithm() const { return algorithm_; }
-    const char* kernel() const { return kernel_; }
+    /// Whether Winograd takes the filter shows only once the call has run.
+    const char* algorithm() const { return is_refused_ ? direct_name() : algorithm_; }
+    const char* kernel() const { return is_refused_ ? correlator_.direct_.kernel().name : kernel_; }
+    /// The tiles that Winograd has left to its fallback.
+    Index tripped() const;
 
     void run(Worker& worker) const;
 
@@ -75,11 +82,18 @@ class Correlator {
       ProductPlan plan;
     };
 
+    const char* direct_name() const;
+    /// Returns the bytes of the weights that it may read.
+    Index plan_winograd(const WinogradKernels& form, const Extents& extents, int workers);
+    void run_winograd(Worker& worker, const Winograd& winograd, DataPass pass) const;
+
     const Correlator& correlator_;
     CallWeights weights_;
     DataPass pass_;
     std::optional<WinogradWeights> own_planes_;  ///< Only those of the chosen form.
     std::variant<std::monostate, Pointwise, Direct, LastLayer, Depthwise, Winograd> plan_;
+    std::optional<Direct> if_refused_;  ///< For a filter that Winograd's guard turns down.
+    mutable bool is_refused_ = false;
     const char* algorithm_ = "none";
     const char* kernel_ = "fma";
     TeamNeeds needs_;
@@ -91,6 +105,9 @@ class Correlator {
   Index bias_bytes() const { return round_up(channels() * 4, cache_line_bytes); }
   void pack_bias(Worker& worker, const Matrix& bias, std::byte* data) const;
 
+  bool& is_refused(std::byte* packed) const {
+    return *reinterpret_cast<bool*>(packed + winograd_offset_ - cache_line_bytes);
+  }
   /// Null if another algorithm is cheaper.
   const WinogradKernels* choose_winograd(const Extents& extents, bool packs) const;
 

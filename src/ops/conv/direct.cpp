@@ -72,13 +72,6 @@ void join_terms(Contraction& work, Term* terms) {
   for (Index i = 1; i < work.term_count; ++i) terms[i] = terms[i * run];
 }
 
-Patch::Format patch_format(const Correlation& c, const DirectWeights& weights, Index chunk) {
-  const DataType type = weights.kernel().a.type;
-  // With no gaps between a few channels, a line of taps is one term.
-  const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
-  return {type, is_dense ? c.inputs : spread_stride(chunk, type), 0, c.rounds()};
-}
-
 }  // namespace
 
 DirectWeights::DirectWeights(const Correlation& correlation)
@@ -95,6 +88,14 @@ DirectWeights::DirectWeights(const Correlation& correlation)
               round_up(correlation.inputs, row_kernel_->b.group) * correlation.taps(),
               correlation.outputs),
       group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
+
+Patch::Format DirectWeights::patch_format() const {
+  const Correlation& c = correlation_;
+  const DataType type = kernel().a.type;
+  // With no gaps between a few channels, a line of taps is one term.
+  const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
+  return {type, is_dense ? c.inputs : spread_stride(chunk_, type), 0, c.rounds()};
+}
 
 void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
   const Index taps = correlation_.taps();
@@ -295,7 +296,7 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
     : weights_(weights),
       correlation_(weights.correlation_),
       extents_(extents),
-      format_(patch_format(correlation_, weights, weights.chunk_)),
+      format_(weights.patch_format()),
       grid_(cut_tiles(correlation_, weights.kernel(), cut_boxes(correlation_, extents, format_),
                       workers)) {
   const Coordinates& box = grid_.boxes().largest();

@@ -21,11 +21,11 @@ class DirectWeights {
   Index bytes() const { return correlation_.groups * group_bytes_; }
   void pack(Worker& worker, const Filter& filter, std::byte* data) const;
 
+  const Correlation& correlation() const { return correlation_; }
   const ContractionKernel& kernel() const { return *row_kernel_; }
   bool is_first_layer() const { return first_layer_; }
-
- private:
-  friend class Direct;
+  /// Of a copy of one chunk of the input.
+  Patch::Format patch_format() const;
 
   Range chunk_at(Index input) const {
     const Index first = round_down(input, chunk_);
@@ -36,6 +36,9 @@ class DirectWeights {
   Panels at(std::byte* data, Index group, Range chunk, Index output) const {
     return panels_.at(data + group * group_bytes_, chunk.begin * correlation_.taps(), output);
   }
+
+ private:
+  friend class Direct;
 
   const Correlation& correlation_;
   bool first_layer_;

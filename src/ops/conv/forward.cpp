@@ -24,7 +24,8 @@ void Conv::Operator::forward(const ConstTensorView& input, std::byte* packed, co
   trace.finish("conv forward", "kernel=", call.kernel(), " algorithm=", call.algorithm(),
                " input=", input.shape, " output=", output.shape, " taps=", spec.kernel,
                " groups=", spec.groups, " weights=", packed != nullptr ? "packed" : "plain",
-               " math=", spec.math, " tiles=", call.tiles(), " workers=", call.needs().workers);
+               " math=", spec.math, " tiles=", call.tiles(), " tripped=", call.tripped(),
+               " workers=", call.needs().workers);
 }
 
 void Conv::forward(const ConstTensorView& input, const PackedWeights& weights,

@@ -39,10 +39,4 @@ TileGrid::Tile TileGrid::at(Index index) const {
   return tile;
 }
 
-Box TileGrid::Tile::pixels() const {
-  Box moved = share;
-  for (int axis = 0; axis < pixel_axes; ++axis) moved.corner[axis] += box.corner[axis];
-  return moved;
-}
-
 }  // namespace treadle

@@ -17,7 +17,7 @@ class TileGrid {
     Range channels;
 
     /// The share, from the image's corner.
-    Box pixels() const;
+    Box pixels() const { return share.moved_by(box.corner); }
   };
 
   /// A share has about `least_cells` of the boxes' cells or more, and a block `lanes` channels.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/conv/slices.hpp"
+#include "ops/conv/winograd_guard.hpp"
 #include "ops/lookahead.hpp"
 
 namespace treadle {
@@ -10,9 +11,6 @@ namespace {
 
 /// The outputs that a copy of the output's box holds: whole panels on every ISA.
 constexpr Index step_outputs = 64;
-
-enum DirectBuffer : std::uint8_t { patch_buffer, factor_buffer, places_buffer, terms_buffer };
-enum WinogradBuffer : std::uint8_t { input_planes, output_planes, sum_planes, reading_buffer };
 
 const WinogradKernels* choose_winograd(const Correlation& c, const Candidates& candidates,
                                        const Extents& extents) {
@@ -42,10 +40,14 @@ Index block_inputs(const Correlation& c, const WinogradKernels* form) {
   return smaller(256, larger(16, 640 / c.taps()));
 }
 
+Boxes direct_boxes(const Correlation& c, const Coordinates& size, Index inputs) {
+  return boxes_for_patches(c, size, 448, 128, 80 * kib / spread_stride(inputs));
+}
+
 Boxes cut_boxes(const Correlation& c, const WinogradKernels* form, const Extents& extents,
                 Index inputs) {
   if (form != nullptr) return {extents.output, 64, 32, WinogradTiles(c, *form).unit()};
-  return boxes_for_patches(c, extents.output, 448, 128, 80 * kib / spread_stride(inputs));
+  return direct_boxes(c, extents.output, inputs);
 }
 
 }  // namespace
@@ -150,143 +152,200 @@ void WeightGradient::run(Worker& worker, const Source& input, const Source& outp
 void WeightGradient::plan_direct(Layout& layout) {
   const Coordinates& box = boxes_.largest();
   const Index copied = volume(Patch::copy_size(correlation_.largest_windows(box)));
-  offsets_[patch_buffer] = layout.add_floats(copied * spread_stride(input_blocks_.largest()));
-  offsets_[factor_buffer] = layout.add_floats(volume(box) * step_outputs);
-  offsets_[places_buffer] =
+  direct_.patch = layout.add_floats(copied * spread_stride(input_blocks_.largest()));
+  direct_.factor = layout.add_floats(volume(box) * step_outputs);
+  direct_.places =
       layout.add(input_blocks_.largest() * correlation_.taps() * Index{sizeof(RowPlace)});
-  offsets_[terms_buffer] = layout.add(volume(box) / box[3] * Index{sizeof(Term)});
+  direct_.terms = layout.add(volume(box) / box[3] * Index{sizeof(Term)});
+}
+
+void WeightGradient::add_direct(const Tile& tile) const {
+  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
+    add_box(tile, boxes_.at(index), boxes_.at(smaller(index + 1, boxes_.count() - 1)),
+            index > tile.boxes.begin);
+  }
 }
 
 /// The contraction kernel, with a row for each tap of each input, and pixels as the depth.
-void WeightGradient::add_direct(const Tile& tile) const {
+void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
+                             bool accumulate) const {
   const Correlation& c = correlation_;
   const ContractionKernel& kernel = c.kernels->f32;
-  auto* places = reinterpret_cast<RowPlace*>(tile.scratch + offsets_[places_buffer]);
-  auto* terms = reinterpret_cast<Term*>(tile.scratch + offsets_[terms_buffer]);
+  auto* places = reinterpret_cast<RowPlace*>(tile.scratch + direct_.places);
+  auto* terms = reinterpret_cast<Term*>(tile.scratch + direct_.terms);
   // Pixels that are further apart crowd into a few sets of L2.
   const auto is_compact = [&](const Source& source) {
     return source.has_f32_pixels(c.rounds()) && source.image.stride[3] < 4096;
   };
-  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
-    const Box box = boxes_.at(index);
-    const Windows windows = c.windows(box);
-    const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
-    const Patch patch = is_compact(tile.input) && Patch::is_inside(windows, extents_.input)
-                            ? Patch::in_place(tile.input.image, extents_.input, windows)
-                            : Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs,
-                                          windows, {DataType::f32, stride, 0, c.rounds()},
-                                          tile.scratch + offsets_[patch_buffer]);
-    Index rows = 0;
-    for_each_position(c.kernel, [&](const Coordinates& tap) {
-      const RowPlace first{patch.tap_bytes(tap), tile.sums.offset(tap)};
-      for (Index i = 0; i < tile.inputs; ++i)
-        places[rows++] = {first.a + i * 4, first.sums + i * tile.sums.stride[0]};
-    });
-    const Box next = boxes_.at(smaller(index + 1, boxes_.count() - 1));
-    const Stretch next_input =
-        stretch_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
-    Image steps = patch.image;
-    for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
+  const Windows windows = c.windows(box);
+  const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
+  const Patch patch =
+      is_compact(tile.input) && Patch::is_inside(windows, extents_.input)
+          ? Patch::in_place(tile.input.image, extents_.input, windows)
+          : Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs, windows,
+                        {DataType::f32, stride, 0, c.rounds()}, tile.scratch + direct_.patch);
+  Index rows = 0;
+  for_each_position(c.kernel, [&](const Coordinates& tap) {
+    const RowPlace first{patch.tap_bytes(tap), tile.sums.offset(tap)};
+    for (Index i = 0; i < tile.inputs; ++i)
+      places[rows++] = {first.a + i * 4, first.sums + i * tile.sums.stride[0]};
+  });
+  const Stretch next_input =
+      stretch_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
+  Image steps = patch.image;
+  for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
 
-    for (Index first = 0; first < tile.outputs; first += step_outputs) {
-      const Index columns = smaller(step_outputs, tile.outputs - first);
-      const Source source = tile.output.from(box.corner, first);
-      Image factor = source.image;
-      if (!is_compact(source) || columns % c.kernels->lanes != 0) {
-        const Index padded = round_up(columns, c.kernels->lanes);
-        factor = Image::dense(tile.scratch + offsets_[factor_buffer], box.size, padded);
-        if (padded > columns) std::memset(factor.data, 0, volume(box.size) * padded * 4);
-        source.copy(*c.kernels, box.size, columns, factor, c.rounds());
-      }
-      // A term is a run of pixels that is evenly spaced in both factors.
-      const auto [runs, run] =
-          split_axes(box.size, std::min(steps.even_axes(box.size), factor.even_axes(box.size)));
-      Index term_count = 0;
-      for_each_position(runs, [&](const Coordinates& at) {
-        terms[term_count++] = {patch.output_bytes(at), factor.offset(at) * 4};
-      });
-      const bool has_more = first + columns < tile.outputs;
-      const Box& next_output = has_more ? box : next;
-      const Index next_first = has_more ? first + columns : 0;
-      Lookahead ahead = look_ahead(
-          kernel.turns(rows, columns, volume(run)) * term_count,
-          {tile.output.image.from(next_output.corner, next_first)
-               .stretch(next_output.size, smaller(step_outputs, tile.outputs - next_first)),
-           part_of(next_input, ceil_div(tile.outputs, step_outputs), first / step_outputs)});
-      kernel.contract({.rows = rows,
-                       .columns = columns,
-                       .depth = volume(run),
-                       .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
-                       .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
-                       .sums = tile.sums.floats() + first,
-                       .accumulate = index > tile.boxes.begin,
-                       .places = places,
-                       .terms = terms,
-                       .term_count = term_count,
-                       .lookahead = &ahead});
+  for (Index first = 0; first < tile.outputs; first += step_outputs) {
+    const Index columns = smaller(step_outputs, tile.outputs - first);
+    const Source source = tile.output.from(box.corner, first);
+    Image factor = source.image;
+    if (!is_compact(source) || columns % c.kernels->lanes != 0) {
+      const Index padded = round_up(columns, c.kernels->lanes);
+      factor = Image::dense(tile.scratch + direct_.factor, box.size, padded);
+      if (padded > columns) std::memset(factor.data, 0, volume(box.size) * padded * 4);
+      source.copy(*c.kernels, box.size, columns, factor, c.rounds());
     }
+    // A term is a run of pixels that is evenly spaced in both factors.
+    const auto [runs, run] =
+        split_axes(box.size, std::min(steps.even_axes(box.size), factor.even_axes(box.size)));
+    Index term_count = 0;
+    for_each_position(runs, [&](const Coordinates& at) {
+      terms[term_count++] = {patch.output_bytes(at), factor.offset(at) * 4};
+    });
+    const bool has_more = first + columns < tile.outputs;
+    const Box& next_output = has_more ? box : next;
+    const Index next_first = has_more ? first + columns : 0;
+    Lookahead ahead = look_ahead(
+        kernel.turns(rows, columns, volume(run)) * term_count,
+        {tile.output.image.from(next_output.corner, next_first)
+             .stretch(next_output.size, smaller(step_outputs, tile.outputs - next_first)),
+         part_of(next_input, ceil_div(tile.outputs, step_outputs), first / step_outputs)});
+    kernel.contract({.rows = rows,
+                     .columns = columns,
+                     .depth = volume(run),
+                     .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
+                     .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
+                     .sums = tile.sums.floats() + first,
+                     .accumulate = accumulate,
+                     .places = places,
+                     .terms = terms,
+                     .term_count = term_count,
+                     .lookahead = &ahead});
   }
 }
 
 void WeightGradient::plan_winograd(Layout& layout) {
   const WinogradTiles tiles(correlation_, *form_);
-  const Index count = tiles.count(boxes_.largest());
+  const Coordinates& box = boxes_.largest();
+  const Index count = tiles.count(box);
   const Index depth = correlation_.kernel[1] * input_blocks_.largest();
-  offsets_[input_planes] = layout.add_floats(Planes::floats(tiles.planes(), count, depth));
-  offsets_[output_planes] =
-      layout.add_floats(Planes::floats(tiles.planes(), count, output_blocks_.largest()));
-  offsets_[sum_planes] =
+  winograd_.sums =
       layout.add_floats(Planes::floats(tiles.planes(), depth, output_blocks_.largest()));
-  offsets_[reading_buffer] = layout.add(tiles.reading_bytes(boxes_.largest()));
+  // A box that trips needs its planes no more, so the direct buffers lie over them.
+  Layout tripped = layout;
+  plan_direct(tripped);
+  winograd_.inputs = layout.add_floats(Planes::floats(tiles.planes(), count, depth));
+  winograd_.outputs =
+      layout.add_floats(Planes::floats(tiles.planes(), count, output_blocks_.largest()));
+  winograd_.reading = layout.add(tiles.reading_bytes(box));
+  winograd_.input_magnitudes = layout.add_floats(volume(tiles.read_size(box)));
+  winograd_.output_magnitudes = layout.add_floats(volume(box));
+  if (tripped.bytes() > layout.bytes()) layout = tripped;
 }
 
 /// Each plane is a product over the tiles, and the planes are transformed into taps at the end.
+/// Boxes that trip the guard go straight to the taps.
 void WeightGradient::add_winograd(const Tile& tile) const {
+  const Correlation& c = correlation_;
+  const Planes sums(tile.scratch + winograd_.sums, c.kernel[1] * tile.inputs, tile.outputs);
+  Index passed = 0;
+  Index tripped = 0;
+  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
+    const Box box = boxes_.at(index);
+    if (add_planes(tile, box, sums, passed > 0)) {
+      ++passed;
+    } else {
+      add_tripped(tile, box, tripped++ > 0);
+    }
+  }
+  if (tripped == 0) {
+    write_taps(tile, sums, tile.sums);
+    return;
+  }
+  tripped_ += tripped;
+  if (passed == 0) return;
+  // Each transform reads all its points before it writes any, so taps can take the first planes.
+  const Image taps{.data = as_bytes(sums.data),
+                   .stride = {sums.tile_stride, tile.inputs * sums.tile_stride,
+                              c.kernel[3] * sums.plane_stride, sums.plane_stride}};
+  write_taps(tile, sums, taps);
+  Sink{tile.sums, tile.sums}.finish(*c.kernels, filter_size(c, tile.inputs), tile.outputs, taps);
+}
+
+bool WeightGradient::add_planes(const Tile& tile, const Box& box, const Planes& sums,
+                                bool accumulate) const {
   const Correlation& c = correlation_;
   const ContractionKernel& kernel = c.kernels->f32;
   const WinogradTiles tiles(c, *form_);
   const Index rows = c.kernel[1] * tile.inputs;
-  const Planes sums(tile.scratch + offsets_[sum_planes], rows, tile.outputs);
-  std::byte* reading = tile.scratch + offsets_[reading_buffer];
-  for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
-    const Box box = boxes_.at(index);
-    const Index count = tiles.count(box.size);
-    const Planes inputs(tile.scratch + offsets_[input_planes], count, rows);
-    const Planes outputs(tile.scratch + offsets_[output_planes], count, tile.outputs);
-    tiles.read_input(tile.input, extents_.input, box, tile.inputs, inputs, reading);
-    tiles.read_output(tile.output.from(box.corner), box.size, tile.outputs, outputs, reading);
-    for (Index plane = 0; plane < tiles.planes(); ++plane) {
-      Lookahead ahead = look_ahead(kernel.turns(rows, tile.outputs, count),
-                                   {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
-                                    {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
-                                    {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
-      kernel.contract(
-          {.rows = rows,
-           .columns = tile.outputs,
-           .depth = count,
-           .a = a_in_place(kernel, f32_rows(inputs.at(plane), inputs.tile_stride).transposed()),
-           .b = {as_bytes(outputs.at(plane)), outputs.tile_stride * 4, Index{kernel.b.width} * 4},
-           .sums = sums.at(plane),
-           .sums_stride = sums.tile_stride,
-           .accumulate = index > tile.boxes.begin,
-           .lookahead = &ahead});
-    }
+  const Index count = tiles.count(box.size);
+  const Planes inputs(tile.scratch + winograd_.inputs, count, rows);
+  const Planes outputs(tile.scratch + winograd_.outputs, count, tile.outputs);
+  MagnitudeMap input_magnitudes(*c.kernels, tile.scratch + winograd_.input_magnitudes,
+                                tiles.read_size(box.size), 1, tile.inputs);
+  MagnitudeMap output_magnitudes(*c.kernels, tile.scratch + winograd_.output_magnitudes, box.size,
+                                 1, tile.outputs);
+  std::byte* reading = tile.scratch + winograd_.reading;
+  tiles.read_input(tile.input, extents_.input, box, tile.inputs, inputs, input_magnitudes, reading);
+  tiles.read_output(tile.output.from(box.corner), box.size, tile.outputs, outputs,
+                    output_magnitudes, reading);
+  if (trips_weight_gradient(tiles, c.kernel, box.size, input_magnitudes, output_magnitudes)) {
+    return false;
   }
+  for (Index plane = 0; plane < tiles.planes(); ++plane) {
+    Lookahead ahead = look_ahead(kernel.turns(rows, tile.outputs, count),
+                                 {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
+                                  {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
+                                  {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
+    kernel.contract(
+        {.rows = rows,
+         .columns = tile.outputs,
+         .depth = count,
+         .a = a_in_place(kernel, f32_rows(inputs.at(plane), inputs.tile_stride).transposed()),
+         .b = {as_bytes(outputs.at(plane)), outputs.tile_stride * 4, Index{kernel.b.width} * 4},
+         .sums = sums.at(plane),
+         .sums_stride = sums.tile_stride,
+         .accumulate = accumulate,
+         .lookahead = &ahead});
+  }
+  return true;
+}
+
+void WeightGradient::add_tripped(const Tile& tile, const Box& box, bool accumulate) const {
+  // As one chain of additions, the whole box would lose digits.
+  const Boxes parts = direct_boxes(correlation_, box.size, tile.inputs);
+  for (Index index = 0; index < parts.count(); ++index) {
+    const Box part = parts.at(index).moved_by(box.corner);
+    add_box(tile, part, part, accumulate || index > 0);
+  }
+}
+
+void WeightGradient::write_taps(const Tile& tile, const Planes& sums, const Image& taps) const {
   Index plane_points[WinogradTiles::most_points];
   Index tap_points[WinogradTiles::most_points];
-  for (Index i = 0; i < tiles.planes(); ++i) {
+  for (Index i = 0; i < WinogradTiles::most_points; ++i) {
     plane_points[i] = i * sums.plane_stride;
-    tap_points[i] = i * tile.sums.stride[3];
+    tap_points[i] = i * taps.stride[3];
   }
-  for (Index slice = 0; slice < c.kernel[1]; ++slice) {
+  for (Index slice = 0; slice < correlation_.kernel[1]; ++slice) {
     form_->weight_gradient({.channels = tile.outputs,
                             .source = sums.data + slice * tile.inputs * sums.tile_stride,
                             .source_points = plane_points,
-                            .target = tile.sums.floats({0, slice, 0, 0}),
+                            .target = taps.floats({0, slice, 0, 0}),
                             .target_points = tap_points,
                             .repeats = tile.inputs,
                             .source_step = sums.tile_stride,
-                            .target_step = tile.sums.stride[0]});
+                            .target_step = taps.stride[0]});
   }
 }
 

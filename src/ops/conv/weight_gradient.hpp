@@ -2,6 +2,7 @@
 // for a correlation that gathers. A tile is a block of the gradient for one slice of the boxes.
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "base/memory.hpp"
@@ -19,6 +20,8 @@ class WeightGradient {
 
   const TeamNeeds& needs() const { return needs_; }
   const char* algorithm() const;
+  /// The boxes that Winograd's guard has had summed directly, over all blocks.
+  Index tripped() const { return tripped_.load(std::memory_order_relaxed); }
 
   void run(Worker& worker, const Source& input, const Source& output, const Filter& gradient,
            bool accumulate) const;
@@ -35,10 +38,31 @@ class WeightGradient {
     std::byte* scratch;
   };
 
+  /// Offsets into a worker's scratch.
+  struct DirectBuffers {
+    Index patch;
+    Index factor;
+    Index places;
+    Index terms;
+  };
+  struct WinogradBuffers {
+    Index sums;
+    Index inputs;
+    Index outputs;
+    Index reading;
+    Index input_magnitudes;
+    Index output_magnitudes;
+  };
+
   void plan_direct(Layout& layout);
   void plan_winograd(Layout& layout);
   void add_direct(const Tile& tile) const;
+  void add_box(const Tile& tile, const Box& box, const Box& next, bool accumulate) const;
   void add_winograd(const Tile& tile) const;
+  /// Returns false and adds nothing, if the box trips the guard.
+  bool add_planes(const Tile& tile, const Box& box, const Planes& sums, bool accumulate) const;
+  void add_tripped(const Tile& tile, const Box& box, bool accumulate) const;
+  void write_taps(const Tile& tile, const Planes& sums, const Image& taps) const;
   void clear(const Image& sums, Index inputs, Index outputs) const;
 
   const Correlation& correlation_;
@@ -54,8 +78,10 @@ class WeightGradient {
   Boxes boxes_;
   Index group_bytes_;
   Index slices_;
-  Index offsets_[4] = {};  ///< Of the algorithm's buffers in a worker's scratch.
+  DirectBuffers direct_{};
+  WinogradBuffers winograd_{};
   TeamNeeds needs_;
+  mutable std::atomic<Index> tripped_ = 0;
 };
 
 }  // namespace treadle

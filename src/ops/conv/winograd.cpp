@@ -4,6 +4,7 @@
 
 #include "base/memory.hpp"
 #include "ops/conv/patch.hpp"
+#include "ops/conv/winograd_guard.hpp"
 #include "ops/lookahead.hpp"
 
 namespace treadle {
@@ -13,6 +14,8 @@ namespace {
 constexpr Index step_outputs = 64;
 /// Fewer rows would leave the products waiting for their weights.
 constexpr Index fewest_tiles = 4;
+/// A group has at least one vector of outputs, of four lanes or more.
+constexpr Index most_step_groups = step_outputs / 4;
 
 /// Narrow groups are transformed side by side, as many as fill a step.
 Index groups_per_step(const Correlation& c) {
@@ -31,7 +34,7 @@ Index held_outputs(const Correlation& c) {
 Boxes cut_boxes(const Correlation& c, const WinogradTiles& tiles, const Extents& extents) {
   const Index cached = quotient(96 * kib, tiles.planes() * (held_inputs(c) + held_outputs(c)));
   const bool streams = tiles.planes() * c.kernel[1] * c.inputs * c.outputs > 512 * kib;
-  const Index count = smaller(96, larger(cached, streams ? 64 : 24));
+  const Index count = smaller(most_box_tiles, larger(cached, streams ? 64 : 24));
   return {extents.output, count, count / 2, tiles.unit()};
 }
 
@@ -55,7 +58,8 @@ WinogradWeights::WinogradWeights(const Correlation& correlation, const WinogradK
               WinogradTiles(correlation, form).planes() * plane_depth_, correlation.outputs),
       group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
 
-void WinogradWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
+void WinogradWeights::pack(Worker& worker, const Filter& filter, std::byte* data,
+                           std::atomic_ref<bool> is_refused) const {
   const Correlation& c = correlation_;
   const Index slice_taps = c.kernel[2] * c.kernel[3];
   const Index width = c.kernels->f32.b.width;
@@ -64,8 +68,13 @@ void WinogradWeights::pack(Worker& worker, const Filter& filter, std::byte* data
   for (Index plane = 0; plane < WinogradTiles(c, form_).planes(); ++plane) {
     plane_points[plane] = plane * plane_depth_ * row_floats;
   }
+  FilterInspection inspection(c);
   FilterPieces(c).for_each(
       worker, filter, [&](Index group, Range inputs, Range outputs, const Image& piece) {
+        if (is_refused || inspection.finds_fault(inputs, outputs, piece)) {
+          is_refused = true;
+          return;
+        }
         // Whole vectors, so that the panels' padding is defined.
         const Index padded = round_up(outputs.size(), c.kernels->lanes);
         for (Index row = 0; padded > outputs.size() && row < inputs.size() * c.taps(); ++row) {
@@ -95,9 +104,11 @@ void WinogradWeights::pack(Worker& worker, const Filter& filter, std::byte* data
 }
 
 Winograd::Winograd(const WinogradWeights& weights, const WinogradKernels& form,
-                   const Extents& extents, int workers)
+                   const DirectWeights& direct, const Filter* plain, const Extents& extents,
+                   int workers)
     : weights_(weights),
       correlation_(weights.correlation_),
+      fallback_weights_(direct, plain),
       tiles_(correlation_, form),
       extents_(extents),
       grid_(cut_tiles(correlation_, cut_boxes(correlation_, tiles_, extents), workers)) {
@@ -105,10 +116,13 @@ Winograd::Winograd(const WinogradWeights& weights, const WinogradKernels& form,
   const Index tiles = tiles_.count(box);
   const Index outputs = held_outputs(correlation_);
   Layout layout;
+  // The transforms and the fallback take turns at the start.
+  layout.add(larger(tiles_.reading_bytes(box), Fallback::scratch_bytes(direct, box)));
   inputs_offset_ =
       layout.add_floats(Planes::floats(tiles_.planes(), tiles, held_inputs(correlation_)));
   products_offset_ = layout.add_floats(Planes::floats(tiles_.planes(), tiles, outputs));
-  reading_offset_ = layout.add(tiles_.reading_bytes(box));
+  magnitudes_offset_ =
+      layout.add_floats(groups_per_step(correlation_) * volume(tiles_.read_size(box)));
   sums_offset_ = layout.add_floats(volume(box) * spread_stride(outputs));
   worker_bytes_ = layout.bytes();
 }
@@ -134,13 +148,13 @@ double Winograd::cycles(const Correlation& c, const WinogradKernels& form, const
 }
 
 void Winograd::run(Worker& worker, const DataPass& pass) const {
-  worker.phase(grid_.count(),
-               [&](Index tile) { run_tile(pass, grid_.at(tile), worker.own_scratch()); });
+  worker.phase(grid_.count(), [&](Index tile) { run_tile(worker, pass, grid_.at(tile)); });
 }
 
-void Winograd::run_tile(const DataPass& pass, const TileGrid::Tile& tile,
-                        std::byte* scratch) const {
+void Winograd::run_tile(const Worker& worker, const DataPass& pass,
+                        const TileGrid::Tile& tile) const {
   const Correlation& c = correlation_;
+  std::byte* const scratch = worker.own_scratch();
   const Box box = tile.pixels();
   if (volume(box.size) == 0) return;
   const Index first = tile.group * c.outputs;
@@ -148,26 +162,58 @@ void Winograd::run_tile(const DataPass& pass, const TileGrid::Tile& tile,
   const Range groups{quotient(channels.begin, c.outputs), ceil_div(channels.end, c.outputs)};
   const Index tiles = tiles_.count(box.size);
   const Planes inputs(scratch + inputs_offset_, tiles, groups.size() * weights_.depth_);
-  tiles_.read_input(pass.input.from({}, groups.begin * c.inputs), extents_.input, box,
-                    groups.size() * c.inputs, inputs, scratch + reading_offset_);
+  TileSet tripped[most_step_groups];
+  read(pass, box, groups, inputs, tripped, scratch);
+  TileSet unused = tripped[0];
+  for (Index part = 1; part < groups.size(); ++part) unused &= tripped[part];
+
   for (Index channel = channels.begin; channel < channels.end; channel += step_outputs) {
     const Range step{channel, smaller(channel + step_outputs, channels.end)};
+    const auto outputs_of = [&](Index group) {
+      const Index start = group * c.outputs;
+      return Range{larger(step.begin - start, 0), smaller(step.end - start, c.outputs)};
+    };
+    const auto column_of = [&](Index group) { return larger(group * c.outputs - step.begin, 0); };
     const Planes products(scratch + products_offset_, tiles, step.size());
     const Sink sink = pass.output.from(box.corner, channel);
     const Stretch written = sink.output.stretch(box.size, step.size());
     const Stretch upcoming = upcoming_input(pass, tile, step.end);
-    for (Index group = groups.begin; group < groups.end; ++group) {
-      const Index start = group * c.outputs;
-      const Range outputs{larger(step.begin - start, 0), smaller(step.end - start, c.outputs)};
-      const Index part = group - groups.begin;
-      multiply(inputs.from(part * weights_.depth_), tiles, pass.weights, group, outputs,
-               products.from(start + outputs.begin - step.begin),
+    for (Index group = groups.begin, part = 0; group < groups.end; ++group, ++part) {
+      multiply(inputs.from(part * weights_.depth_), tiles, tripped[part], pass.weights, group,
+               outputs_of(group), products.from(column_of(group)),
                part_of(written, groups.size(), part), part_of(upcoming, groups.size(), part));
     }
     const Image sums = sums_for(sink, box, step.size(), scratch + sums_offset_);
-    tiles_.write_output(products, box.size, step.size(), pass.bias + channel, sums,
-                        scratch + reading_offset_);
+    tiles_.write_output(products, box.size, unused, step.size(), pass.bias + channel, sums,
+                        scratch);
+    for (Index group = groups.begin, part = 0; group < groups.end; ++group, ++part) {
+      if (tripped[part].none()) continue;
+      Fallback{fallback_weights_,
+               pass,
+               extents_.input,
+               tiles_,
+               box,
+               tripped[part],
+               group,
+               outputs_of(group),
+               sums.from({}, column_of(group))}
+          .run(worker);
+      if (outputs_of(group).begin == 0) tripped_ += Index(tripped[part].count());
+    }
     sink.finish(*c.kernels, box.size, step.size(), sums);
+  }
+}
+
+void Winograd::read(const DataPass& pass, const Box& box, Range groups, const Planes& inputs,
+                    TileSet* tripped, std::byte* scratch) const {
+  const Correlation& c = correlation_;
+  MagnitudeMap magnitudes(*c.kernels, scratch + magnitudes_offset_, tiles_.read_size(box.size),
+                          groups.size(), c.inputs);
+  tiles_.read_input(pass.input.from({}, groups.begin * c.inputs), extents_.input, box,
+                    groups.size() * c.inputs, inputs, magnitudes, scratch);
+  magnitudes.widen(c.kernel);
+  for (Index part = 0; part < groups.size(); ++part) {
+    tripped[part] = tripped_tiles(tiles_, box.size, magnitudes, part);
   }
 }
 
@@ -185,9 +231,17 @@ Stretch Winograd::upcoming_input(const DataPass& pass, const TileGrid::Tile& til
                          groups_per_step(c) * c.inputs);
 }
 
-void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, Index group,
-                        Range outputs, const Planes& products, const Stretch& written,
-                        const Stretch& upcoming) const {
+void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skipped,
+                        std::byte* weights, Index group, Range outputs, const Planes& products,
+                        const Stretch& written, const Stretch& upcoming) const {
+  RowPlace places[most_box_tiles];
+  Index rows = 0;
+  for (Index tile = 0; tile < tiles; ++tile) {
+    if (!skipped[tile])
+      places[rows++] = {tile * inputs.tile_stride * 4, tile * products.tile_stride};
+  }
+  if (rows == 0) return;
+
   const ContractionKernel& kernel = correlation_.kernels->f32;
   const WinogradKernels& form = tiles_.form();
   const Index depth = weights_.depth_;
@@ -202,10 +256,13 @@ void Winograd::multiply(const Planes& inputs, Index tiles, std::byte* weights, I
   const Index span = depth == block && depth * outputs.size() <= 4 * kib ? form.plane_columns : 1;
   const Index spans = quotient(tiles_.planes(), span);
   const Index panels = ceil_div(outputs.size(), kernel.b.width);
-  const Index turns = span * kernel.turns(tiles, outputs.size(), block);
+  const Index turns = span * kernel.turns(rows, outputs.size(), block);
 
-  Contraction work{
-      .rows = tiles, .columns = outputs.size(), .b = corner, .sums_stride = products.tile_stride};
+  Contraction work{.rows = rows,
+                   .columns = outputs.size(),
+                   .b = corner,
+                   .sums_stride = products.tile_stride,
+                   .places = rows < tiles ? places : nullptr};
   Lookahead ahead;
   work.lookahead = &ahead;
   for (Index row = 0, plane = 0, part = 0; row < form.plane_rows; ++row) {

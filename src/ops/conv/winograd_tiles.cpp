@@ -10,8 +10,6 @@ namespace {
 /// A copy takes fewer channels at a time, to stay in L2 beside the planes.
 constexpr Index copied_channels = 48;
 
-bool is_flat(const Correlation& c) { return c.kernel[2] == 1; }
-
 float* zeroed_spare(std::byte* scratch) {
   return static_cast<float*>(std::memset(scratch, 0, WinogradTiles::spare_bytes));
 }
@@ -29,13 +27,19 @@ std::span<const WinogradKernels> WinogradTiles::forms(const Correlation& c) {
   return c.kernels->winograd_squares;
 }
 
+Coordinates WinogradTiles::read_size(const Coordinates& size) const {
+  Coordinates read = size;
+  for (int axis = 0; axis < pixel_axes; ++axis) read[axis] += correlation_.kernel[axis] - 1;
+  return read;
+}
+
 Index WinogradTiles::reading_bytes(const Coordinates& size) const {
-  return spare_bytes +
-         volume(Patch::copy_size(correlation_.largest_windows(size))) * copied_channels * 4;
+  return spare_bytes + volume(read_size(size)) * copied_channels * 4;
 }
 
 void WinogradTiles::read_input(const Source& input, const Coordinates& input_size, const Box& box,
-                               Index channels, const Planes& planes, std::byte* scratch) const {
+                               Index channels, const Planes& planes, MagnitudeMap& magnitudes,
+                               std::byte* scratch) const {
   const Correlation& c = correlation_;
   const Windows windows = c.windows(box);
   const bool in_place = input.has_f32_pixels(c.rounds());
@@ -48,6 +52,7 @@ void WinogradTiles::read_input(const Source& input, const Coordinates& input_siz
                                  : Patch::copy(*c.kernels, source, input_size, count, windows,
                                                {DataType::f32, copied_channels, 0, c.rounds()},
                                                scratch + spare_bytes);
+    magnitudes.include(patch.image, patch.size, patch.first, {channel, channel + count});
     Canvas canvas{patch.image,      patch.size,          patch.first,
                   form_.plane_rows, form_.plane_columns, spare};
     // Inputs that only outputs past the box would need count as zeros, as they do in a copy.
@@ -62,7 +67,8 @@ void WinogradTiles::read_input(const Source& input, const Coordinates& input_siz
 }
 
 void WinogradTiles::read_output(const Source& output, const Coordinates& size, Index channels,
-                                const Planes& planes, std::byte* scratch) const {
+                                const Planes& planes, MagnitudeMap& magnitudes,
+                                std::byte* scratch) const {
   const Correlation& c = correlation_;
   const bool in_place = output.has_f32_pixels(c.rounds());
   const Index step = in_place ? most_channels : copied_channels;
@@ -79,14 +85,17 @@ void WinogradTiles::read_output(const Source& output, const Coordinates& size, I
     } else {
       output.from({}, channel).copy(*c.kernels, size, count, canvas.image, c.rounds());
     }
+    magnitudes.include(canvas.image, size, {}, {channel, channel + count});
     transform(form_.output_gradient, true, canvas, grid(size), count, planes, channel, nullptr);
   }
 }
 
-void WinogradTiles::write_output(const Planes& planes, const Coordinates& size, Index channels,
-                                 const float* bias, const Image& sums, std::byte* spare) const {
+void WinogradTiles::write_output(const Planes& planes, const Coordinates& size,
+                                 const TileSet& skipped, Index channels, const float* bias,
+                                 const Image& sums, std::byte* spare) const {
   const Canvas canvas{
-      sums, size, {}, form_.tile_rows, form_.tile_columns, reinterpret_cast<float*>(spare)};
+      sums,   size, {}, form_.tile_rows, form_.tile_columns, reinterpret_cast<float*>(spare),
+      skipped};
   transform(form_.output, false, canvas, grid(size), channels, planes, 0, bias);
 }
 
@@ -103,18 +112,20 @@ void WinogradTiles::transform(WinogradKernels::Function function, bool to_planes
                               reinterpret_cast<std::intptr_t>(canvas.spare)) /
                              Index{sizeof(float)};
   const Index tile_step = form_.tile_columns * image.stride[3];
-  float* tile = planes.data + plane_channel;
+  const bool skips = canvas.skipped.any();
+  Index number = 0;
 
   for_each_position({tiles[0], tiles[1], tiles[2], 1}, [&](const Coordinates& line) {
     const Index slice = canvas.first[1] + line[1];
     const Index top = canvas.first[2] + line[2] * form_.tile_rows;
     const bool has_slice = slice >= 0 && slice < canvas.size[1];
     const Range rows{larger(0, -top), has_slice ? smaller(canvas.rows, canvas.size[2] - top) : 0};
-    for (Index x = 0, repeats = 1; x < tiles[3]; x += repeats) {
+    for (Index x = 0, repeats = 1; x < tiles[3]; x += repeats, number += repeats) {
+      if (canvas.skipped[number]) continue;
       const Index left = canvas.first[3] + x * form_.tile_columns;
       const Range columns{larger(0, -left), smaller(canvas.columns, canvas.size[3] - left)};
       const bool is_whole = rows.size() == canvas.rows && columns.size() == canvas.columns;
-      repeats = is_whole
+      repeats = is_whole && !skips
                     ? smaller(tiles[3] - x,
                               (canvas.size[3] - left - canvas.columns) / form_.tile_columns + 1)
                     : 1;
@@ -127,11 +138,11 @@ void WinogradTiles::transform(WinogradKernels::Function function, bool to_planes
               corner + row * image.stride[2] + column * image.stride[3];
         }
       }
+      float* tile = planes.data + plane_channel + number * planes.tile_stride;
       function(to_planes ? PointTransform{channels, canvas.spare, points, tile, plane_points, bias,
                                           repeats, tile_step, planes.tile_stride}
                          : PointTransform{channels, tile, plane_points, canvas.spare, points, bias,
                                           repeats, planes.tile_stride, tile_step});
-      tile += repeats * planes.tile_stride;
     }
   });
 }
