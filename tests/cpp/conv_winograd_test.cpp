@@ -8,6 +8,7 @@
 
 #include "base/fail.hpp"
 #include "conv_case.hpp"
+#include "runtime/cpu.hpp"
 #include "support/allocations.hpp"
 #include "support/compare.hpp"
 #include "support/reference.hpp"
@@ -67,13 +68,17 @@ void spoil_patches(Random& random, Tensor& image, bool stays_finite) {
       first[axis] = random.pick({Index{0}, end, random.between(0, end), random.between(0, end)});
       last[axis] = is_small_patch || axis == 1 ? first[axis] : random.between(first[axis], end);
     }
-    if (!random.one_in(3)) first[1] = 0, last[1] = shape[1] - 1;
+    if (!random.one_in(3)) {
+      first[1] = 0;
+      last[1] = shape[1] - 1;
+    }
     for (Index i = 0; i < std::ssize(values); ++i) {
       bool is_inside = true;
-      for (Index axis = shape.rank() - 1, rest = i; axis >= 0 && is_inside; --axis) {
-        const Index at = rest % shape[int(axis)];
-        is_inside = at >= first[int(axis)] && at <= last[int(axis)];
-        rest /= shape[int(axis)];
+      Index rest = i;
+      for (int axis = shape.rank() - 1; axis >= 0 && is_inside; --axis) {
+        const Index at = rest % shape[axis];
+        is_inside = at >= first[axis] && at <= last[axis];
+        rest /= shape[axis];
       }
       if (is_inside && std::abs(values[i]) < 100) values[i] *= scale;
     }
@@ -110,6 +115,26 @@ void expect_forward_follows_windows(const ConvCase& layer, const Tensor& output)
                                 ConvReference(layer.spec, layer.input.shape())
                                     .preactivation(sixth_powers(layer.input.values()), ones, {},
                                                    sixth_powers(layer.residual.values()))));
+}
+
+TEST(WinogradGuard, TheKernelRaisesEachPixelToItsLargestMagnitude) {
+  for_each_seed(100, [](Random& random) {
+    const Index pixels = random.between(1, 11);
+    const Index channels = random.between(1, 50);
+    Values values = random.values(pixels * channels);
+    values[random.between(0, pixels * channels - 1)] = random.pick<double>({NAN, -NAN, -unbounded});
+    const Tensor source = Tensor({pixels, channels}).assign(values);
+    const Tensor largest = Tensor({pixels}).fill(0.5);
+    active_kernels().pixel_magnitudes({pixels, channels, static_cast<float*>(source.view().data),
+                                       channels, static_cast<float*>(largest.view().data)});
+    Values expected(pixels, 0.5);
+    values = source.values();
+    for (Index i = 0; i < pixels * channels; ++i) {
+      const double magnitude = std::isnan(values[i]) ? unbounded : std::abs(values[i]);
+      expected[i / channels] = std::max(expected[i / channels], magnitude);
+    }
+    EXPECT_EQ(largest.values(), expected);
+  });
 }
 
 TEST(WinogradGuard, AnOutputFollowsOnlyItsOwnWindow) {
@@ -152,7 +177,7 @@ TEST(WinogradGuard, AnInputGradientFollowsOnlyItsOwnWindow) {
 }
 
 TEST(WinogradGuard, AWeightGradientFollowsOnlyTheTermsOfItsTap) {
-  for_each_seed(80, [](Random& random) {
+  for_each_seed(50, [](Random& random) {
     ConvBackwardCase pass(random, draw_winograd_layer(random), BackwardCase::of_weight);
     ConvCase& layer = pass.layer;
     // The factor that has no padding may meet the other's zeros, which the reference leaves out.

@@ -6,7 +6,7 @@
 namespace treadle {
 namespace {
 
-/// How far a tile may exceed the terms of one of its results. Trained networks stay below it.
+/// How far a tile may exceed the terms of one of its results. Trained networks seldom reach it.
 constexpr float widest_ratio = 16;
 /// The transforms gain less than 2^13 in all, so 2^27 products of two such factors stay finite.
 constexpr float largest_factor = 0x1p44F;
