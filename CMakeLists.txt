@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(treadle VERSION 0.1.0 DESCRIPTION "Fast CPU operators for deep learning" LANGUAGES CXX)
+project(treadle VERSION 0.2.0 DESCRIPTION "Fast CPU operators for deep learning" LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL) # In a host's tree, the choice is the host's.
   option(BUILD_SHARED_LIBS "Build Treadle as a shared library" ON)

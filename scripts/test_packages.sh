@@ -6,7 +6,8 @@ source "$(dirname "$0")/common.sh"
 
 need_packages git
 pinned_torch=$(sed -n 's/^torch==//p' requirements-dev.txt)
-(($# > 0)) || set -- wheel sdist git "torch-$pinned_torch" torch-2.14.1
+mapfile -t releases < <(grep ^TESTED_RELEASES python/treadle/_compile/internals.py | grep -o '[0-9][0-9.]*')
+(($# > 0)) || set -- wheel sdist git "${releases[@]/#/torch-}"
 
 venv=$PWD/.venv
 kept=$PWD/build/packages

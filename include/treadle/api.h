@@ -2,7 +2,7 @@
 #pragma once
 
 #define TREADLE_VERSION_MAJOR 0
-#define TREADLE_VERSION_MINOR 1
+#define TREADLE_VERSION_MINOR 2
 #define TREADLE_VERSION_PATCH 0
 
 #define TREADLE_API __attribute__((visibility("default")))

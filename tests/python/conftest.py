@@ -1,3 +1,5 @@
+import gc
+
 import hypothesis
 import pytest
 import torch
@@ -13,6 +15,11 @@ hypothesis.settings.register_profile(
     "treadle", derandomize=True, deadline=None, database=None, max_examples=60
 )
 hypothesis.settings.load_profile("treadle")
+
+
+def pytest_collection_finish():
+    """Each compiling call ends with a collection, which need not go through all that is imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import copy
 import mmap
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,7 @@ from torch import nn
 
 import treadle
 from compiling import twins
-from support import assert_close, mlp, runs
+from support import assert_close, counting, mlp, runs
 from treadle._compile import backend, internals, result_cache
 
 BF16_ERROR = 3e-2
@@ -171,6 +172,22 @@ def test_an_argument_that_is_one_of_the_models_tensors(name):
     for _ in range(2):
         assert_close(ours(other), stock(other))
         assert_close(ours(getattr(ours, name)), stock(getattr(stock, name)))
+
+
+class KnowingInside(Knowing):
+    def forward(self, given):
+        return super().forward(given["tensors"][0].value)
+
+
+def test_one_of_the_models_tensors_inside_an_argument():
+    ours, stock = twins(KnowingInside())
+    other = copy.deepcopy(ours.weight)
+    stock.requires_grad_(False)
+    for pair in (other, other), (ours.weight, stock.weight), (other, other):
+        given = [{"tensors": [types.SimpleNamespace(value=tensor)]} for tensor in pair]
+        with counting() as calls:
+            assert_close(ours(given[0]), stock(given[1]))
+        assert calls["program"] == 1
 
 
 def test_restore_frees_the_arena():

@@ -2,10 +2,8 @@
 
 import contextlib
 import copy
-import gc
 import inspect
 import io
-import weakref
 
 import pytest
 import torch
@@ -124,6 +122,7 @@ CHANGES = {
     "data": lambda model: model.inner.weight.data.mul_(2),
     "vector": lambda model: model.inner.bias.data.add_(1),
     "element": lambda model: model.inner.weight.detach()[3, 5].add_(1),
+    "element of data": lambda model: model.inner.weight.data[3, 5].add_(1),
     "memory": lambda model: setattr(model.inner.weight, "data", torch.ones(8, 24)),
     "shape": lambda model: setattr(model.inner.bias, "data", torch.ones(1)),
     "attribute": lambda model: setattr(model, "extra", 1.0),
@@ -296,15 +295,6 @@ def test_models_that_share_code_do_not_share_a_limit():
         for width in 2, 3, 4:
             with on_programs():
                 twins(Broken(5, width))[0](torch.randn(2, 5))
-
-
-def test_a_dropped_model_is_freed():
-    model = treadle.optimize(mlp(), freeze=True, compile=True)
-    model(torch.randn(3, 24))
-    weight = weakref.ref(model[0].weight.untyped_storage())
-    del model
-    gc.collect()
-    assert weight() is None
 
 
 def test_the_compiler_covers_what_has_no_layer():

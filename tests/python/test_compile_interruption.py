@@ -8,6 +8,7 @@ import torch
 
 from compiling import compiled
 from support import runs
+from treadle._compile import runner
 
 
 def powers(x):
@@ -25,7 +26,7 @@ def test_ctrl_c_stops_a_call_and_leaves_the_program_usable(threads, request):
 
     def interrupt(_number, frame):
         # A slow machine may not have reached the Program yet.
-        if frame.f_code.co_name == "run_program":
+        if frame.f_code is runner._run.__code__:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             raise KeyboardInterrupt
 

@@ -234,3 +234,12 @@ def test_bad_options_change_nothing(options):
 def test_a_model_must_be_a_module():
     with pytest.raises(TypeError, match="model is dict"):
         treadle.optimize({})
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*quantized tensor creation")
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("make", [mlp, lambda: nn.Sequential(nn.LSTM(4, 4))])
+def test_a_model_that_pytorch_has_quantized_gets_a_warning(make, compile):
+    model = torch.ao.quantization.quantize_dynamic(make())
+    with pytest.warns(UserWarning, match=r"(?s)100% .*quantize_dynamic"):
+        treadle.optimize(model, freeze=True, compile=compile)

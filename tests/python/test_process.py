@@ -69,6 +69,22 @@ def test_threads_can_change_after_first_use_and_a_fork_still_works():
     """)
 
 
+def test_pytorch_runs_in_a_child_after_the_parent_has_packed_on_many_threads():
+    run_python("""
+        import os, signal, torch, treadle
+        torch.set_num_threads(2)
+        layers = torch.nn.Linear(1024, 1024), torch.nn.GELU()
+        model = treadle.optimize(torch.nn.Sequential(*layers), freeze=True)
+        for _ in range(2):
+            if os.fork() == 0:
+                signal.alarm(60)
+                model(torch.randn(128, 1024))
+                os._exit(treadle._native.call_counts()["pack_linear"] - 1)
+            assert os.wait()[1] == 0
+            model(torch.randn(128, 1024))
+    """)
+
+
 def test_the_gil_is_released():
     ones = np.ones((512, 512), np.float32)
     packed, out = ops.pack_linear(ones), np.empty_like(ones)

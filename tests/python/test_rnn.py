@@ -376,6 +376,6 @@ def test_an_overwritten_tensor_that_is_needed_raises(need, monkeypatch):
     if need == "weight":
         layer.weight_hh_l0.detach().add_(1)
     elif need == "private name":
-        monkeypatch.setattr(internals, "_unpack", None)
+        monkeypatch.setattr(internals, "_can_unpack", False)
     with pytest.raises(RuntimeError, match=r"modified (by an )?inplace"):
         torch.autograd.grad(loss, leaf, create_graph=need == "graph")

@@ -8,8 +8,9 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from treadle._compile import fallback, internals, training
+from treadle._compile import eager_graph, fallback, internals, training
 from treadle._compile.binding import Runner, bind_tensors
+from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
@@ -20,17 +21,22 @@ from treadle._compile.tracing import adjust_tracing
 from treadle._torch.internals import in_transform
 
 keep_recurrent_layers_whole()
+keep_padding_zero()
 adjust_tracing()
+
+# How many graphs have come to be compiled, in the whole process.
+graph_count = 0
 
 
 def backend(
     gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     settings = Options.parse(options)
+    internals.guard_empty_hooks()
     try:
         compiled, _ = _compile(gm, example_inputs, settings)
     except Exception as failure:
-        return fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
+        return _uncompiled(gm, settings, failure)
     # Dynamo has no guard on dual tensors, and a Program would drop their tangents.
     transformed = fallback.in_pytorch(gm.forward, "it runs under forward-mode AD or torch.func")
     return lambda *inputs: (transformed if in_transform() else compiled)(*inputs)
@@ -52,7 +58,7 @@ def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
         except Exception as failure:
             if (structure := reference()) is not None:
                 structure.takes_tensors = False  # The graph may write to them.
-            return fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
+            return _uncompiled(gm, settings, failure)
         if (name := internals.name_if_whole(gm)) is not None:
             whole.add(name)
         if (structure := reference()) is None:
@@ -70,6 +76,9 @@ def _compile(
     gm: GraphModule, example_inputs: Sequence[Any], settings: Options
 ) -> tuple[Callable[..., Any], Runner | None]:
     """Also gives what lies inside AOTAutograd's wrappers, if they have nothing to do."""
+    global graph_count
+    graph_count += 1
+    eager_graph.check_meaning_survives(gm)
     bare = None
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
@@ -103,6 +112,13 @@ def _compile(
         return compiler(gm, example_inputs), bare
     finally:
         reset()
+
+
+def _uncompiled(gm: GraphModule, settings: Options, failure: Exception) -> Callable[..., Any]:
+    reason = fallback.reason_for(failure)
+    if isinstance(failure, eager_graph.MeaningError):
+        eager_graph.swap_layers(gm, settings)
+    return fallback.in_pytorch(gm.forward, reason)
 
 
 @functools.cache

@@ -4,39 +4,32 @@
 confuse libraries that look models up by their class.
 """
 
-import types
 from collections.abc import Collection, Iterator
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.parameter import is_lazy
 
 from treadle._compile.exclusion import marked_as_excluded
+from treadle._compile.instance_forward import InstanceForward, call_forward
 from treadle._compile.options import Options
+from treadle._compile.turns import taking_turns
 from treadle._torch.internals import has_global_hooks, in_fx_trace, in_jit_trace, in_transform
 
 if TYPE_CHECKING:
     from treadle._compile.graphs import Graphs
 
-_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__annotations__", "__code__", "__defaults__")
-
 
 def compile_in_place(model: nn.Module, excluded: Collection[nn.Module], options: Options) -> None:
     for module in dict.fromkeys(_entry_points(model)):
         if module not in excluded and _has_forward(module):
-            vars(module)["forward"] = CompiledForward(module, options)
+            CompiledForward(options).install(module)
     if model not in excluded:
         for module in filter(_has_forward, excluded):
-            vars(module)["forward"] = _ExcludedForward(module)
-
-
-def restore_forward(module: nn.Module) -> None:
-    if isinstance(forward := vars(module).get("forward"), _Forward):
-        del vars(module)["forward"]
-        if forward.replaced is not None:
-            vars(module)["forward"] = forward.replaced
+            _ExcludedForward().install(module)
 
 
 def _entry_points(model: nn.Module) -> Iterator[nn.Module]:
@@ -57,56 +50,55 @@ def _has_forward(module: nn.Module) -> bool:
     return "forward" in vars(module) or type(module).forward is not nn.Module.forward
 
 
-def call_forward(module: nn.Module, replaced: Any, args: Any, kwargs: Any) -> Any:
-    """`replaced` is the `forward` attribute that the instance had before, if it had one."""
-    if replaced is None:
-        return type(module).forward(module, *args, **kwargs)
-    return replaced(*args, **kwargs)
+class _ExcludedForward(InstanceForward):
+    __slots__ = ()
 
-
-class _Forward:
-    """Stands for a module's `forward`, and looks like it to `inspect`."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        self.replaced = vars(module).get("forward")
-
-    @property
-    def __wrapped__(self) -> Any:
-        return self.replaced or types.MethodType(type(self.module).forward, self.module)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _FUNCTION_ATTRIBUTES:
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
-
-class _ExcludedForward(_Forward):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling():
-            return call_forward(self.module, self.replaced, args, kwargs)
+        if not (is_compiling() and self.is_active):
+            return call_forward(self.module(), self.replaced, args, kwargs)
         with marked_as_excluded():
-            return call_forward(self.module, self.replaced, args, kwargs)
+            return call_forward(self.module(), self.replaced, args, kwargs)
 
 
-class CompiledForward(_Forward):
-    def __init__(self, module: nn.Module, options: Options) -> None:
-        super().__init__(module)
+class CompiledForward(InstanceForward):
+    __slots__ = ("_first_call", "_graphs")
+
+    def __init__(self, options: Options) -> None:
         self.options = options
+
+    def drop_graphs(self) -> None:
         self._graphs: Graphs | None = None
+        self._first_call: RLock | None = RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_traced = is_compiling() or in_jit_trace() or in_fx_trace() or in_transform()
-        if is_traced or has_global_hooks():  # A graph can miss one that is added after it.
-            return call_forward(self.module, self.replaced, args, kwargs)
-        if self._graphs is None:
-            # Lazy modules cannot make their weights from symbolic sizes.
-            if any(map(is_lazy, (*self.module.parameters(), *self.module.buffers()))):
-                return call_forward(self.module, self.replaced, args, kwargs)
-            from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
+        module = self.module()
+        if is_dynamo_compiling() or not self.is_active:
+            return call_forward(module, self.replaced, args, kwargs)
+        if (lock := self._first_call) is None:
+            return self._call(module, args, kwargs)
+        from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
 
-            self._graphs = graphs.Graphs(self.module, self.options)
-        return self._graphs.current(args, kwargs)(self.module, self.replaced, args, kwargs)
+        with taking_turns(lock):
+            if self._first_call is not None:
+                if self._graphs is None:
+                    self._graphs = graphs.Graphs(self.options)
+                return self._call_first(module, args, kwargs)
+        return self._call(module, args, kwargs)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_graphs": None}
+    def _call_first(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        # Lazy modules cannot make their weights from symbolic sizes.
+        if _must_run_as_it_is() or any(map(is_lazy, (*module.parameters(), *module.buffers()))):
+            return call_forward(module, self.replaced, args, kwargs)
+        result = self._call(module, args, kwargs)
+        self._first_call = None
+        return result
+
+    def _call(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        if (graphs := self._graphs) is None or _must_run_as_it_is():
+            return call_forward(module, self.replaced, args, kwargs)
+        return graphs.current(module, args, kwargs)(module, self.replaced, args, kwargs)
+
+
+def _must_run_as_it_is() -> object:
+    is_traced = is_compiling() or in_jit_trace() or in_fx_trace() or in_transform()
+    return is_traced or has_global_hooks()  # A graph can miss one that is added after it.

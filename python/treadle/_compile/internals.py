@@ -1,6 +1,7 @@
 """Every private PyTorch name that needs Dynamo, each with a slower but correct stand-in."""
 
 import pkgutil
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -70,18 +71,22 @@ def with_model_settings(compiled: Callable[..., Any]) -> Callable[..., Any]:
 _eval_frame = _find("_dynamo:eval_frame", None)
 _frame_callback = _find("_C:_dynamo.eval_frame.get_eval_frame_callback", lambda: True)
 _cache_entries = _find("_C:_dynamo.eval_frame._debug_get_cache_entry_list", lambda _: [])
-_has_stance = _find("_dynamo.eval_frame:_stance.stance", None) is not None
+
+# What a guard means cannot be probed, so only on the releases that `make release-check` tests does
+# Treadle check guards in Dynamo's place, or go around Dynamo.
+TESTED_RELEASES = ("2.13.0", "2.14.1")
+can_take_guards_over = torch.__version__.partition("+")[0] in TESTED_RELEASES
 
 
-def rewritten_codes(code: CodeType) -> list[tuple[CodeType | None, Any]]:
+def rewritten_codes(code: CodeType) -> list[tuple[CodeType | None, Any]] | None:
     """What Dynamo may run in place of `code`, each with guards that `check` a dictionary of locals.
 
-    There are none where Dynamo would do more than to choose among them.
+    None where Dynamo would do more than to choose among them.
     """
-    if not _has_stance or _frame_callback() is not None or in_dispatch_mode():
-        return []
+    if not can_take_guards_over or _frame_callback() is not None or in_dispatch_mode():
+        return None
     if _eval_frame._stance.stance != "default":
-        return []
+        return None
     return [(entry.code, entry.guard_manager.root) for entry in _cache_entries(code)]
 
 
@@ -106,8 +111,12 @@ def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
     return getattr(backend, "compiler_fn", backend), getattr(backend, "kwargs", {}).get("options")
 
 
+Substitute = Callable[[Any], tuple[Any, ...] | None]
+_substitutes: dict[CodeType, Substitute] = {}
+
+
 def substitute_when_inlining(
-    codes: Collection[CodeType], substitute: Callable[[Any], tuple[Any, ...] | None]
+    codes: Collection[CodeType], substitute: Substitute
 ) -> bool:
     """Where Dynamo would trace one of `codes`, it asks `substitute(tracer)` for another function
     and that function's leading arguments. Returns whether this could be arranged.
@@ -116,13 +125,77 @@ def substitute_when_inlining(
         return False
 
     def inline(tracer: Any, function: Any, args: Any, *rest: Any, **keywords: Any) -> Any:
-        if function.get_code() in codes and (other := substitute(tracer)) is not None:
+        choose = _substitutes.get(function.get_code())
+        if choose is not None and (other := choose(tracer)) is not None:
             function, *leading = (_build_variable(tracer, part) for part in other)
             args = [*leading, *args]
         return _inline(tracer, function, args, *rest, **keywords)
 
+    _substitutes.update(dict.fromkeys(codes, substitute))
     _tracer_class.inline_user_function_return = inline
     return True
+
+
+_inliner_class = _find("_dynamo.symbolic_convert:InliningInstructionTranslator", None)
+_find_globals = _find(
+    "_dynamo.symbolic_convert:InliningInstructionTranslator.get_globals_source_and_value", None
+)
+
+
+def accept_unlisted_modules(applies: Callable[[Any], bool]) -> None:
+    """Dynamo imports the module of a function that it inlines, by the `__name__` of its globals.
+
+    That fails, or finds another module, for a file that was only run, as `torch.hub` does. So
+    wherever `applies(tracer)`, it is shown those globals without their name.
+    """
+
+    def find_globals(tracer: Any, name: str) -> Any:
+        scope = tracer.f_globals
+        module = scope.get("__name__")
+        is_listed = module is None or getattr(sys.modules.get(module), "__dict__", None) is scope
+        if is_listed or not applies(tracer):
+            return _find_globals(tracer, name)
+        if tracer.current_instruction.opname == "STORE_GLOBAL":
+            _refuse(
+                gb_type="Store to a global of a module that cannot be imported",
+                context=name,
+                explanation="Dynamo stores only to modules.",
+                hints=[],
+            )
+        del scope["__name__"]
+        try:
+            return _find_globals(tracer, name)
+        finally:
+            scope["__name__"] = module
+
+    if None not in (_find_globals, _refuse, _innermost_backend):
+        _inliner_class.get_globals_source_and_value = find_globals
+
+
+_refuse = _find("_dynamo.exc:unimplemented", None)
+_guard_builder = _find("_dynamo.guards:GuardBuilder", None)
+_install_guard = _find("_dynamo.guards:install_guard", None)
+_get_data = _find("_C:_autograd._get_data_attr", None)
+# What Dynamo raises when it cannot compile a function.
+DynamoError: type[Exception] = _find("_dynamo.exc:TorchDynamoException", RuntimeError)
+
+
+def guard_empty_hooks() -> None:
+    """Has the graph that is being compiled notice a hook that is added later."""
+    if (tracer := getattr(_current_tracer, "current_tx", None)) is None:
+        return
+    for guard in list(tracer.output.guards):
+        if guard.create_fn_name() == "EMPTY_NN_MODULE_HOOKS_DICT":
+            _install_guard(guard.originating_source.make_guard(_guard_builder.SEQUENCE_LENGTH))
+
+
+def assigns_data(node: Any) -> bool:
+    """For a node of Dynamo's graph, which spells `tensor.data = other` with this."""
+    return node.target is torch.Tensor.set_
+
+
+def reads_data(node: Any) -> bool:
+    return node.target is _get_data
 
 
 _counters = _find("_dynamo.utils:counters", {})

@@ -3,6 +3,9 @@
 import ast
 import gc
 import sys
+import weakref
+from collections.abc import Callable
+from operator import attrgetter, itemgetter
 from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -13,7 +16,10 @@ ABSENT = object()
 Entry = tuple[dict[Any, Any], Any]  # A dictionary and a key, which it may lack.
 Slot = tuple[object, str]  # An object, and an attribute that it keeps outside any dictionary.
 
-_SLOTS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "cell_contents", "__name__")
+_SLOTS = (
+    *("__code__", "__defaults__", "__kwdefaults__", "__closure__", "cell_contents", "__name__"),
+    "_reference",
+)
 
 
 class Lookup(NamedTuple):
@@ -70,6 +76,11 @@ class Lookup(NamedTuple):
             raise LookupError
         return found._replace(entries=entries)
 
+    def referent(self) -> "Lookup":
+        if type(self.value) is not weakref.ref or (value := self.value()) is None:
+            raise LookupError
+        return self._replace(value=value, owners=(*self.owners, value))
+
     def its_class(self) -> "Lookup":
         return self._replace(value=type(self.value), owners=(*self.owners, self.value))
 
@@ -100,12 +111,38 @@ def look_up(expression: str, model: object, scope: dict[str, Any]) -> Lookup:
                 return follow(base).its_class()
             case ast.Call(ast.Name("dict"), [ast.Attribute(_, "__dict__") as base]):
                 return follow(base)
+            case ast.Call(base, []):
+                return follow(base).referent()
         raise LookupError
 
     try:
         return follow(ast.parse(expression, mode="eval").body)
     except SyntaxError:
         raise LookupError from None
+
+
+def steps_into_arguments(expression: str) -> list[Callable[[Any], Any]] | None:
+    """From a dictionary of `args` and `kwargs` to the expression's value. None if it is elsewhere.
+
+    Raises LookupError for a step that is neither an item nor an attribute.
+    """
+
+    def follow(node: ast.expr) -> list[Callable[[Any], Any]]:
+        match node:
+            case ast.Name(name):
+                return [itemgetter(name)]
+            case ast.Subscript(base, ast.Constant(key)):
+                return [*follow(base), itemgetter(key)]
+            case ast.Attribute(base, name):
+                return [*follow(base), attrgetter(name)]
+        raise LookupError
+
+    try:
+        tree = ast.parse(expression, mode="eval").body
+    except SyntaxError:
+        raise LookupError from None
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return None if names.isdisjoint(("args", "kwargs")) else follow(tree)
 
 
 def _is_slot(owner: object, name: str) -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 from torch import Tensor, dtype, nn
 
 from treadle._compile import internals
-from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up
+from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up, steps_into_arguments
 from treadle._native import hash_kind, hash_structure
 from treadle._torch.routing import is_dense_on_cpu
 
@@ -40,13 +40,16 @@ class _Facts:
         # A tensor may give way to another of its kind, so none is kept alive here.
         self.tensors: dict[tuple[int, Any], tuple[dict[Any, Any], Any, int]] = {}
 
-    def add(self, found: Lookup) -> None:
+    def add(self, found: Lookup, model: nn.Module | None) -> None:
+        """Leaves the model itself out, so as not to keep it alive."""
         for holder, key in found.entries:
             self.entries[id(holder), key] = holder, key, holder.get(key, ABSENT)
         for owner in found.owners:
-            self.classes[id(owner)] = owner, type(owner)
+            if owner is not model:
+                self.classes[id(owner)] = owner, type(owner)
         for owner, name in found.slots:
-            self.slots[id(owner), name] = owner, name, getattr(owner, name)
+            if owner is not model:
+                self.slots[id(owner), name] = owner, name, getattr(owner, name)
 
     def are_true(self) -> bool:
         return (
@@ -98,17 +101,30 @@ class Structure:
         """`marker` names a local of the one function that runs straight after `holds`, and `scope`
         is that function's globals. After a graph break, the model may have changed since `holds`.
         """
-        self._model, self.marker, self._scope = model, marker, scope
+        self._model, self.marker, self._scope = weakref.ref(model), marker, scope
+        self._class, self._attributes = type(model), vars(model)
+        # The ways to the tensors that lie inside an argument, as in a list.
+        self._inner_tensors: dict[str, list[Callable[[Any], Any]]] = {}
         self._check = _Check(_Facts())
         self._fetches: list[Fetch] = []
         self.takes_tensors = True  # Whether to take over the new graph's guards on tensors.
 
-    def holds(self) -> bool:
-        return self._check.passes()
+    def holds(self, model: nn.Module) -> bool:
+        is_same = type(model) is self._class and vars(model) is self._attributes
+        return is_same and self._check.passes()
 
-    def has_any_tensor(self, ids: Iterable[int]) -> bool:
-        """As of the last call of `holds`."""
-        return not self._check.tensor_ids.isdisjoint(ids)
+    def is_given_own_tensor(self, args: Any, kwargs: Any) -> bool:
+        """Whether the arguments hold one of the model's tensors, as of the last call of `holds`."""
+        given = [*args, *kwargs.values()]
+        for steps in self._inner_tensors.values():
+            value: object = {"args": args, "kwargs": kwargs}
+            try:
+                for step in steps:
+                    value = step(value)
+            except (AttributeError, LookupError, TypeError):  # These arguments are of another kind.
+                continue
+            given.append(value)
+        return not self._check.tensor_ids.isdisjoint(map(id, given))
 
     def take_over(self, guards: Sequence[Any]) -> list[bool]:
         """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
@@ -116,6 +132,7 @@ class Structure:
             internals.forget_guarded_object(guard)  # A NumPy array is a new tensor each time.
         kept = [True] * len(guards)
         if any(guard.name == self.marker for guard in guards):
+            self._follow_inner_tensors(guards)
             facts = self._copy_facts()
             for place, guard in enumerate(guards):
                 with suppress(LookupError):
@@ -137,6 +154,18 @@ class Structure:
         self._fetches.append(fetch := partial(map, getitem, tables, names))
         return list(located), weakref.proxy(fetch)
 
+    def _follow_inner_tensors(self, guards: Sequence[Any]) -> None:
+        ways = dict(self._inner_tensors)  # Other threads may be reading the old ones.
+        for name in (guard.name for guard in guards if guard.guard_type == "TENSOR_MATCH"):
+            try:
+                steps = steps_into_arguments(name)
+            except LookupError:
+                self.takes_tensors = False
+            else:
+                if steps is not None and len(steps) > 2:
+                    ways[name] = steps
+        self._inner_tensors = ways
+
     def _copy_facts(self) -> _Facts:
         """Other threads may be reading the old ones."""
         facts = _Facts()
@@ -144,7 +173,7 @@ class Structure:
         return facts
 
     def _look_up(self, expression: str) -> Lookup:
-        return look_up(expression, self._model, self._scope)
+        return look_up(expression, self._model(), self._scope)
 
     def _add_tensor(self, expression: str, facts: _Facts) -> Entry:
         found = self._look_up(expression)
@@ -152,7 +181,7 @@ class Structure:
         if not (is_plain and _MODEL_TENSOR.search(expression)):
             raise LookupError
         table, name = found.entries[-1]
-        facts.add(found._replace(entries=found.entries[:-1]))
+        facts.add(found._replace(entries=found.entries[:-1]), self._model())
         facts.tensors[id(table), name] = table, name, hash_kind(found.value)
         return table, name
 
@@ -179,12 +208,12 @@ class Structure:
         elif kind == "HASATTR":
             found = found.presence(internals.subject_of_guard(guard))
         elif kind == "DUPLICATE_INPUT":
-            facts.add(self._look_up(internals.subject_of_guard(guard)))
+            facts.add(self._look_up(internals.subject_of_guard(guard)), self._model())
         elif kind == "CLOSURE_MATCH" and type(value) is FunctionType:
             found = found.attribute("__code__")
         elif not (kind in _IDENTITY_GUARDS or _is_constant(value)):
             return False
-        facts.add(found)
+        facts.add(found, self._model())
         return True
 
 

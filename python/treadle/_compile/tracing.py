@@ -18,6 +18,7 @@ def options_of(tracer: Any) -> Options | None:
 @functools.cache
 def adjust_tracing() -> None:
     _keep_image_sizes_free()
+    internals.accept_unlisted_modules(lambda tracer: options_of(tracer) is not None)
     keep_size_arithmetic_exact(_is_tracing_for_treadle)
     keep_eager_strides(_is_tracing_for_treadle)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,9 +41,25 @@ def _multiplied_weights(module: nn.Module) -> Iterator[torch.Tensor]:
     """The module's own matrices and filters. Embedding tables are only looked up."""
     if isinstance(module, nn.Embedding | nn.EmbeddingBag | parametrize.ParametrizationList):
         return
+    if _is_quantized(module):
+        yield from _quantized_weights(module)
+        return
     for weight in module.parameters(recurse=parametrize.is_parametrized(module)):
         if not is_lazy(weight) and weight.dim() >= 2:
             yield weight
+
+
+def _is_quantized(module: nn.Module) -> bool:
+    home = type(module).__module__
+    return home.startswith("torch.ao.nn.") and ".quantized." in home and "reference" not in home
+
+
+def _quantized_weights(module: Any) -> Iterable[torch.Tensor]:
+    """They are packed, and no parameters."""
+    if hasattr(module, "get_weight"):
+        return list(module.get_weight().values())
+    has_matrix = callable(getattr(module, "weight", None)) and not hasattr(module, "embedding_dim")
+    return [module.weight()] if has_matrix else []
 
 
 def _bypassed_by(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
@@ -68,6 +85,8 @@ def _bypassed_by(module: nn.Module) -> Iterator[tuple[nn.Module, str]]:
 def _obstacle(module: nn.Module, weight: torch.Tensor, compiled: bool) -> str | None:
     if isinstance(module, torch.jit.ScriptModule):
         return "TorchScript modules cannot be changed; optimize the model that they were made from"
+    if _is_quantized(module):
+        return "PyTorch has quantized these layers, as quantize_dynamic does; optimize the float model"
     if not (compiled or isinstance(module, Layer)):
         name = type(module).__name__
         return f"Treadle has no layer that computes what {name}.forward does; pass compile=True"

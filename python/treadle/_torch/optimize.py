@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from treadle._compile.in_place import compile_in_place, restore_forward
+from treadle._compile.in_place import compile_in_place
+from treadle._compile.instance_forward import InstanceForward
 from treadle._compile.options import Options, check_flag
 from treadle._native import Error, release_kept_memory
 from treadle._torch import coverage, frozen, watching
@@ -80,7 +81,7 @@ def restore(model: _Model) -> _Model:
         if isinstance(module, Layer):
             module._treadle_reset()
             unswap(module)
-        restore_forward(module)
+        InstanceForward.remove_from(module)
         turn_gradients_on(module)
     return model
 
