@@ -4,9 +4,10 @@ import copy
 
 import pytest
 import torch
+from torch.nn import functional
 
 import treadle
-from compiling import compiled
+from compiling import check, compiled
 from support import assert_close, mlp, runs
 from treadle._compile import fallback, training
 
@@ -32,6 +33,17 @@ def test_a_failure_leaves_the_graph_to_pytorch(place, monkeypatch):
     assert {row.reason for row in report.left} == {
         "compiling it failed with KeyError: 'a planted bug'"
     }
+
+
+def test_the_fallback_runs_the_nodes_that_were_changed_for_tracing(monkeypatch):
+    def changed(x):
+        pooled = functional.max_pool1d(x.mT, 2)
+        return functional.interpolate(pooled, scale_factor=2.0).mT.masked_fill_(x > 0, 1)
+
+    monkeypatch.setattr(fallback, "raises_failures", False)
+    monkeypatch.setattr("treadle._compile.translation.Translations._translate", fail)
+    x = torch.randn(2, 6, 4)
+    assert check(compiled(changed), changed, x, programs=0).left[0].op == "graph"
 
 
 def test_a_failure_in_the_backward_graph(monkeypatch):

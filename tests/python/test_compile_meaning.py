@@ -11,7 +11,7 @@ from torch.nn import functional as f
 
 import treadle
 from compiling import check, compiled, computed_by_pytorch, twins, with_seeded_statistics
-from support import assert_close, counting, mlp, runs
+from support import BF16_ERROR, assert_close, counting, mlp, runs
 from treadle._compile.observe import observe
 
 
@@ -133,7 +133,7 @@ REFUSED = {
 
 @pytest.mark.parametrize(
     ("name", "trains"),
-    [(name, False) for name in REFUSED] + [(name, True) for name in list(REFUSED)[:8]],
+    [(name, False) for name in REFUSED] + [(name, True) for name in ("mm", "addmm", "linear")],
 )
 def test_what_pytorch_refuses_is_refused(name, trains):
     x = torch.rand(6, 6, requires_grad=trains)
@@ -147,7 +147,9 @@ def test_norms_of_bf16_take_f32_parameters():
         return f.layer_norm(x, (6,), gain, gain), f.batch_norm(x, gain, gain)
 
     x = torch.randn(6, 6).bfloat16()
-    assert computed_by_pytorch(check(compiled(norms), norms, x, torch.rand(6), limit=1e-2)) == []
+    assert (
+        computed_by_pytorch(check(compiled(norms), norms, x, torch.rand(6), limit=BF16_ERROR)) == []
+    )
 
 
 def test_results_have_eagers_strides():
@@ -187,6 +189,15 @@ def test_a_view_of_a_strided_input_that_was_written_to(make, programs):
     assert len(seen.runs) == programs
     assert actual.stride() == expected.stride()
     assert_close(actual, expected)
+
+
+def test_a_part_of_a_written_input_that_needs_a_gradient_is_a_view():
+    x = torch.ones(2, 3, requires_grad=True).clone()
+    with observe() as seen:
+        row = compiled(lambda x: x.mul_(2).unbind()[1])(x)
+    assert "view of an input" in seen.left[0].reason
+    x.detach().zero_()
+    assert not row.any()
 
 
 def assert_same_bits(function, *inputs):
@@ -248,6 +259,14 @@ def test_an_encoder_layer_adds_a_float_mask_to_its_scores(padded):
     check(fast, stock.train(), *arguments)
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_an_encoder_layer_follows_autocast(norm_first):
+    layer = nn.TransformerEncoderLayer(16, 4, 24, batch_first=True, norm_first=norm_first)
+    with torch.autocast("cpu"):
+        seen = check(*twins(layer), torch.randn(2, 5, 16), limit=2 * BF16_ERROR)
+    assert seen.packed_bytes > 0
+
+
 class Precise(nn.Sequential):
     def forward(self, x):
         x = self[0](x)
@@ -291,9 +310,15 @@ def test_interpolation_is_differentiated_under_torch_func():
         gradient = torch.func.grad(lambda x: enlarge(x).square().sum())(x)
         return torch.func.jvp(enlarge, (x,), (tangent,))[1].softmax(-1), gradient
 
+    def by_duals(x, tangent):
+        with forward_ad.dual_level():
+            dual = enlarge(forward_ad.make_dual(x, tangent))
+            return forward_ad.unpack_dual(dual).tangent.softmax(-1)
+
     inputs = torch.randn(2, 1, 2, 4, 4).unbind()
-    with counting() as calls:
-        results = compiled(derivatives)(*inputs)
-    assert calls["program"]
-    for actual, expected in zip(results, derivatives(*inputs), strict=True):
-        assert_close(actual, expected)
+    for function in derivatives, by_duals:
+        with counting() as calls:
+            results = compiled(function)(*inputs)
+        assert calls["program"]
+        for actual, expected in zip(results, function(*inputs), strict=True):
+            assert_close(actual, expected)

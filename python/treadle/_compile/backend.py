@@ -9,13 +9,15 @@ from typing import Any
 from torch.fx import GraphModule
 
 from treadle._compile import eager_graph, fallback, internals, training
+from treadle._compile.aliases import check_views_of_written_inputs
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
+from treadle._compile.encoder_layer import cast_encoder_layers
 from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
 from treadle._compile.recurrent import keep_recurrent_layers_whole
-from treadle._compile.strides import check_views_of_written_inputs, keep_strides_through_tracing
+from treadle._compile.strides import keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
 from treadle._torch.internals import in_transform
@@ -83,14 +85,14 @@ def _compile(
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         nonlocal bare
-        check_views_of_written_inputs(graph.graph)
+        check_views_of_written_inputs(gm.graph, graph.graph)
         runner = compile_inference(graph, settings)
         if internals.needs_no_wrappers(graph, gm, example_inputs):
             bare = runner
         return runner
 
     def for_forward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        check_views_of_written_inputs(graph.graph)
+        check_views_of_written_inputs(gm.graph, graph.graph)
         if settings.freeze:
             _warn_of_gradients()
         return training.swap_operators(graph, settings)
@@ -104,6 +106,7 @@ def _compile(
 
     keep_interpolation_whole(gm)
     keep_strides_through_tracing(gm)
+    cast_encoder_layers(gm)
     compiler = internals.aot_autograd(
         inference_compiler=for_inference, fw_compiler=for_forward, bw_compiler=for_backward
     )

@@ -386,8 +386,7 @@ def correct_fake_results(
         _fake_mode_class.dispatch = dispatch
 
 
-def viewed_input_places() -> set[int]:
-    """Of which inputs the graph that is being compiled returns views."""
-    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
-    outputs = getattr(metadata, "output_info", ())
-    return {each.base_idx for each in outputs if each.output_type.name == "alias_of_input"}
+# What `nn.TransformerEncoderLayer` calls in eval mode.
+encoder_layer: Callable[..., Any] = _find(
+    "_C:_VariableFunctions._transformer_encoder_layer_fwd", object()
+)

@@ -18,6 +18,9 @@ _MODES = ("nearest", "nearest-exact", "linear", "bilinear")
 
 def keep_interpolation_whole(gm: GraphModule) -> None:
     """Changes Dynamo's graph, before it is traced into operators."""
+    # The operator has no derivative, and `in_transform` misses a dual level that the graph enters.
+    if any("enter_dual_level" in str(node.target) for node in gm.graph.nodes):
+        return
     nodes = gm.graph.find_nodes(op="call_function", target=functional.interpolate)
     for node in nodes:
         node.target = _interpolate

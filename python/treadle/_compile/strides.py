@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 from torch.nn import functional
 
 from treadle._compile import internals
-from treadle._compile.formulas import UnsupportedError
 from treadle._torch.memory_format import gives_channels_last
 
 aten = torch.ops.aten
@@ -37,7 +36,7 @@ def keep_strides_through_tracing(gm: GraphModule) -> None:
     changed = False
     for node in list(gm.graph.nodes):
         if node.target in (functional.max_pool1d, torch.max_pool1d):
-            node.args, node.target = (node.target, *node.args), _pool_sequences
+            node.target = _pool_sequences
             changed = True
         elif node.op == "call_method" and node.target in _WRITES_THAT_LOSE_STRIDES:
             node.op, node.args, node.target = "call_function", (node.target, *node.args), _write
@@ -46,30 +45,22 @@ def keep_strides_through_tracing(gm: GraphModule) -> None:
         gm.recompile()
 
 
-def check_views_of_written_inputs(graph: Graph) -> None:
-    """AOTAutograd rebuilds such a result on the input, but with the strides of its new value."""
-    inputs, viewed = graph.find_nodes(op="placeholder"), internals.viewed_input_places()
-    outputs: Any = graph.output_node().args[0]
-    for place, new in zip(internals.written_input_places(), outputs, strict=False):
-        if place in viewed and _placement(new.meta["val"]) != _placement(inputs[place].meta["val"]):
-            raise UnsupportedError("it returns a view of a strided input that it writes to")
-
-
-def _placement(tensor: Tensor) -> list[int]:
+def placement(tensor: Tensor) -> list[int]:
+    """Its offset, and the strides that matter, in the call that is being compiled."""
     axes = zip(tensor.shape, tensor.stride(), strict=True)
     strides = [stride for size, stride in axes if internals.hint(size) > 1]
     return [internals.hint(each) for each in (tensor.storage_offset(), *strides)]
 
 
-def _pool_sequences(pool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _pool_sequences(*args: Any, **kwargs: Any) -> Any:
     """Eager has a kernel of its own for inference, where tracing pools images."""
-    pooled = pool(*args, **kwargs)
+    pooled = functional.max_pool1d(*args, **kwargs)
     is_inference = isinstance(pooled, Tensor) and not pooled.requires_grad
     return pooled.contiguous() if is_inference else pooled
 
 
 def _write(method: str, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
-    if all(a >= b for a, b in pairwise(_placement(tensor)[1:])):
+    if all(a >= b for a, b in pairwise(placement(tensor)[1:])):
         return getattr(tensor, method)(*args, **kwargs)
     return tensor.copy_(getattr(tensor.clone(), method)(*args, **kwargs))
 
