@@ -5,6 +5,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 
 import treadle
 from compiling import MODEL_ERROR, compiled
@@ -33,7 +34,13 @@ def share_that_treadle_ran(seeds):
         mock.patch.object(fallback, "raises_failures", True),  # `tests/stress` has no conftest.
     ):
         for graph, compiler in itertools.product(map(random_graph, seeds), COMPILERS):
-            ran += check_graph(graph, compiler)
+            try:
+                ran += check_graph(graph, compiler)
+            except BackendCompilerFailed:
+                if _pytorch_can_trace(graph):
+                    raise
+                with mock.patch.object(fallback, "raises_failures", False):
+                    ran += check_graph(graph, compiler)
     return sum(ran) / len(ran)
 
 
@@ -43,7 +50,7 @@ def check_graph(graph, compiler):
     stock, model, ran = graph.model(), graph.model(), []
     fast = COMPILERS[compiler](model, freeze=not graph.trains and graph.seed % 4 > 0)
     # Eager rounds to bf16 after each operator, and a fused chain only at its end.
-    uses_bf16 = graph.dtype is torch.bfloat16 or "bfloat16" in graph.source()
+    uses_bf16 = graph.dtype is torch.bfloat16 or graph.autocast or "bfloat16" in graph.source()
     limit = BF16_ERROR * len(graph.statements) if uses_bf16 else MODEL_ERROR
     for sizes in graph.sizes:
         try:
@@ -58,9 +65,23 @@ def check_graph(graph, compiler):
     return ran
 
 
+def _pytorch_can_trace(graph):
+    """It cannot always, as for the gradient of an empty group norm."""
+    try:
+        for dynamic, sizes in itertools.product((False, True), graph.sizes):
+            torch.compiler.reset()
+            traced = torch.compile(graph.model(), backend="aot_eager", dynamic=dynamic)
+            with torch.autocast("cpu", enabled=graph.autocast):
+                traced(*graph.inputs(*sizes)[0])
+    except BackendCompilerFailed:
+        return False
+    return True
+
+
 def _outcome(graph, call, model, sizes):
     (x, y, mask), leaves = graph.inputs(*sizes)
-    *results, count = call(x, y, mask)
+    with torch.autocast("cpu", enabled=graph.autocast):
+        *results, count = call(x, y, mask)
     tensors = {f"result {place}": result for place, result in enumerate(results)}
     tensors |= {"x": x, "y": y, "state": model.state}
     gradients = {}

@@ -32,7 +32,7 @@ ELEMENTWISE = """
     {a}.masked_fill(mask, {c}); torch.where(mask, {a}, {b}); {a} * mask; {a}.sin()
     {a}.bfloat16(); {a}.float(); {a}.clone(); {a} * torch.full((), {c}, dtype=torch.bfloat16)
     {a} + torch.zeros_like({b}); torch.full_like({a}, {c}); {a} + torch.arange({a}.shape[-1])
-    {a} + torch.rand({a}.shape)
+    {a} + torch.rand({a}.shape); {a}.addcmul({a}, {b}); {a}.tanh().exp(); f.mish({a})
 """
 REARRANGEMENTS = """
     torch.cat([{a}, {b}], {i}); torch.cat([{a}], {i}); torch.stack([{a}, {b}], {i})
@@ -46,13 +46,15 @@ SUMS = """
     {a}.var({i}); {a}.var(({i}, {j}), correction=0); {a}.norm(dim={i}); {a}.cumsum({i})
     f.layer_norm({a}, {a}.shape[-1:], eps=0.5); f.rms_norm({a}, {a}.shape[-1:], eps=0.5)
     f.group_norm({a}, 2, eps=0.5); f.max_pool1d({a}, 2); f.max_pool2d({a}, 2, ceil_mode=True)
-    f.avg_pool2d({a}, 3, 2, 1); f.adaptive_avg_pool2d({a}, 1)
+    f.avg_pool2d({a}, 3, 2, 1); f.adaptive_avg_pool2d({a}, 1); f.instance_norm({a}, eps=0.5)
 """
 LAYERS = """
     self.linear({a}); self.linear({a}) + {b}; self.linear({a}).relu(); self.conv1d({a})
     self.conv2d({a}); self.norm2d(self.conv2d({a})); self.norm1d({a}); self.norm2d({a})
     {a} @ {b}.mT; {a}.mT @ {b}; {a} @ self.linear.weight; {a} * self.linear.bias; {a} + self.state
-    f.scaled_dot_product_attention({a}, {b}, {b})
+    f.scaled_dot_product_attention({a}, {b}, {b}); f.conv_transpose2d({a}, self.conv2d.weight)
+    torch.baddbmm({b}, {a}, {a}.mT @ {a}, beta={c}, alpha=0.1); f.embedding(mask.long(), {a})
+    self.linear(self.linear({a}).tanh()); self.conv2d(f.pad({a}, (1, 0, 0, 2))).clamp(0, 1)
 """
 WRITES = """
     {a}.add_({b}); {a}.mul_({c}); {a}.relu_(); {a}.copy_({b}); {a}[..., 1:].zero_()
@@ -88,6 +90,7 @@ class RandomGraph:
     seed: int
     sizes: list[tuple[int, int]]  # The `n` and `m` of each call.
     dtype: torch.dtype
+    autocast: bool
     trains: bool
     has_special_values: bool
     statements: list[str] = field(default_factory=list)  # Each gives the next of `v0`, `v1`, ...
@@ -120,7 +123,10 @@ class RandomGraph:
                 )
             leaves.append(leaf.requires_grad_(self.trains))
             order = draw.choice([axes, axes, (0, *axes[2:], 1), draw.sample(axes, len(axes))])
-            inputs.append(torch.empty_permuted(shape, order, dtype=self.dtype).copy_(leaf))
+            # Some lie inside a wider tensor.
+            start = draw.choice([0, 0, 0, 3])
+            memory = torch.empty_permuted((*shape[:-1], start + WIDTH), order, dtype=self.dtype)
+            inputs.append(memory[..., start:].detach().copy_(leaf))
         return [*inputs, torch.rand(WIDTH) < 0.5], leaves
 
 
@@ -130,12 +136,15 @@ def random_graph(seed):
     if draw.random() < 0.4:
         sizes.insert(draw.randrange(3), draw.choice([(0, 3), (1, 5), (3, 1), (1, 1), (2, 0)]))
     dtype = torch.bfloat16 if draw.random() < 0.15 else torch.float32
-    trains = draw.random() < 0.25
-    graph = RandomGraph(seed, sizes, dtype, trains, not trains and draw.random() < 0.3)
+    autocast, trains = draw.random() < 0.1, draw.random() < 0.25
+    graph = RandomGraph(seed, sizes, dtype, autocast, trains, not trains and draw.random() < 0.3)
     ranks, length = {"x": 4, "y": 3}, draw.randint(4, 12)
     while len(graph.statements) < length:
         (kind,) = draw.choices(list(_KINDS), list(_KINDS.values()))
         template, name = draw.choice(_templates(kind)), f"v{len(graph.statements)}"
+        # Tracing drops a draw that nothing reads, so a second one would get other numbers.
+        if "rand" in template and "rand" in graph.source(["x"]):
+            continue
         for _ in range(4):  # Most templates fit only some operands.
             graph.statements.append(_filled(template, ranks, draw))
             if (rank := _rank_if_valid(graph, [*ranks, name])) is not None:
@@ -158,7 +167,8 @@ def _rank_if_valid(graph, names):
     model = graph.model(names)
     for sizes in graph.sizes:
         try:
-            *_, result = values = model(*graph.inputs(*sizes)[0])
+            with torch.autocast("cpu", enabled=graph.autocast):
+                *_, result = values = model(*graph.inputs(*sizes)[0])
             if graph.trains:
                 sum(each.sum() for each in values).backward()
         except (RuntimeError, IndexError, ValueError):

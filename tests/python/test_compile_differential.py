@@ -4,4 +4,14 @@ from differential import share_that_treadle_ran
 
 
 def test_random_graphs_match_eager():
-    assert share_that_treadle_ran(range(1, 5)) > 0.7
+    # Among them are bf16, NaN, an empty batch and gradients.
+    assert (
+        share_that_treadle_ran(
+            [
+                3,
+                8,
+                15,
+            ]
+        )
+        > 0.7
+    )
