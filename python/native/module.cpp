@@ -49,8 +49,8 @@ NB_MODULE(_native, module) {
   // Frozen weights may well outlive the interpreter's last collection.
   nanobind::set_leak_warnings(false);
   const nanobind::exception<treadle::Error> error(module, "Error", PyExc_ValueError);
-  // Treadle has a pool for forked children, but PyTorch would wait there for the OpenMP threads that
-  // Treadle started in the parent.
+  // Treadle has a pool for forked children, but PyTorch would wait there for the OpenMP threads
+  // that Treadle started in the parent.
   pthread_atfork(&treadle::stop_openmp_threads, nullptr, nullptr);
   bind_runtime(module);
   bind_array(module);

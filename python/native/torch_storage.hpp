@@ -13,7 +13,9 @@
 namespace treadle::python {
 
 constexpr nanobind::dlpack::dtype dlpack_bf16{
-    .code = static_cast<std::uint8_t>(nanobind::dlpack::dtype_code::Bfloat), .bits = 16, .lanes = 1};
+    .code = static_cast<std::uint8_t>(nanobind::dlpack::dtype_code::Bfloat),
+    .bits = 16,
+    .lanes = 1};
 
 /// Identifies a living storage. Null for any other object, and until `connect_torch` has succeeded.
 const void* storage_of(nanobind::handle object);

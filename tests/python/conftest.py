@@ -18,7 +18,7 @@ hypothesis.settings.load_profile("treadle")
 
 
 def pytest_collection_finish():
-    """Each compiling call ends with a collection, which need not go through all that is imported."""
+    """Each compiling call ends with a collection, which can skip all that is imported."""
     gc.freeze()
 
 

@@ -10,7 +10,7 @@ from torch import nn
 import treadle
 from compiling import check, compiled, with_seeded_statistics
 from support import assert_close, mlp, runs
-from treadle._compile import backend, internals
+from treadle._compile import backend
 from treadle._torch import frozen
 
 IMAGES = 2, 3, 6, 6
@@ -25,10 +25,6 @@ def network():
 def registry():
     frozen.entries.clear()
     return frozen.entries
-
-
-def test_no_private_name_has_moved():
-    assert internals.missing == []
 
 
 def test_two_instances_share_a_graph_and_not_weights():

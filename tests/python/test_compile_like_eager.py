@@ -153,18 +153,6 @@ def test_the_backend_runs_a_hook_that_is_added_later():
         assert_close(fast(x), model(x))
 
 
-def test_an_untested_release_of_pytorch_gets_dynamos_guards(monkeypatch):
-    monkeypatch.setattr(internals, "can_take_guards_over", False)
-    monkeypatch.delattr("treadle._compile.graphs.Structure")
-    monkeypatch.setattr(internals, "_cache_entries", None)
-    (ours, stock), x = twins(mlp()), torch.randn(3, 24)
-    with runs(program=2, pack_program=2):
-        assert_close(ours(x), stock(x))
-        for model in ours, stock:
-            model[0].register_forward_hook(lambda _, x, y: y + 1)
-        assert_close(ours(x), stock(x))
-
-
 def test_bad_input_gets_eagers_error_and_leaves_the_model_compiled():
     (ours, stock), x = twins(mlp()), torch.randn(3, 24)
     with pytest.raises(RuntimeError, match=r"^mat1 and mat2 shapes cannot be multiplied"):

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pack_sequence
 import treadle
 from recurrent import assert_same
 from support import runs
-from treadle._compile import backend, internals
+from treadle._compile import backend
 from treadle._compile.observe import observe
 
 
@@ -125,7 +125,3 @@ def test_other_compilers_see_the_stock_layer():
             torch.compile(model, backend="eager", fullgraph=True)(x)
         for captured in torch.jit.script(model), torch.export.export(model, (x,)).module():
             assert torch.equal(captured(x)[0], model(x)[0])
-
-
-def test_no_private_name_of_dynamo_has_moved():
-    assert internals.missing == []

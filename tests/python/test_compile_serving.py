@@ -1,4 +1,4 @@
-"""A model that `optimize` has compiled, in a server's life: threads, wrappers, copies and its end."""
+"""A compiled model in a server's life: threads, wrappers, copies and its end."""
 
 import copy
 import functools

@@ -1,4 +1,4 @@
-"""A frozen layer never serves weights that have changed, and stays packed when that can be known."""
+"""A frozen layer never serves weights that have changed, and stays packed where it can."""
 
 import copy
 import ctypes

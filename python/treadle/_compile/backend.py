@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from treadle._compile import eager_graph, fallback, internals, training
+from treadle._compile import eager_graph, fallback, internals, patches, training
 from treadle._compile.aliases import check_views_of_written_inputs
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
@@ -17,7 +17,7 @@ from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
 from treadle._compile.recurrent import keep_recurrent_layers_whole
-from treadle._compile.strides import keep_strides_through_tracing
+from treadle._compile.strides import check_strides_are_eagers, keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
 from treadle._torch.internals import in_transform
@@ -34,7 +34,7 @@ def backend(
     gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     settings = Options.parse(options)
-    internals.guard_empty_hooks()
+    patches.guard_empty_hooks()
     try:
         compiled, _ = _compile(gm, example_inputs, settings)
     except Exception as failure:
@@ -85,14 +85,14 @@ def _compile(
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         nonlocal bare
-        check_views_of_written_inputs(gm.graph, graph.graph)
+        _check_trace(gm, graph)
         runner = compile_inference(graph, settings)
         if internals.needs_no_wrappers(graph, gm, example_inputs):
             bare = runner
         return runner
 
     def for_forward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        check_views_of_written_inputs(gm.graph, graph.graph)
+        _check_trace(gm, graph)
         if settings.freeze:
             _warn_of_gradients()
         return training.swap_operators(graph, settings)
@@ -115,6 +115,11 @@ def _compile(
         return compiler(gm, example_inputs), bare
     finally:
         reset()
+
+
+def _check_trace(recorded: GraphModule, traced: GraphModule) -> None:
+    check_views_of_written_inputs(recorded.graph, traced.graph)
+    check_strides_are_eagers(traced.graph)
 
 
 def _uncompiled(gm: GraphModule, settings: Options, failure: Exception) -> Callable[..., Any]:

@@ -24,6 +24,10 @@ class MeaningError(UnsupportedError):
 
 
 def check_meaning_survives(gm: GraphModule) -> None:
+    if not internals.can_translate:
+        raise MeaningError(
+            "this release of PyTorch traces graphs in a way that Treadle cannot read"
+        )
     if any(map(internals.assigns_data, gm.graph.nodes)):
         raise MeaningError("it assigns to a tensor's .data")
     if any(map(internals.reads_data, gm.graph.nodes)) and any(map(_carries_gradient, _outputs(gm))):

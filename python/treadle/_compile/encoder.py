@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from treadle._compile import internals
+from treadle._compile import patches
 from treadle._compile.tracing import options_of
 
 _STOCK: Any = nn.TransformerEncoder.forward
@@ -61,6 +61,6 @@ def _would_nest(encoder: Any, src: Tensor, keys: Tensor) -> bool:
 @functools.cache
 def keep_padding_zero() -> bool:
     """Returns whether that could be arranged."""
-    return internals.substitute_when_inlining(
+    return patches.substitute_when_inlining(
         {_STOCK.__code__}, lambda tracer: None if options_of(tracer) is None else (_forward,)
     )

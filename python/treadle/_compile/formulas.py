@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle._compile import internals
+from treadle._compile import internals, patches
 from treadle._native import Arithmetic
 
 # An integer, or one of sympy's expressions.
@@ -94,7 +94,7 @@ def formula(size: Size) -> Formula:
         return _folded(_ARITHMETIC[name], size.args)
     if name in ("Pow", "PowByNatural") and size.args[1].is_Integer and size.args[1] > 0:
         return _folded(Arithmetic.multiply, size.args[:1] * int(size.args[1]))
-    if name in _FUNCTIONS and internals.can_pin_floats:
+    if name in _FUNCTIONS and patches.can_pin_floats:
         return Computed(_FUNCTIONS[name], tuple(map(formula, size.args)))
     raise UnsupportedError(f"the size {size} has no formula")
 

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from treadle._compile import backend, fallback, internals
+from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.instance_forward import call_forward
 from treadle._compile.options import Options
 from treadle._compile.structure import Structure
@@ -36,6 +37,8 @@ class Graphs:
     def current(self, module: nn.Module, args: Any, kwargs: Any) -> Callable[..., Any]:
         """For a `forward` with these arguments. It takes those of `call_forward`."""
         if not internals.can_take_guards_over:
+            if not keep_padding_zero() and _has_encoder(module):
+                return call_forward
             return self._guarded_by_dynamo
         if (compiled := self._find(module, args, kwargs)) is not None:
             return compiled
@@ -61,6 +64,10 @@ class Graphs:
     @cached_property
     def _guarded_by_dynamo(self) -> Callable[..., Any]:
         return _Compiled(backend.backend, asdict(self._options), None).call
+
+
+def _has_encoder(module: nn.Module) -> bool:
+    return any(isinstance(part, nn.TransformerEncoder) for part in module.modules())
 
 
 def _enter(self: nn.Module, treadle_replaced: Any, args: Any, kwargs: Any) -> Any:

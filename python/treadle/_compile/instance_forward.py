@@ -23,6 +23,9 @@ class InstanceForward:
     # `functools.wraps` copies the dictionary, so that holds only what a copy should keep.
     __slots__ = ("__dict__", "__weakref__", "_attributes", "_class", "_heir", "_reference")
 
+    _reference: "weakref.ref[nn.Module]"
+    _class: type[nn.Module]
+    _attributes: dict[str, Any]
     replaced: Any = None
     is_active = True  # Or it was removed, and passes on the calls of whoever has wrapped it.
 
@@ -110,14 +113,14 @@ def _new_module(
 
 
 class _Reducer:
-    """A module's `__reduce_ex__`. Without it, the `forward` of a shallow copy would run the original."""
+    """A module's `__reduce_ex__`. Without it, a shallow copy would run the original."""
 
     def __init__(self, forward: InstanceForward) -> None:
         self.forward = forward
 
     def __call__(self, protocol: int) -> Any:
         forward, module = self.forward, self.forward.module()
-        reduced = type(module).__reduce_ex__(module, protocol)
+        reduced: Any = type(module).__reduce_ex__(module, protocol)
         if len(reduced) < 3 or not isinstance(reduced[2], dict):
             return reduced
         make, arguments, state, *rest = reduced

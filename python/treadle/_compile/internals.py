@@ -1,40 +1,52 @@
-"""Every private PyTorch name that needs Dynamo, each with a slower but correct stand-in."""
+"""The private names of Dynamo's and AOTAutograd's that Treadle reads. `patches.py` has the rest.
+
+One that fails its probe gets a slower, correct stand-in.
+"""
 
 import pkgutil
-import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from threading import local
 from types import CodeType
 from typing import Any
 
 import torch
 
+from treadle._compile import probes
 from treadle._torch.internals import in_dispatch_mode
+from treadle._torch.probes import passes
 
-# The names that this release of PyTorch lacks. A test keeps it empty.
+# The names that this release of PyTorch lacks, or that act otherwise there. A test keeps it empty.
 missing: list[str] = []
 
 
-def _find(path: str, stand_in: Any) -> Any:
+def works(name: str, probe: Callable[[], object]) -> bool:
+    if not (passed := passes(probe)):
+        missing.append(name)
+    return passed
+
+
+def find(path: str, stand_in: Any, probe: Callable[[Any], object] = callable) -> Any:
     try:
-        return pkgutil.resolve_name(f"torch.{path}")
+        found = pkgutil.resolve_name(f"torch.{path}")
     except (ImportError, AttributeError):
         missing.append(path)
         return stand_in
+    return found if works(path, lambda: probe(found)) else stand_in
 
 
-def _setter(config: str, **settings: object) -> Callable[[], Callable[[], None]]:
+def _setter(path: str, **settings: object) -> Callable[[], Callable[[], None]]:
     """A function that changes this thread's settings, and returns one that changes them back."""
+    config = find(path, None, bool)
     known = {
         name: value
         for name, value in settings.items()
-        if _find(f"{config}:{name}", None) is not None
+        if works(f"{path}:{name}", partial(probes.sets_and_resets, config, name, value))
     }
-    make = _find(f"{config}:_make_closure_patcher", lambda **_: lambda: lambda: None)
-    setter: Callable[[], Callable[[], None]] = make(**known)
-    return setter
+    return config._make_closure_patcher(**known) if known else lambda: lambda: None
 
 
 _set_dynamo = _setter(
@@ -68,9 +80,9 @@ def with_model_settings(compiled: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-_eval_frame = _find("_dynamo:eval_frame", None)
-_frame_callback = _find("_C:_dynamo.eval_frame.get_eval_frame_callback", lambda: True)
-_cache_entries = _find("_C:_dynamo.eval_frame._debug_get_cache_entry_list", lambda _: [])
+_eval_frame = find("_dynamo:eval_frame", None, lambda module: module._stance.stance)
+_frame_callback = find("_C:_dynamo.eval_frame.get_eval_frame_callback", lambda: True)
+_cache_entries = find("_C:_dynamo.eval_frame._debug_get_cache_entry_list", lambda _: [])
 
 # What a guard means cannot be probed, so only on the releases that `make release-check` tests does
 # Treadle check guards in Dynamo's place, or go around Dynamo.
@@ -96,13 +108,8 @@ def name_if_whole(gm: Any) -> str | None:
     return None if getattr(reason, "graph_break", True) else gm.meta.get("backend_id")
 
 
-graph_break: Callable[[str], None] = _find("_dynamo:graph_break", None)
-_innermost_backend = _find("_dynamo.eval_frame:innermost_backend", None)
-_build_variable = _find("_dynamo.variables.base:VariableTracker.build", None)
-_tracer_class = _find("_dynamo.symbolic_convert:InstructionTranslatorBase", None)
-_inline = _find(
-    "_dynamo.symbolic_convert:InstructionTranslatorBase.inline_user_function_return", None
-)
+_innermost_backend = find("_dynamo.eval_frame:innermost_backend", None, lambda of: of(len) is len)
+can_tell_backend = _innermost_backend is not None
 
 
 def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
@@ -111,82 +118,13 @@ def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
     return getattr(backend, "compiler_fn", backend), getattr(backend, "kwargs", {}).get("options")
 
 
-Substitute = Callable[[Any], tuple[Any, ...] | None]
-_substitutes: dict[CodeType, Substitute] = {}
+def _is_error(kind: type) -> bool:
+    return issubclass(kind, Exception)
 
 
-def substitute_when_inlining(
-    codes: Collection[CodeType], substitute: Substitute
-) -> bool:
-    """Where Dynamo would trace one of `codes`, it asks `substitute(tracer)` for another function
-    and that function's leading arguments. Returns whether this could be arranged.
-    """
-    if None in (graph_break, _innermost_backend, _build_variable, _inline):
-        return False
-
-    def inline(tracer: Any, function: Any, args: Any, *rest: Any, **keywords: Any) -> Any:
-        choose = _substitutes.get(function.get_code())
-        if choose is not None and (other := choose(tracer)) is not None:
-            function, *leading = (_build_variable(tracer, part) for part in other)
-            args = [*leading, *args]
-        return _inline(tracer, function, args, *rest, **keywords)
-
-    _substitutes.update(dict.fromkeys(codes, substitute))
-    _tracer_class.inline_user_function_return = inline
-    return True
-
-
-_inliner_class = _find("_dynamo.symbolic_convert:InliningInstructionTranslator", None)
-_find_globals = _find(
-    "_dynamo.symbolic_convert:InliningInstructionTranslator.get_globals_source_and_value", None
-)
-
-
-def accept_unlisted_modules(applies: Callable[[Any], bool]) -> None:
-    """Dynamo imports the module of a function that it inlines, by the `__name__` of its globals.
-
-    That fails, or finds another module, for a file that was only run, as `torch.hub` does. So
-    wherever `applies(tracer)`, it is shown those globals without their name.
-    """
-
-    def find_globals(tracer: Any, name: str) -> Any:
-        scope = tracer.f_globals
-        module = scope.get("__name__")
-        is_listed = module is None or getattr(sys.modules.get(module), "__dict__", None) is scope
-        if is_listed or not applies(tracer):
-            return _find_globals(tracer, name)
-        if tracer.current_instruction.opname == "STORE_GLOBAL":
-            _refuse(
-                gb_type="Store to a global of a module that cannot be imported",
-                context=name,
-                explanation="Dynamo stores only to modules.",
-                hints=[],
-            )
-        del scope["__name__"]
-        try:
-            return _find_globals(tracer, name)
-        finally:
-            scope["__name__"] = module
-
-    if None not in (_find_globals, _refuse, _innermost_backend):
-        _inliner_class.get_globals_source_and_value = find_globals
-
-
-_refuse = _find("_dynamo.exc:unimplemented", None)
-_guard_builder = _find("_dynamo.guards:GuardBuilder", None)
-_install_guard = _find("_dynamo.guards:install_guard", None)
-_get_data = _find("_C:_autograd._get_data_attr", None)
+_get_data = find("_C:_autograd._get_data_attr", None, probes.gives_data)
 # What Dynamo raises when it cannot compile a function.
-DynamoError: type[Exception] = _find("_dynamo.exc:TorchDynamoException", RuntimeError)
-
-
-def guard_empty_hooks() -> None:
-    """Has the graph that is being compiled notice a hook that is added later."""
-    if (tracer := getattr(_current_tracer, "current_tx", None)) is None:
-        return
-    for guard in list(tracer.output.guards):
-        if guard.create_fn_name() == "EMPTY_NN_MODULE_HOOKS_DICT":
-            _install_guard(guard.originating_source.make_guard(_guard_builder.SEQUENCE_LENGTH))
+DynamoError: type[Exception] = find("_dynamo.exc:TorchDynamoException", RuntimeError, _is_error)
 
 
 def assigns_data(node: Any) -> bool:
@@ -198,8 +136,8 @@ def reads_data(node: Any) -> bool:
     return node.target is _get_data
 
 
-_counters = _find("_dynamo.utils:counters", {})
-_break_reasons = _find("_dynamo.utils:graph_break_reasons", [])
+_counters = find("_dynamo.utils:counters", {}, lambda found: isinstance(found, dict))
+_break_reasons = find("_dynamo.utils:graph_break_reasons", [], lambda found: type(found) is list)
 
 
 def graph_breaks() -> Counter[str]:
@@ -216,10 +154,10 @@ def place_of_break(message: str) -> str:
     return ""
 
 
-# These have no stand-in: every backend that works on PyTorch's operators is built on them.
-aot_autograd = _find("_dynamo.backends.common:aot_autograd", None)
-_operator_class = _find("_ops:OpOverload", None)
-_tracing_context = _find("_guards:TracingContext", None)
+# Every backend that works on PyTorch's operators is built on these. See `can_translate`.
+aot_autograd = find("_dynamo.backends.common:aot_autograd", None)
+_operator_class = find("_ops:OpOverload", type(None))
+_tracing_context = find("_guards:TracingContext", None)
 
 
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
@@ -289,27 +227,31 @@ def hint(number: Any) -> int:
     return number if isinstance(number, int) else number.node.hint or 0
 
 
-_current_tracer = _find("_dynamo.symbolic_convert:tls", None)
-_pick_conv_kernel = _find("_C:_select_conv_backend", None)
+def _translation_works() -> bool:
+    graph = torch.fx.Graph()
+    node = graph.call_function(torch.ops.aten.add.Tensor, (1, 2))
+    view = graph.call_function(torch.ops.aten.t.default, (node,))
+    size = probes.symbolic_size(5)
+    metadata = pkgutil.resolve_name("torch._functorch._aot_autograd.schemas:ViewAndMutationMeta")
+    boxer = pkgutil.resolve_name("functorch.compile:make_boxed_func")
+    return (
+        None not in (aot_autograd, _tracing_context)
+        and _tracing_context.try_get() is None
+        and probes.mentions(metadata, "static_input_indices", "mutated_inp_runtime_indices")
+        and vars(boxer(len)).get("_boxed_call") is True
+        and all_arguments(node) == [1, 2, 1]
+        and (is_operator(node), may_alias(node), may_alias(view)) == (True, False, True)
+        and (hint(size + 1), expression_of(size + 1) - expression_of(size)) == (6, 1)
+    )
 
 
-def pick_conv_kernels_unguarded(applies: Callable[[Any, Any], bool]) -> None:
-    """While Dynamo compiles, wherever `applies(tracer, weight)`."""
+# If not, Dynamo's graphs run as they are, with their linear layers and convolutions on Treadle.
+can_translate = works("AOTAutograd", _translation_works)
 
-    def pick(input: Any, weight: Any, *rest: Any, **keywords: Any) -> Any:
-        tracer = getattr(_current_tracer, "current_tx", None)
-        if tracer is None or not applies(tracer, weight):
-            return _pick_conv_kernel(input, weight, *rest, **keywords)
-        with tracer.output.shape_env.suppress_guards():
-            return _pick_conv_kernel(input, weight, *rest, **keywords)
-
-    if None not in (_pick_conv_kernel, _innermost_backend):
-        torch._C._select_conv_backend = pick
-
-
+_current_tracer = find("_dynamo.symbolic_convert:tls", None, lambda found: isinstance(found, local))
 # A number that changes whenever the dictionary does. The stand-in's is never the same twice.
-dict_version: Callable[[dict[Any, Any]], int] = _find(
-    "_C:_dynamo.guards.dict_version", lambda _: time.perf_counter_ns()
+dict_version: Callable[[dict[Any, Any]], int] = find(
+    "_C:_dynamo.guards.dict_version", lambda _: time.perf_counter_ns(), probes.counts_changes
 )
 
 
@@ -341,52 +283,11 @@ def current_tracer() -> Any:
 
 
 # Raised through a backend to have Dynamo trace the function again.
-RestartAnalysis: type[Exception] = _find("_dynamo.exc:RestartAnalysis", Exception)
+RestartAnalysis: type[Exception] = find("_dynamo.exc:RestartAnalysis", Warning, _is_error)
 # By default, AOTAutograd traces the backward pass under the autocast of the forward call.
 trace_backward_without_autocast = _setter("_functorch.config", backward_pass_autocast="off")
 
-_number_class = _find("fx.experimental.sym_node:SymNode", None)
-_quotient_class = _find("utils._sympy.functions:FloatTrueDiv", None)
-can_pin_floats = None not in (_number_class, _quotient_class, _current_tracer, _innermost_backend)
-
-
-def pin_floats(applies: Callable[[], bool]) -> None:
-    """Wherever `applies()`, divides each symbolic float by 1.0, which sympy cannot see through."""
-
-    def pinning(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        def pinned(left: Any, right: Any) -> Any:
-            result = operation(left, right)
-            if result.is_float() and not isinstance(result._expr, _quotient_class) and applies():
-                result._expr, result._expr_cache = _quotient_class(result._expr, 1.0), None
-            return result
-
-        return pinned
-
-    for name in ("add", "sub", "mul", "int_truediv") if can_pin_floats else ():
-        setattr(_number_class, name, pinning(getattr(_number_class, name)))
-
-
-_fake_mode_class = _find("_subclasses.fake_tensor:FakeTensorMode", None)
-_dispatch_fake = _find("_subclasses.fake_tensor:FakeTensorMode.dispatch", None)
-
-
-def correct_fake_results(
-    corrections: Mapping[object, Callable[..., Any]], applies: Callable[[], bool]
-) -> None:
-    """Wherever `applies()`, an operator's fake result is `corrections[op](result, *arguments)`."""
-
-    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), *rest: Any, **named: Any) -> Any:
-        result = _dispatch_fake(mode, op, types, args, *rest, **named)
-        if op not in corrections or not applies():
-            return result
-        with mode:
-            return corrections[op](result, *args)
-
-    if _dispatch_fake is not None:
-        _fake_mode_class.dispatch = dispatch
-
-
 # What `nn.TransformerEncoderLayer` calls in eval mode.
-encoder_layer: Callable[..., Any] = _find(
+encoder_layer: Callable[..., Any] = find(
     "_C:_VariableFunctions._transformer_encoder_layer_fwd", object()
 )

@@ -13,7 +13,7 @@ _IN_DICT = re.compile(r"\.__dict__\['(\w+)'\]")
 
 def without_detours(expression: str) -> str:
     """Dynamo may reach a module through a `__dict__`, or the `forward` that `optimize` gave it."""
-    return _IN_DICT.sub(r".\1", expression).replace(".forward.module", "")
+    return _IN_DICT.sub(r".\1", expression).replace(".forward._reference()", "")
 
 
 def module_path(node: Node) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from treadle._compile import internals
+from treadle._compile import patches
 from treadle._compile.tracing import options_of
 from treadle._torch.dynamo import admit_to_dynamo
 from treadle.nn._rnn import LSTM
@@ -36,7 +36,7 @@ class _AsTreadleLayer:
 
     def _treadle_stock_forward(self, input: Any, state: Any) -> None:
         # Dynamo gives up on the call that it was inlining, and the stock layer runs as it is.
-        internals.graph_break("Treadle's recurrent layers do not take these arguments")
+        patches.graph_break("Treadle's recurrent layers do not take these arguments")
 
 
 def _forward(
@@ -54,5 +54,5 @@ def keep_recurrent_layers_whole() -> None:
         options = options_of(tracer)
         return None if options is None else (_forward, options.freeze, options.fast_math)
 
-    if internals.substitute_when_inlining(_STOCK_FORWARDS, substitute):
+    if patches.substitute_when_inlining(_STOCK_FORWARDS, substitute):
         admit_to_dynamo(admits)

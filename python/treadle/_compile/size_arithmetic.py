@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import SymFloat, SymInt
 
-from treadle._compile import internals
+from treadle._compile import patches
 
 _Operation = Callable[[Any, Any], Any]
 
@@ -17,7 +17,7 @@ def keep_size_arithmetic_exact(applies: Callable[[], bool]) -> None:
     sympy reassociates floats, so that `n * 0.1 * 10` becomes `n * 1.0`. PyTorch also takes
     `int(a / b)` for `a // b`, whatever the signs.
     """
-    internals.pin_floats(applies)
+    patches.pin_floats(applies)
     for number_class in SymInt, SymFloat:
         for name, operation in ("floordiv", operator.floordiv), ("mod", operator.mod):
             _replace(number_class, f"__{name}__", operation, applies, reflected=False)

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 from torch.nn import functional
 
-from treadle._compile import internals
+from treadle._compile import internals, patches
+from treadle._compile.formulas import UnsupportedError
 from treadle._torch.memory_format import gives_channels_last
 
 aten = torch.ops.aten
@@ -28,7 +29,12 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 def keep_eager_strides(applies: Callable[[], bool]) -> None:
     """Wherever `applies()`."""
-    internals.correct_fake_results(_CORRECTIONS, applies)
+    patches.correct_fake_results(_CORRECTIONS, applies)
+
+
+def check_strides_are_eagers(graph: Graph) -> None:
+    if not patches.can_correct_fakes and any(node.target in _CORRECTIONS for node in graph.nodes):
+        raise UnsupportedError("this release of PyTorch traces it with other strides than eager's")
 
 
 def keep_strides_through_tracing(gm: GraphModule) -> None:

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from treadle._compile import internals
+from treadle._compile import internals, patches
 from treadle._compile.options import Options
 from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
 from treadle._compile.strides import keep_eager_strides
@@ -18,7 +18,7 @@ def options_of(tracer: Any) -> Options | None:
 @functools.cache
 def adjust_tracing() -> None:
     _keep_image_sizes_free()
-    internals.accept_unlisted_modules(lambda tracer: options_of(tracer) is not None)
+    patches.accept_unlisted_modules(lambda tracer: options_of(tracer) is not None)
     keep_size_arithmetic_exact(_is_tracing_for_treadle)
     keep_eager_strides(_is_tracing_for_treadle)
 
@@ -37,6 +37,6 @@ def _keep_image_sizes_free() -> None:
 
     A graph depends on the pick only through the memory format of a 3D convolution.
     """
-    internals.pick_conv_kernels_unguarded(
+    patches.pick_conv_kernels_unguarded(
         lambda tracer, weight: weight.dim() < 5 and options_of(tracer) is not None
     )

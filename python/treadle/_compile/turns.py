@@ -14,8 +14,8 @@ _MAX_WAITS = 60
 def taking_turns(lock: "RLock") -> Iterator[None]:
     """Goes on without the lock if its holder is long in coming back, and is not compiling.
 
-    A turn includes running the model, which may itself wait for another of its callers. And a forked
-    child may inherit a turn that never ends.
+    A turn includes running the model, which may itself wait for another of its callers. And a
+    forked child may inherit a turn that never ends.
     """
     for _ in range(_MAX_WAITS):
         if (is_held := lock.acquire(timeout=_WAIT_SECONDS)) or not is_compiling():

@@ -99,7 +99,7 @@ def _model_and_method(fn: Any) -> tuple[nn.Module, Callable[[nn.Module], Any]]:
     if isinstance(fn, nn.Module):
         return without_compile(fn), lambda twin: twin
     if isinstance(fn, CompiledForward):
-        return fn.module, lambda twin: twin.forward
+        return fn.module(), lambda twin: twin.forward
     if not isinstance(fn, types.MethodType) or not isinstance(fn.__self__, nn.Module):
         raise TypeError(f"fn is {type(fn).__name__}, expected a torch.nn.Module or a method of one")
     if fn == fn.__self__.forward:

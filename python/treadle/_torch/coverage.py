@@ -86,7 +86,9 @@ def _obstacle(module: nn.Module, weight: torch.Tensor, compiled: bool) -> str | 
     if isinstance(module, torch.jit.ScriptModule):
         return "TorchScript modules cannot be changed; optimize the model that they were made from"
     if _is_quantized(module):
-        return "PyTorch has quantized these layers, as quantize_dynamic does; optimize the float model"
+        return (
+            "PyTorch has quantized these layers, as quantize_dynamic does; optimize the float model"
+        )
     if not (compiled or isinstance(module, Layer)):
         name = type(module).__name__
         return f"Treadle has no layer that computes what {name}.forward does; pass compile=True"

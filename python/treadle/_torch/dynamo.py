@@ -2,10 +2,11 @@
 
 Dynamo refuses every instance of `nn.LSTM`, `nn.GRU` and `nn.RNN`, subclasses too. Its `allow_rnn`
 setting is per thread, and would also unroll the stock layers, so it is lifted for Treadle's alone,
-and for the stock ones while Treadle's backend compiles them. Should these private names move, the
+and for the stock ones while Treadle's backend compiles them. Should these private names change, the
 layers run outside the graph, and a test fails.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -49,8 +50,12 @@ class _AdmitOnImport:
 
 def _admit(builder: Any, admits: _Admits) -> None:
     try:
-        wrap, _ = builder.VariableBuilder.wrap_module, builder.config.allow_rnn
-    except AttributeError:
+        wrap = builder.VariableBuilder.wrap_module
+        with builder.config.patch(allow_rnn=True):
+            is_lifted = builder.config.allow_rnn
+    except (AttributeError, KeyError):
+        return
+    if not is_lifted or len(inspect.signature(wrap).parameters) != 2:
         return
 
     def wrap_module(self: Any, value: object) -> object:

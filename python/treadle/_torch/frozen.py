@@ -30,7 +30,7 @@ _MAX_FORMS = 8
 # `find(tensors, mode)` gives the packed weights if they are current, and otherwise None.
 find = functools.partial(find_untrained, entries)
 
-# Held from a mark until its entry is stored, so that no entry outlives the mark it was packed under.
+# Held from a mark until its entry is stored, so that no entry outlives its mark.
 _packing = threading.RLock()
 
 
@@ -69,13 +69,11 @@ def packed(
         return result
     weights = [tensor for tensor in tensors if tensor is not None]
     with _packing:
-        if (result := find_packed(entries, tensors, mode)) is not None:
-            return result
-        if not watching.watch(weights):
-            return None
-        entry = Frozen(tensors, VERSION, mode)
-        entry.packed = result = pack(tensors, *mode)
-        _store(entry, weights)
+        result = find_packed(entries, tensors, mode)
+        if result is None and watching.watch(weights):
+            entry = Frozen(tensors, VERSION, mode)
+            entry.packed = result = pack(tensors, *mode)
+            _store(entry, weights)
     return result
 
 

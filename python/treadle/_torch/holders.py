@@ -9,7 +9,7 @@ harmless.
 import gc
 import weakref
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, UntypedStorage, nn
 
@@ -103,7 +103,7 @@ def _take_censuses(weight: Tensor) -> None:
         views = Counter(map(id, bases))
         aliases = [each for key, each in group.items() if key not in owned]
         has_array = False
-        # `numpy()` pins the storage, and the collector cannot see what refers to the array's tensor.
+        # `numpy()` pins the storage, and the collector cannot see an array's hold on its tensor.
         if aliases and not storage.resizable():
             referred = referred or set(map(id, gc.get_referents(*objects)))
             has_array = any(id(each) not in referred and id(each) not in views for each in aliases)
@@ -111,5 +111,5 @@ def _take_censuses(weight: Tensor) -> None:
         _censuses[storage] = _Census(uses, [*map(weakref.ref, aliases)], views, hidden, has_array)
 
 
-def _buffers_of(module: nn.Module) -> list[Tensor]:
+def _buffers_of(module: Any) -> list[Tensor]:
     return list(nn.Module.buffers(module, recurse=False))

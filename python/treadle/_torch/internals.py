@@ -120,6 +120,12 @@ def version_of(tensor: Tensor) -> int | None:
     return None if tensor.is_inference() else getattr(tensor, VERSION)
 
 
+def address_of(tensor: Any) -> int:
+    """Unlike `data_ptr`, this counts as no write."""
+    address: int = tensor.const_data_ptr()
+    return address
+
+
 def base_of(view: Tensor) -> Tensor | None:
     """The tensor that a view keeps alive."""
     return view._base
@@ -127,7 +133,7 @@ def base_of(view: Tensor) -> Tensor | None:
 
 def _connect_to_storages() -> bool:
     tensor, library = probes.zeros(4), Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"
-    addresses = tensor._cdata, tensor.untyped_storage()._cdata, tensor.const_data_ptr()
+    addresses = tensor._cdata, tensor.untyped_storage()._cdata, tensor.data_ptr()
     return (
         _native.connect_torch(str(library), tensor, *addresses)
         and probes.counts_writes(getattr(Tensor, VERSION))
@@ -163,7 +169,8 @@ def without_compile(module: nn.Module) -> nn.Module:
 
 def _public_edge_padding(module: Any) -> list[int]:
     if module.padding == "same":
-        spans = (step * (size - 1) for step, size in zip(module.dilation, module.kernel_size))
+        axes = zip(module.dilation, module.kernel_size, strict=True)
+        spans = (step * (size - 1) for step, size in axes)
         edges = [(span // 2, span - span // 2) for span in spans]
     elif module.padding == "valid":
         edges = [(0, 0)] * len(module.kernel_size)

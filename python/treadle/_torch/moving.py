@@ -60,7 +60,7 @@ def mapped_from_files(weights: Iterable[Tensor]) -> list[Tensor]:
     starts = [int(addresses.partition(b"-")[0], 16) for addresses, *_ in regions]
 
     def is_mapped(weight: Tensor) -> bool:
-        _, access, _, _, inode = regions[bisect(starts, weight.const_data_ptr()) - 1]
+        _, access, _, _, inode = regions[bisect(starts, internals.address_of(weight)) - 1]
         return weight.numel() > 0 and access.endswith(b"p") and inode != b"0"
 
     return list(filter(is_mapped, borrowed))
@@ -75,7 +75,7 @@ def is_plain_weight(tensor: Tensor) -> bool:
 
 
 def _is_misaligned(tensor: Tensor) -> bool:
-    return is_plain_weight(tensor) and tensor.const_data_ptr() % tensor.element_size() != 0
+    return is_plain_weight(tensor) and internals.address_of(tensor) % tensor.element_size() != 0
 
 
 def _memory(tensor: Tensor) -> tuple[int, int]:

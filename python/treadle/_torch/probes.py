@@ -118,14 +118,14 @@ def marks_show_writes() -> bool:
     """Every kind of write clears a mark and leaves the memory in place, and reading keeps it."""
 
     def is_cleared_by(use: Callable[[Tensor], object]) -> bool:
-        tensor = zeros(4)
+        tensor: Any = zeros(4)
         address = tensor.const_data_ptr()
         if not (_native.mark([tensor], _native.use_counts([tensor])) and _native.is_marked(tensor)):
             raise LookupError
         use(tensor)
         return not _native.is_marked(tensor) and tensor.const_data_ptr() == address
 
-    writes: list[Callable[[Tensor], object]] = [
+    writes: list[Callable[[Any], object]] = [
         lambda tensor: tensor.data[1:].zero_(),
         lambda tensor: tensor.untyped_storage().fill_(0),
         lambda tensor: tensor.__dlpack__(),

@@ -6,7 +6,6 @@ if PyTorch owns its memory, and nobody has such a pointer yet.
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

@@ -1,0 +1,204 @@
+"""The private functions of PyTorch's that Treadle wraps, to change how its own graphs are traced.
+
+Each wrapper leaves other traces alone. If a probe fails, PyTorch's function stays as it is.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Mapping
+from types import CodeType
+from typing import Any
+
+import torch
+
+from treadle._compile import internals, probes
+from treadle._compile.internals import find, works
+from treadle._torch.probes import zeros
+
+graph_break: Callable[[str], None] = find("_dynamo:graph_break", None, probes.takes("msg"))
+_build_variable = find(
+    "_dynamo.variables.base:VariableTracker.build", None, probes.takes("tx", "value")
+)
+_tracer_class = find("_dynamo.symbolic_convert:InstructionTranslatorBase", None)
+_inline = find(
+    "_dynamo.symbolic_convert:InstructionTranslatorBase.inline_user_function_return",
+    None,
+    probes.takes("self", "fn", "args"),
+)
+
+Substitute = Callable[[Any], tuple[Any, ...] | None]
+_substitutes: dict[CodeType, Substitute] = {}
+
+
+def substitute_when_inlining(codes: Collection[CodeType], substitute: Substitute) -> bool:
+    """Where Dynamo would trace one of `codes`, it asks `substitute(tracer)` for another function
+    and that function's leading arguments. Returns whether this could be arranged.
+    """
+    if None in (graph_break, _build_variable, _inline) or not internals.can_tell_backend:
+        return False
+
+    def inline(tracer: Any, function: Any, args: Any, *rest: Any, **keywords: Any) -> Any:
+        choose = _substitutes.get(function.get_code())
+        if choose is not None and (other := choose(tracer)) is not None:
+            function, *leading = (_build_variable(tracer, part) for part in other)
+            args = [*leading, *args]
+        return _inline(tracer, function, args, *rest, **keywords)
+
+    _substitutes.update(dict.fromkeys(codes, substitute))
+    _tracer_class.inline_user_function_return = inline
+    return True
+
+
+_inliner_class = find("_dynamo.symbolic_convert:InliningInstructionTranslator", None)
+_find_globals = find(
+    "_dynamo.symbolic_convert:InliningInstructionTranslator.get_globals_source_and_value",
+    None,
+    probes.takes("self", "name"),
+)
+_refuse = find("_dynamo.exc:unimplemented", None, probes.takes("gb_type", "context"))
+
+
+def accept_unlisted_modules(applies: Callable[[Any], bool]) -> None:
+    """Dynamo imports the module of a function that it inlines, by the `__name__` of its globals.
+
+    That fails, or finds another module, for a file that was only run, as `torch.hub` does. So
+    wherever `applies(tracer)`, it is shown those globals without their name.
+    """
+
+    def find_globals(tracer: Any, name: str) -> Any:
+        scope = tracer.f_globals
+        module = scope.get("__name__")
+        is_listed = module is None or getattr(sys.modules.get(module), "__dict__", None) is scope
+        if is_listed or not applies(tracer):
+            return _find_globals(tracer, name)
+        if tracer.current_instruction.opname == "STORE_GLOBAL":
+            _refuse(
+                gb_type="Store to a global of a module that cannot be imported",
+                context=name,
+                explanation="Dynamo stores only to modules.",
+                hints=[],
+            )
+        del scope["__name__"]
+        try:
+            return _find_globals(tracer, name)
+        finally:
+            scope["__name__"] = module
+
+    if None not in (_find_globals, _refuse) and internals.can_tell_backend:
+        _inliner_class.get_globals_source_and_value = find_globals
+
+
+_guard_builder = find(
+    "_dynamo.guards:GuardBuilder",
+    None,
+    lambda kind: kind.EMPTY_NN_MODULE_HOOKS_DICT and kind.SEQUENCE_LENGTH,
+)
+_install_guard = find("_dynamo.guards:install_guard", None, probes.takes("guards"))
+
+
+def guard_empty_hooks() -> None:
+    """Has the graph that is being compiled notice a hook that is added later."""
+    if (tracer := internals.current_tracer()) is None or None in (_guard_builder, _install_guard):
+        return
+    for guard in list(tracer.output.guards):
+        if guard.create_fn is _guard_builder.EMPTY_NN_MODULE_HOOKS_DICT:
+            _install_guard(guard.originating_source.make_guard(_guard_builder.SEQUENCE_LENGTH))
+
+
+_pick_conv_kernel = find(
+    "_C:_select_conv_backend",
+    None,
+    lambda pick: (
+        pick(*[zeros(1).view(1, 1, 1)] * 2, None, [1], [0], [1], False, [0], 1) is not None
+        and probes.fake_mode().shape_env.suppress_guards
+    ),
+)
+
+
+def pick_conv_kernels_unguarded(applies: Callable[[Any, Any], bool]) -> None:
+    """While Dynamo compiles, wherever `applies(tracer, weight)`."""
+
+    def pick(input: Any, weight: Any, *rest: Any, **keywords: Any) -> Any:
+        tracer = internals.current_tracer()
+        if tracer is None or not applies(tracer, weight):
+            return _pick_conv_kernel(input, weight, *rest, **keywords)
+        with tracer.output.shape_env.suppress_guards():
+            return _pick_conv_kernel(input, weight, *rest, **keywords)
+
+    if _pick_conv_kernel is not None:
+        torch._C._select_conv_backend = pick
+
+
+_number_class = find("fx.experimental.sym_node:SymNode", None)
+_quotient_class = find("utils._sympy.functions:FloatTrueDiv", None)
+_FLOAT_OPERATIONS = ("add", "sub", "mul", "int_truediv")
+
+
+def _pin(number: Any) -> None:
+    if not isinstance(number._expr, _quotient_class):
+        number._expr, number._expr_cache = _quotient_class(number._expr, 1.0), None
+
+
+def _pinning_works() -> bool:
+    tenths = probes.symbolic_size(3) * 0.1
+    _pin(tenths.node)
+    is_kept = internals.expression_of(tenths * 10).has(_quotient_class)
+    return is_kept and all(hasattr(_number_class, name) for name in _FLOAT_OPERATIONS)
+
+
+# If not, Python computes each size that follows from a float.
+can_pin_floats = works("SymNode._expr", _pinning_works) and internals.can_tell_backend
+
+
+def pin_floats(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`, divides each symbolic float by 1.0, which sympy cannot see through."""
+
+    def pinning(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def pinned(left: Any, right: Any) -> Any:
+            result = operation(left, right)
+            if result.is_float() and applies():
+                _pin(result)
+            return result
+
+        return pinned
+
+    for name in _FLOAT_OPERATIONS if can_pin_floats else ():
+        setattr(_number_class, name, pinning(getattr(_number_class, name)))
+
+
+_fake_mode_class = find("_subclasses.fake_tensor:FakeTensorMode", None)
+
+
+def _dispatches_operators(dispatch: Callable[..., Any]) -> bool:
+    mode, seen = probes.fake_mode(), []
+
+    def spy(op: object, *rest: Any) -> Any:
+        seen.append(op)
+        return dispatch(mode, op, *rest)
+
+    mode.dispatch, fake = spy, mode.from_tensor(zeros(2))
+    with mode:
+        fake.neg()
+    return torch.ops.aten.neg.default in seen
+
+
+_dispatch_fake = find(
+    "_subclasses.fake_tensor:FakeTensorMode.dispatch", None, _dispatches_operators
+)
+# If not, a graph that needs a correction runs in PyTorch.
+can_correct_fakes = _dispatch_fake is not None and internals.can_tell_backend
+
+
+def correct_fake_results(
+    corrections: Mapping[object, Callable[..., Any]], applies: Callable[[], bool]
+) -> None:
+    """Wherever `applies()`, an operator's fake result is `corrections[op](result, *arguments)`."""
+
+    def dispatch(mode: Any, op: Any, types: Any, args: Any = (), *rest: Any, **named: Any) -> Any:
+        result = _dispatch_fake(mode, op, types, args, *rest, **named)
+        if op not in corrections or not applies():
+            return result
+        with mode:
+            return corrections[op](result, *args)
+
+    if can_correct_fakes:
+        _fake_mode_class.dispatch = dispatch
