@@ -5,13 +5,4 @@ from differential import share_that_treadle_ran
 
 def test_random_graphs_match_eager():
     # Among them are bf16, NaN, an empty batch and gradients.
-    assert (
-        share_that_treadle_ran(
-            [
-                3,
-                8,
-                15,
-            ]
-        )
-        > 0.7
-    )
+    assert share_that_treadle_ran([3, 8, 15, 63]) > 0.7

@@ -160,7 +160,7 @@ def test_results_have_eagers_strides():
         filled.masked_fill_(filled > 0.5, 0)
         return [
             *(norm(sequences), norm(sequences).view(-1), f.max_pool1d(sequences, 2), filled),
-            *(images.roll(1, 2), f.pad(images, (1,) * 6, "replicate")),
+            *(images.roll(1, 2), images.roll(3, 2), f.pad(images, (1,) * 6, "replicate")),
         ]
 
     inputs = torch.randn(2, 6, 4).mT, torch.randn(2, 3, 5, 4).permute(0, 3, 1, 2)
@@ -198,6 +198,17 @@ def test_a_part_of_a_written_input_that_needs_a_gradient_is_a_view():
     assert "view of an input" in seen.left[0].reason
     x.detach().zero_()
     assert not row.any()
+
+
+def test_a_write_through_an_expansion_replaces_a_nan():
+    def cleared(x):
+        y = x.log()
+        y.expand(1, -1).split(2, 1)[0].zero_()
+        return y
+
+    with observe() as seen:
+        assert compiled(cleared)(torch.tensor([-1.0, 0, 1])).tolist() == [0, 0, 0]
+    assert seen.left[0].reason == "it writes to an expanded tensor"
 
 
 def assert_same_bits(function, *inputs):

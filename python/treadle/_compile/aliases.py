@@ -1,14 +1,31 @@
-"""Finds the graphs whose results AOTAutograd would not give back as views of their inputs."""
+"""Finds the graphs in which AOTAutograd would get a write to shared memory wrong."""
 
+import operator
 from typing import Any
 
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from treadle._compile import internals
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.strides import placement
 from treadle._torch.internals import tracing_types
 from treadle._torch.routing import is_dense_on_cpu
+
+_EXPANSIONS = ("expand", "expand_as", "broadcast_to")
+_ASSIGNMENTS = (operator.setitem, operator.iadd, operator.isub, operator.imul, operator.itruediv)
+
+
+def check_writes_through_expansions(recorded: Graph) -> None:
+    """Raises UnsupportedError if Dynamo's graph has one.
+
+    AOTAutograd adds the change to the old values, so a NaN or an infinity is never overwritten.
+    """
+    for node in filter(_writes, recorded.nodes):
+        view = node.all_input_nodes[0]
+        while view.all_input_nodes and _share_memory(view, view.all_input_nodes[0]):
+            if _name(view) in _EXPANSIONS:
+                raise UnsupportedError("it writes to an expanded tensor")
+            view = view.all_input_nodes[0]
 
 
 def check_views_of_written_inputs(recorded: Graph, traced: Graph) -> None:
@@ -32,20 +49,37 @@ def check_views_of_written_inputs(recorded: Graph, traced: Graph) -> None:
 
 
 def _viewed_inputs(graph: Graph) -> dict[int, Any]:
-    """By their places."""
-    inputs = [node.meta.get("example_value") for node in graph.find_nodes(op="placeholder")]
-    results = [node.meta.get("example_value") for node in graph.output_node().all_input_nodes]
+    """Their examples, by their places."""
+    results = graph.output_node().all_input_nodes
     return {
-        place: input
-        for result in filter(_has_storage, results)
-        for place, input in enumerate(inputs)
-        if _has_storage(input) and _is_view(result, input)
+        place: _example(input)
+        for place, input in enumerate(graph.find_nodes(op="placeholder"))
+        for result in results
+        if _example(result) is not _example(input) and _share_memory(result, input)
     }
 
 
-def _has_storage(example: Any) -> bool:
-    return type(example) in tracing_types and is_dense_on_cpu(example)
+def _writes(node: Node) -> bool:
+    is_in_place = node.target in _ASSIGNMENTS or _name(node).endswith("_")
+    return is_in_place and bool(node.all_input_nodes)
 
 
-def _is_view(result: Any, input: Any) -> bool:
-    return result is not input and result.untyped_storage() is input.untyped_storage()
+def _share_memory(first: Node, second: Node) -> bool:
+    storage = _storage(first)
+    return storage is not None and storage is _storage(second)
+
+
+def _storage(node: Node) -> object:
+    example = _example(node)
+    if isinstance(example, tuple | list) and example:  # The parts of a split have the same.
+        example = example[0]
+    is_plain = type(example) in tracing_types and is_dense_on_cpu(example)
+    return example.untyped_storage() if is_plain else None
+
+
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _name(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))

@@ -9,7 +9,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from treadle._compile import eager_graph, fallback, internals, patches, training
-from treadle._compile.aliases import check_views_of_written_inputs
+from treadle._compile.aliases import check_views_of_written_inputs, check_writes_through_expansions
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.encoder_layer import cast_encoder_layers
@@ -104,6 +104,7 @@ def _compile(
             run = fallback.in_pytorch(graph.forward, fallback.reason_for(failure))
             return internals.boxed(lambda inputs: run(*inputs))
 
+    check_writes_through_expansions(gm.graph)
     keep_interpolation_whole(gm)
     keep_strides_through_tracing(gm)
     cast_encoder_layers(gm)

@@ -84,9 +84,15 @@ def _batch_norm(results: Sequence[Tensor], input: Tensor, *_: Any) -> tuple[Tens
     return _in_format_of(results[0], input), *results[1:]
 
 
-def _roll(result: Tensor, input: Tensor, _: Any, axes: Sequence[int] = ()) -> Tensor:
-    """Eager joins two slices for each axis."""
-    return _in_format_of(result, input) if axes else result
+def _roll(result: Tensor, input: Tensor, shifts: Sequence[int], axes: Sequence[int] = ()) -> Tensor:
+    """Eager joins two slices for each axis. If one is empty, the result is contiguous."""
+    if not axes or not input.dim():
+        return result
+    for shift, axis in zip(shifts, axes, strict=True):
+        size = internals.hint(input.shape[axis])
+        if size == 0 or internals.hint(shift) % size == 0:
+            return result
+    return _in_format_of(result, input)
 
 
 _CORRECTIONS: dict[object, Callable[..., Any]] = {

@@ -132,7 +132,7 @@ def _variance(b: Builder, x: Value, axes: Sequence[int] | None, correction: Any,
     first = x
     for axis in axes:
         first = b.slice(first, axis, 0, 1)
-    # Subtracting one of the values is exact where the mean is large, and subtracting it is not.
+    # A large mean has a large rounding error, while one of the values is subtracted exactly.
     shifted = b.apply("subtract", x, first)
     # With the divisor inside the squares, their sum overflows only if the variance does.
     divisor = _degrees_of_freedom(b, [x.shape[axis] for axis in axes], correction)
@@ -147,7 +147,7 @@ def _degrees_of_freedom(b: Builder, sizes: Sequence[Size], correction: float | N
         require(count > correction, "it has too few values")
         return count - correction
     require(correction <= 1, "it may have too few values")
-    factors = [reduce(b, b.expand(b.operand(1), [size]), None, False) for size in sizes]
-    return b.apply(
-        "subtract", functools.reduce(functools.partial(b.apply, "multiply"), factors), correction
-    )
+    # A Program gets a symbolic size as a number by adding up that many ones.
+    counts = [reduce(b, b.expand(b.operand(1), [size]), None, False) for size in sizes]
+    total = functools.reduce(functools.partial(b.apply, "multiply"), counts)
+    return b.apply("subtract", total, correction)
