@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import treadle
-from compiling import MODEL_ERROR, compiled, heavy_work_left, twins
+from compiling import MODEL_ERROR, check, compiled, heavy_work_left, twins
 from support import assert_close, counting, mlp, runs
 from treadle._compile import fallback, internals
 from treadle._compile.observe import observe
@@ -113,6 +113,14 @@ def test_a_padded_encoder_gives_eagers_values_at_the_padding(as_floats, compile_
         assert seen.runs
         assert not heavy_work_left(seen)
         assert_close(actual, stock(x, src_key_padding_mask=mask), MODEL_ERROR)
+
+
+@torch.no_grad()
+def test_an_encoder_adds_a_float_mask_to_its_scores(compile_model):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+    stock, x, bias = nn.TransformerEncoder(layer, 2), torch.randn(2, 7, 16), torch.randn(7, 7)
+    fast = compile_model(copy.deepcopy(stock).eval(), freeze=True)
+    check(fast, stock.train(), x, mask=bias, limit=MODEL_ERROR)
 
 
 SOURCE = """

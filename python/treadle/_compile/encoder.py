@@ -26,6 +26,8 @@ def _forward(
     is_causal: bool | None = None,
 ) -> Any:
     keys = src_key_padding_mask
+    # It is only a hint, and to find it from the mask's values would break the graph.
+    is_causal = bool(is_causal)
     if mask is not None or keys is None or not _would_nest(encoder, src, keys):
         return _stock_forward(encoder, src, mask, keys, is_causal)
     is_padding = keys != 0
@@ -35,7 +37,7 @@ def _forward(
         keys = keys.masked_fill(dropped, -torch.inf)
     output = src.masked_fill(dropped[..., None], 0)
     for layer in encoder.layers:
-        output = layer(output, src_mask=None, is_causal=bool(is_causal), src_key_padding_mask=keys)
+        output = layer(output, src_mask=None, is_causal=is_causal, src_key_padding_mask=keys)
     output = output.masked_fill(dropped[..., None], 0)
     return output if encoder.norm is None else encoder.norm(output)
 
