@@ -7,6 +7,7 @@ namespace treadle::python {
 
 void bind_array(nanobind::module_& module);
 void bind_call(nanobind::module_& module);
+void bind_census(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_frozen(nanobind::module_& module);
 void bind_graph(nanobind::module_& module);

@@ -3,32 +3,36 @@
 #include <dlfcn.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <vector>
 
+#include "array.hpp"
 #include "bindings.hpp"
 
 namespace treadle::python {
 namespace {
 
-namespace nb = nanobind;
-
-/// The start of `c10::StorageImpl`. This and the two below are only read, and `connect_torch` and
-/// its caller try each field on a tensor of their own first.
+/// The start of `c10::StorageImpl`. `connect_torch` and its caller try each field of this and of
+/// the two below on a tensor of their own first. Only `materialize` is ever written.
 struct StorageHead {
   const void* virtual_table;
   std::uint32_t uses;
   const void* data;
   const void* deleter;
   const void* context;
+  std::array<std::uint64_t, 3> device_size_and_flags;
+  /// PyTorch's hook for the next request of a writable pointer. It is cleared after that.
+  void (*materialize)(StorageHead*);
 };
 
 /// The start of `c10::TensorImpl`.
 struct TensorHead {
   const void* virtual_table;
   std::uint32_t uses;
-  const StorageHead* storage;
+  StorageHead* storage;
   const char* autograd_state;
   const void* names;
   const char* version_counter;
@@ -50,6 +54,7 @@ struct Shim {
   std::int32_t (*get_dtype)(Handle, std::int32_t*);
   std::int32_t (*get_device_type)(Handle, std::int32_t*);
   std::int32_t (*get_const_data_ptr)(Handle, void**);
+  std::int32_t (*get_mutable_data_ptr)(Handle, void**);
   std::int32_t (*new_tensor_handle)(Handle, Handle*);
   std::int32_t (*delete_tensor_object)(Handle);
   std::int32_t (*call_dispatcher)(const char* name, const char* overload, Handle* stack);
@@ -58,11 +63,12 @@ struct Shim {
   std::int32_t cpu;
 };
 
-/// Guarded by the GIL.
+/// Written under the GIL.
 struct Connection {
   PyTypeObject* tensor_type = nullptr;
   Shim shim{};
   const void* copy_on_write_deleter = nullptr;
+  void (*materialize)(StorageHead*) = nullptr;
   std::uint64_t marks_set = 0;
 };
 
@@ -88,6 +94,7 @@ bool load_shim(const char* path, Shim& shim) {
          load(shim.get_dtype, "aoti_torch_get_dtype") &&
          load(shim.get_device_type, "aoti_torch_get_device_type") &&
          load(shim.get_const_data_ptr, "torch_get_const_data_ptr") &&
+         load(shim.get_mutable_data_ptr, "torch_get_mutable_data_ptr") &&
          load(shim.new_tensor_handle, "aoti_torch_new_tensor_handle") &&
          load(shim.delete_tensor_object, "aoti_torch_delete_tensor_object") &&
          load(shim.call_dispatcher, "aoti_torch_call_dispatcher") &&
@@ -106,7 +113,7 @@ const TensorHead* tensor_head(nb::handle object) {
   return is_tensor ? as_tensor(object).tensor : nullptr;
 }
 
-const StorageHead* storage_head(nb::handle object) {
+StorageHead* storage_head(nb::handle object) {
   const TensorHead* tensor = tensor_head(object);
   return tensor != nullptr ? tensor->storage : nullptr;
 }
@@ -121,6 +128,14 @@ bool clone_lazily_and_drop(nb::handle tensor) {
          shim.delete_tensor_object(stack) == 0;
 }
 
+/// PyTorch's own hook aborts if two threads enter it together, and fails on a storage that has been
+/// resized since it was marked.
+void materialize_safely(StorageHead* storage) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (storage->deleter == connection().copy_on_write_deleter) connection().materialize(storage);
+}
+
 /// `probe` is a new tensor, and the addresses are those that PyTorch gives for its parts.
 bool connect_torch(const char* library, nb::handle probe, std::uintptr_t tensor_address,
                    std::uintptr_t storage_address, std::uintptr_t data_address) {
@@ -132,8 +147,10 @@ bool connect_torch(const char* library, nb::handle probe, std::uintptr_t tensor_
   const StorageHead& storage = *tensor->storage;
   if (!is_at(storage.data, data_address) || !is_at(storage.context, data_address)) return false;
   const void* plain_deleter = storage.deleter;
+  if (storage.materialize != nullptr) return false;
   if (!load_shim(library, connection().shim) || !clone_lazily_and_drop(probe)) return false;
-  if (storage.deleter == plain_deleter) return false;
+  if (storage.deleter == plain_deleter || storage.materialize == nullptr) return false;
+  connection().materialize = storage.materialize;
   connection().copy_on_write_deleter = storage.deleter;
   connection().tensor_type = Py_TYPE(probe.ptr());
   return true;
@@ -160,7 +177,16 @@ std::vector<std::uint32_t> use_counts(const nb::list& tensors) {
 bool mark(const nb::list& holders, const std::vector<std::uint32_t>& counts) {
   if (use_counts(holders) != counts || !owns_memory(holders[0])) return false;
   ++connection().marks_set;
-  return is_marked(holders[0]) || clone_lazily_and_drop(holders[0]);
+  const nb::handle tensor = items_of(holders)[0];
+  if (!is_marked(tensor)) {
+    void* data = nullptr;  // Asking for it clears a hook that a resize has left behind.
+    const auto get_data = connection().shim.get_mutable_data_ptr;
+    if (get_data(&as_tensor(tensor).tensor, &data) != 0 || !clone_lazily_and_drop(tensor)) {
+      return false;
+    }
+  }
+  storage_head(tensor)->materialize = &materialize_safely;
+  return true;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import copy
 import ctypes
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from torch import nn
 
 import treadle
 from support import assert_close, counting, exact_linear, runs
+from treadle import _native
 from treadle._compile.observe import observe
-from treadle._torch import frozen
+from treadle._torch import frozen, holders
 
 
 @pytest.fixture(params=[False, True], ids=["eager", "compiled"])
@@ -150,7 +152,7 @@ def test_a_model_from_pretrained_is_packed_once(freeze, tmp_path):
         assert_close(model(tokens).logits, stock(tokens).logits)
     assert calls in ({"packed_linear": 5}, {"program": 1})
     assert model.lm_head.weight is model.transformer.wte.weight
-    assert sum(map(treadle._native.is_marked, model.parameters())) >= 9
+    assert sum(map(_native.is_marked, model.parameters())) >= 9
 
 
 def test_a_write_through_a_kept_address_is_seen_once_it_is_counted(freeze):
@@ -228,3 +230,61 @@ def test_autograd_notices_a_write_through_out():
         treadle.ops.linear(torch.ones(3, 2), torch.ones(4, 2), out=saved.detach())
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         saved.sum().backward()
+
+
+def test_a_marked_weight_can_be_resized():
+    layer = treadle.optimize(nn.Linear(24, 24, bias=False), freeze=True)
+    layer.weight.resize_(30, 24)[24:] = 1
+    assert_packed_for_good(layer)
+    storage, values = layer.weight.untyped_storage(), layer.weight + 1
+    for is_called_between in False, True:
+        storage.resize_(0)
+        storage.resize_(values.nbytes)
+        if is_called_between:
+            layer(torch.randn(24))
+        layer.weight.data.copy_(values)
+        assert_packed_for_good(layer)
+
+
+def test_two_threads_may_be_the_first_to_write():
+    model = nn.Sequential(*(nn.Linear(2, 2, bias=False) for _ in range(1500)))
+    rows = [[weight.data[row] for weight in model.parameters()] for row in (0, 1)]
+    expected, barrier = model[-1].weight.detach().clone(), threading.Barrier(2)
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(10):
+            with runs(pack_linear=1500):
+                treadle.optimize(model, freeze=True)
+            list(pool.map(lambda views: (barrier.wait(), torch._foreach_neg_(views)), rows))
+    assert torch.equal(model[-1].weight, expected)
+
+
+def test_a_kept_loss_and_a_save_cost_one_packing():
+    layer = nn.Linear(24, 24)
+    loss = layer(torch.randn(24)).sum()
+    loss.backward()
+    torch.save(treadle.optimize(layer, freeze=True).state_dict(), io.BytesIO())
+    assert_packed_for_good(layer)
+
+
+def test_an_array_is_noticed_while_its_tensor_is_kept_too():
+    layer = untrained()
+    array = layer.weight.numpy()
+    kept = [array.base]
+    assert not is_packed(treadle.optimize(layer, freeze=True))
+    del array, kept
+    assert_packed_for_good(layer)
+
+
+def test_aliases_that_keep_changing_are_not_sought_each_time(monkeypatch):
+    walks = []
+    monkeypatch.setattr(holders, "_CENSUS_SHARE", 1e-9)
+    monkeypatch.setattr(holders, "_next_census_time", 0.0)
+    monkeypatch.setattr(
+        holders, "instances_of", lambda kinds: walks.append(1) or _native.instances_of(kinds)
+    )
+    layer = treadle.optimize(untrained(), freeze=True)
+    for _ in range(12):
+        state = layer.state_dict()
+        state["weight"][3] += 1
+        is_packed(layer)
+    assert len(walks) == holders._FREE_CENSUSES

@@ -6,18 +6,23 @@ the storage, and the last holds a tensor of its own. Other aliases, such as a `s
 harmless.
 """
 
-import gc
+import time
 import weakref
 from collections import Counter, defaultdict
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torch import Tensor, UntypedStorage, nn
 
-from treadle._native import storage_address, use_counts
-from treadle._torch.internals import base_of
+from treadle._native import instances_of, storage_address, unseen_references, use_counts
+from treadle._torch.internals import base_of, buffer_ids
 
 # Of a storage that has one tensor: that tensor's reference, and the Python object's.
 _SOLE_USES = 2
+# Where aliases keep coming and going, all but a storage's first few censuses take at most this
+# share of the time. Its weights are read unpacked in between.
+_FREE_CENSUSES = 4
+_CENSUS_SHARE = 0.02
 
 
 class Holders(NamedTuple):
@@ -27,19 +32,27 @@ class Holders(NamedTuple):
     counts: list[int]
 
 
-class _Census(NamedTuple):
+@dataclass
+class _Census:
     """The tensors of one storage, for as long as it has this many uses and they all live."""
 
     uses: int
     # Not those of modules, since a weak reference to a tensor breaks `torch.utils.swap_tensors`.
-    aliases: list[weakref.ref[Tensor]]
-    views: Counter[int]  # By the `id` of the tensor that they hold.
-    hidden: int  # Tensors that Python cannot see, such as the views that autograd saves.
-    has_array: bool
+    aliases: list[weakref.ref[Tensor]] = field(default_factory=list)
+    views: Counter[int] = field(
+        default_factory=Counter
+    )  # By the `id` of the tensor that they hold.
+    hidden: int = 0  # Tensors that Python cannot see, such as the views that autograd saves.
+    may_have_array: bool = False
+    has_served: bool = False
+    predecessors: int = 0  # That have served.
+
+    def count(self) -> int:
+        return self.predecessors + self.has_served
 
 
-_NO_ALIASES = _Census(_SOLE_USES, [], Counter(), 0, False)
 _censuses: weakref.WeakKeyDictionary[UntypedStorage, _Census] = weakref.WeakKeyDictionary()
+_next_census_time = 0.0
 
 
 def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holders | None:
@@ -47,8 +60,10 @@ def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holde
 
     The dispatcher holds `passing` references to it, and autograd or TorchScript up to `excused`.
     """
-    census, aliases = _current_census(weight)
-    tensors = [weight, *(alias for alias in aliases if alias is not weight)]
+    if (census := _current_census(weight)) is None:
+        return None
+    aliases = (each() for each in census.aliases)
+    tensors = [weight, *(alias for alias in aliases if alias is not None and alias is not weight)]
     counts = use_counts(tensors)
     own, *others = (
         count - 1 - census.views[id(tensor)]
@@ -58,58 +73,72 @@ def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holde
         counts[0] == census.uses
         and own <= passing + excused
         and not any(others)
-        and not census.has_array
+        and not census.may_have_array
         and (census.hidden == 0 or excused > 0)
     )
     return Holders(tensors, counts) if is_idle else None
 
 
-def _current_census(weight: Tensor) -> tuple[_Census, list[Tensor]]:
+def _current_census(weight: Tensor) -> _Census | None:
+    global _next_census_time
     storage = weight.untyped_storage()
     uses = use_counts([weight])[0]
     if uses == _SOLE_USES:
-        return _NO_ALIASES, []
+        return _Census(uses)
     census = _censuses.get(storage)
     if census is None or census.uses != uses or any(each() is None for each in census.aliases):
+        start = time.monotonic()
+        if census is not None and census.count() >= _FREE_CENSUSES and start < _next_census_time:
+            return None
         _take_censuses(weight)
+        _next_census_time = start + (time.monotonic() - start) / _CENSUS_SHARE
         census = _censuses[storage]
-    return census, [alias for each in census.aliases if (alias := each()) is not None]
+    census.has_served = True
+    return census
 
 
 def _take_censuses(weight: Tensor) -> None:
     """Going through all objects takes long, so this serves every module's storages at once."""
-    objects = gc.get_objects()
+    owned, groups = _tensors_by_storage(weight)
+    pinned: list[tuple[_Census, Tensor]] = []
+    for address, group in groups.items():
+        if address != 0 and not owned.isdisjoint(group):
+            pinned += _take_census(group, owned)
+    if pinned:
+        unseen = unseen_references([alias for _, alias in pinned])
+        for (census, _), count in zip(pinned, unseen, strict=True):
+            census.may_have_array |= count > 0
+
+
+def _tensors_by_storage(weight: Tensor) -> tuple[set[int], dict[int, dict[int, Tensor]]]:
+    """Also gives those that belong to modules. All are by their `id`."""
     owned = {id(weight)}
     groups: defaultdict[int, dict[int, Tensor]] = defaultdict(dict)
-    for each in [weight, *objects]:
-        kind = type(each)
-        if kind is Tensor or kind is nn.Parameter:
+    for each in [weight, *instances_of((Tensor, nn.Module))]:
+        if type(each) in (Tensor, nn.Parameter):
             groups[storage_address(each)][id(each)] = each
-            if kind is nn.Parameter:
+            if type(each) is nn.Parameter:
                 owned.add(id(each))
-        elif issubclass(kind, nn.Module) and "training" in vars(each):  # Or it is half made.
-            owned.update(map(id, _buffers_of(each)))
-    referred: set[int] | None = None
-    for address, group in groups.items():
-        if address == 0 or owned.isdisjoint(group):
-            continue
-        first = next(iter(group.values()))
-        storage = first.untyped_storage()
-        uses = use_counts([first])[0]
-        if uses == _SOLE_USES and id(weight) not in group:
-            continue
-        bases = [base for each in group.values() if (base := base_of(each)) is not None]
-        group.update((id(base), base) for base in bases if storage_address(base) == address)
-        views = Counter(map(id, bases))
-        aliases = [each for key, each in group.items() if key not in owned]
-        has_array = False
-        # `numpy()` pins the storage, and the collector cannot see an array's hold on its tensor.
-        if aliases and not storage.resizable():
-            referred = referred or set(map(id, gc.get_referents(*objects)))
-            has_array = any(id(each) not in referred and id(each) not in views for each in aliases)
-        hidden = uses - 1 - len(group)
-        _censuses[storage] = _Census(uses, [*map(weakref.ref, aliases)], views, hidden, has_array)
+        elif isinstance(each, nn.Module):
+            owned.update(buffer_ids(each))
+    return owned, groups
 
 
-def _buffers_of(module: Any) -> list[Tensor]:
-    return list(nn.Module.buffers(module, recurse=False))
+def _take_census(group: dict[int, Tensor], owned: set[int]) -> list[tuple[_Census, Tensor]]:
+    """Returns the aliases that may be a NumPy array's. `numpy()` leaves a storage not resizable."""
+    first = next(iter(group.values()))
+    storage = first.untyped_storage()
+    bases = [base for each in group.values() if (base := base_of(each)) is not None]
+    group.update(
+        (id(base), base) for base in bases if storage_address(base) == storage_address(first)
+    )
+    aliases = [each for key, each in group.items() if key not in owned]
+    uses, views = use_counts([first])[0], Counter(map(id, bases))
+    census = _Census(uses, [*map(weakref.ref, aliases)], views, hidden=uses - 1 - len(group))
+    if storage in _censuses:
+        census.predecessors = _censuses[storage].count()
+    _censuses[storage] = census
+    if storage.resizable():
+        return []
+    census.may_have_array = census.hidden > 0
+    return [(census, alias) for alias in aliases if id(alias) not in views]

@@ -161,6 +161,12 @@ def saved_tensors_except(ctx: Any, skipped: int) -> list[Any] | None:
     return _unpack_saved(ctx, skipped) if _can_unpack else None
 
 
+def buffer_ids(module: nn.Module) -> list[int]:
+    """Another thread may be making or changing the module. To miss a buffer does little harm."""
+    table = vars(module).get("_buffers")
+    return list(map(id, table.values())) if type(table) is dict else []
+
+
 def without_compile(module: nn.Module) -> nn.Module:
     """The model that `torch.compile` wrapped, or else the module itself."""
     inner = getattr(module, "_orig_mod", None)

@@ -7,8 +7,9 @@ if PyTorch owns its memory, and nobody has such a pointer yet.
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
+import torch
 from torch import Tensor, UntypedStorage
 
 from treadle._native import is_marked, mark, owns_memory, use_counts
@@ -18,15 +19,22 @@ from treadle._torch.moving import is_plain_weight, mapped_from_files, move
 from treadle._torch.routing import dispatched
 
 
-class _Excuse(NamedTuple):
+@dataclass
+class _Excuse:
     """References that autograd or TorchScript had to a weight when Treadle first met it.
 
-    They look just like a DLPack export. One that is made later clears the mark and leaves the
-    version, so the excuse holds for the first mark, and after that only for a new version.
+    They look just like a DLPack export. Autograd's are excused while its graph lives. A later
+    export clears the mark and leaves the version, so the others are excused once for each version.
     """
 
-    references: int
+    references: int = 0
+    graph: Callable[[], object] | None = None  # A weak reference into it.
     marked_version: int | None = -1
+
+    def covers(self, weight: Tensor) -> int:
+        if self.graph is not None:
+            return 0 if self.graph() is None else self.references
+        return 0 if self.marked_version == internals.version_of(weight) else self.references
 
 
 @dataclass
@@ -91,8 +99,7 @@ def _watch(weight: Tensor) -> bool:
     if not (state.idle or mark(*holders)):
         return False
     state.idle.add(id(weight))
-    version = internals.version_of(weight)
-    state.excuses[id(weight)] = state.excuses[id(weight)]._replace(marked_version=version)
+    state.excuses[id(weight)].marked_version = internals.version_of(weight)
     return True
 
 
@@ -121,10 +128,24 @@ def _end(key: int) -> bool:
 
 
 def _note(state: _Watch, weight: Tensor, passing: int) -> _Excuse:
-    """`__dlpack__` refuses a trainable weight, and the dispatcher's callers may hold theirs."""
-    may_be_held = weight.requires_grad or passing > 0
-    references = max(use_counts([weight])[1] - 1 - passing, 0) if may_be_held else 0
-    return state.excuses.setdefault(id(weight), _Excuse(references))
+    excuse = state.excuses.get(id(weight))
+    references = max(use_counts([weight])[1] - 1 - passing, 0)
+    if weight.requires_grad and references and not (excuse and excuse.covers(weight)):
+        excuse = _Excuse(references, _life_of_graph(weight))
+    elif excuse is None:
+        excuse = _Excuse(references if passing else 0)
+    state.excuses[id(weight)] = excuse
+    return excuse
+
+
+def _life_of_graph(weight: Tensor) -> Callable[[], object]:
+    """A graph that holds a trainable weight also holds the node that sums its gradient."""
+    if weight.is_inference():
+        return lambda: None
+    with torch.inference_mode(False):
+        node = torch.autograd.graph.get_gradient_edge(weight).node
+    metadata: Any = node.metadata
+    return weakref.ref(metadata.setdefault(__name__, set()))
 
 
 def _idle_holders(state: _Watch, weight: Tensor) -> Holders | None:
@@ -132,6 +153,5 @@ def _idle_holders(state: _Watch, weight: Tensor) -> Holders | None:
     passing = min(
         (use_counts([each])[1] - 1 for each in dispatched.get() if each is not None), default=0
     )
-    excuse = _note(state, weight, passing)
-    is_valid = excuse.marked_version != internals.version_of(weight)
-    return idle_holders(weight, passing=passing, excused=excuse.references if is_valid else 0)
+    excused = _note(state, weight, passing).covers(weight)
+    return idle_holders(weight, passing=passing, excused=excused)
