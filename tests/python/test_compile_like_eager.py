@@ -55,6 +55,34 @@ def test_an_output_gets_the_gradient_of_a_later_one(compile_model):
     assert_close(actual, gradient(stock))
 
 
+class TwoHeads(nn.ModuleList):
+    def forward(self, x):
+        return self[0](x) @ x.mT, self[1](x)
+
+
+def test_heads_are_trained_apart(compile_model):
+    stock, x = (
+        TwoHeads([nn.Linear(5, 5), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1)]),
+        torch.randn(3, 4, 5),
+    )
+    with runs(linear=1, matmul=1, conv=1):
+        actual, expected = compile_model(ours := copy.deepcopy(stock))(x), stock(x)
+    for head in 0, 1:
+        assert ours[1].weight.grad is None
+        (actual[head].square().sum() + expected[head].square().sum()).backward()
+        assert_close(ours[head].weight.grad, stock[head].weight.grad)
+
+
+def test_a_graph_may_be_retained_after_one_that_was_not(compile_model):
+    stock, x = mlp(), torch.randn(3, 24)
+    fast = compile_model(ours := copy.deepcopy(stock))
+    for retains in False, True:
+        with counting() as calls:
+            (fast(x).sum() + stock(x).sum()).backward(retain_graph=retains)
+        assert calls["matmul"]
+    assert_close(ours[0].weight.grad, stock[0].weight.grad)
+
+
 class Pruned(nn.Linear):
     def __init__(self):
         super().__init__(8, 8)
@@ -107,7 +135,7 @@ def test_a_padded_encoder_gives_eagers_values_at_the_padding(as_floats, compile_
     with_a_gap = torch.arange(7) == torch.tensor([[1], [4], [6]])
     for padding, filling in (at_the_end, torch.nan), (with_a_gap, 5):
         x = torch.randn(3, 7, 16).masked_fill(padding[..., None], filling)
-        mask = torch.zeros(3, 7).masked_fill(padding, -torch.inf) if as_floats else padding
+        mask = padding.float() if as_floats else padding
         with observe() as seen:
             actual = fast(x, src_key_padding_mask=mask)
         assert seen.runs

@@ -3,8 +3,10 @@
 import copy
 import functools
 import gc
+import inspect
 import pickle
 import threading
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +17,7 @@ from torch import nn
 
 import treadle
 from compiling import twins
-from support import assert_close, counting, mlp, runs
+from support import assert_close, counting, mlp, run_python, runs
 from treadle._compile import backend, turns
 from treadle._torch import frozen
 
@@ -142,6 +144,43 @@ def test_restore_reaches_through_wrappers_and_keeps_them(clone):
         assert torch.equal(clone(ours)(x), expected)
     with runs(program=1, pack_program=2):
         assert_close(treadle.optimize(ours, freeze=True, compile=True)(x), expected)
+
+
+def test_a_wrapper_that_is_bound_as_a_method_is_copied_with_the_model():
+    (ours, stock), x = twins(mlp()), torch.randn(3, 24)
+    ours.original_forward, function = ours.forward, ours.forward.__func__
+    wrapper = functools.wraps(function)(lambda *args: doubled(function, *args))
+    ours.forward = types.MethodType(wrapper, ours)
+    assert inspect.signature(ours.forward) == inspect.signature(stock.forward)
+    twin = copy.deepcopy(ours)
+    for model in twin, stock:
+        model[0].weight.data.mul_(3)
+    with runs(program=1, pack_program=2):
+        assert_close(twin(x), 2 * stock(x))
+    with runs():
+        assert torch.equal(treadle.restore(twin)(x), 2 * stock(x))
+
+
+def test_a_child_that_is_forked_during_the_first_call_answers():
+    run_python("""
+        import os, signal, threading, torch, treadle
+        from treadle._compile import backend
+
+        compiling, forked = threading.Event(), threading.Event()
+        compile_inference = backend.compile_inference
+        backend.compile_inference = lambda *given: (
+            compiling.set(), forked.wait(), compile_inference(*given)
+        )[-1]
+        model = treadle.optimize(torch.nn.Linear(4, 4), freeze=True, compile=True)
+        x = torch.ones(2, 4)
+        threading.Thread(target=model, args=(x,)).start()
+        compiling.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(not torch.allclose(model(x), x @ model.weight.T + model.bias))
+        forked.set()
+        assert os.wait()[1] == 0
+    """)
 
 
 class Scaled(nn.Linear):

@@ -70,7 +70,9 @@ def test_convolutions_have_the_traced_strides(make, shape, layout):
 def test_products_of_every_kind():
     def products(bias, left, right):
         scaled = torch.addmm(bias, left[0], right[0], beta=0.5, alpha=-2)
-        return scaled, torch.addmm(bias / 0, left[1], right[1], beta=0), left @ right
+        return torch.stack(
+            [scaled, torch.addmm(bias / 0, left[1], right[1], beta=0), *left @ right]
+        )
 
     with runs(matmul=9):
         ours, exact = twins(Function(products))

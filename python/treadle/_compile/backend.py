@@ -93,6 +93,7 @@ def _compile(
 
     def for_forward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         _check_trace(gm, graph)
+        internals.keep_saved_tensors()
         if settings.freeze:
             _warn_of_gradients()
         return training.swap_operators(graph, settings)

@@ -1,9 +1,11 @@
 """Graphs whose meaning AOTAutograd would change. They run as Dynamo recorded them, under autograd.
 
 AOTAutograd makes one node of a whole graph. So an activation that leaves the graph, as through a
-hook, would get none of the gradient that flows through the graph's other outputs.
+hook, would get none of the gradient that flows through its other outputs. And the weights behind an
+output that the loss leaves out would get zeros, where eager gives them no gradient.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
 from treadle._torch.conv import conv
 from treadle._torch.linear import linear
+from treadle._torch.matmul import matmul
 
 
 class MeaningError(UnsupportedError):
@@ -30,10 +33,11 @@ def check_meaning_survives(gm: GraphModule) -> None:
         )
     if any(map(internals.assigns_data, gm.graph.nodes)):
         raise MeaningError("it assigns to a tensor's .data")
-    if any(map(internals.reads_data, gm.graph.nodes)) and any(map(_carries_gradient, _outputs(gm))):
+    outputs = sum(map(_needs_gradient, gm.graph.output_node().all_input_nodes))
+    if outputs > 1:
+        raise MeaningError("several of its outputs need gradients")
+    if outputs and any(map(internals.reads_data, gm.graph.nodes)):
         raise MeaningError("it needs gradients, and uses a tensor's .data")
-    if _has_output_behind_another(gm):
-        raise MeaningError("one of its outputs needs the gradient of another")
 
 
 def swap_layers(gm: GraphModule, options: Options) -> None:
@@ -44,27 +48,9 @@ def swap_layers(gm: GraphModule, options: Options) -> None:
     gm.recompile()
 
 
-def _outputs(gm: GraphModule) -> list[Node]:
-    return gm.graph.output_node().all_input_nodes
-
-
-def _has_output_behind_another(gm: GraphModule) -> bool:
-    outputs = set(filter(_carries_gradient, _outputs(gm)))
-    downstream: set[Node] = set()  # Of an output that the graph computes.
-    for node in filter(_carries_gradient, gm.graph.nodes):
-        if not downstream.isdisjoint(node.all_input_nodes):
-            if node in outputs:
-                return True
-            downstream.add(node)
-        elif node in outputs and node.op != "placeholder":
-            downstream.add(node)
-    return False
-
-
-def _carries_gradient(node: Node) -> bool:
+def _needs_gradient(node: Node) -> bool:
     example = node.meta.get("example_value")
-    parts = example if isinstance(example, tuple | list) else (example,)
-    return any(isinstance(part, Tensor) and part.requires_grad for part in parts)
+    return isinstance(example, Tensor) and example.requires_grad
 
 
 def _swap(node: Node, options: Options) -> None:
@@ -94,6 +80,12 @@ def _addmm(options: Options, bias: Tensor, input: Tensor, weight: Tensor, *rest:
     return linear.try_run((input, weight, bias), None, options.fast_math, False, True)
 
 
+def _product(options: Options, left: Tensor, right: Tensor) -> Any:
+    if not all(isinstance(each, Tensor) and each.dim() >= 2 for each in (left, right)):
+        return None
+    return matmul.try_run((left, right), None, options.fast_math)
+
+
 def _convolution(
     options: Options,
     input: Tensor,
@@ -104,18 +96,47 @@ def _convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
-    if isinstance(padding, str) or input.dim() != weight.dim():
+    return _run_conv(options, (input, weight, bias), (stride, dilation, padding, 0), groups, False)
+
+
+def _transposed_convolution(
+    options: Options,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Any:
+    sizes = stride, dilation, padding, output_padding
+    return _run_conv(options, (input, weight, bias), sizes, groups, True)
+
+
+def _run_conv(
+    options: Options,
+    tensors: tuple[Any, ...],
+    sizes: tuple[Any, ...],
+    groups: int,
+    transposed: bool,
+) -> Any:
+    if any(isinstance(size, str) for size in sizes) or tensors[0].dim() != tensors[1].dim():
         return None
-    sizes = (stride, dilation, padding, padding, 0)
-    form = ((size,) if isinstance(size, int) else tuple(size) for size in sizes)
-    settings = groups, False, options.winograd
-    return conv.try_run((input, weight, bias), None, options.fast_math, False, *form, *settings)
+    stride, dilation, padding, extra = (
+        (size,) if isinstance(size, int) else tuple(size) for size in sizes
+    )
+    form = stride, dilation, padding, padding, extra, groups, transposed, options.winograd
+    return conv.try_run(tensors, None, options.fast_math, False, *form)
 
 
 _LAYERS: dict[object, Callable[..., Any]] = {
     torch.nn.functional.linear: _linear,
     torch.addmm: _addmm,
-    torch.conv1d: _convolution,
-    torch.conv2d: _convolution,
-    torch.conv3d: _convolution,
+    **dict.fromkeys((operator.matmul, torch.matmul, torch.mm, torch.bmm), _product),
+    **dict.fromkeys((torch.conv1d, torch.conv2d, torch.conv3d), _convolution),
+    **dict.fromkeys(
+        (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d),
+        _transposed_convolution,
+    ),
 }

@@ -33,11 +33,9 @@ def _forward(
     is_padding = keys != 0
     # It is dropped only if it all lies at the ends of the sequences.
     dropped = is_padding & (is_padding[:, 1:] >= is_padding[:, :-1]).all()
-    if keys.is_floating_point():
-        keys = keys.masked_fill(dropped, -torch.inf)
     output = src.masked_fill(dropped[..., None], 0)
     for layer in encoder.layers:
-        output = layer(output, src_mask=None, is_causal=is_causal, src_key_padding_mask=keys)
+        output = layer(output, src_mask=None, is_causal=is_causal, src_key_padding_mask=is_padding)
     output = output.masked_fill(dropped[..., None], 0)
     return output if encoder.norm is None else encoder.norm(output)
 

@@ -1,11 +1,14 @@
 """A `forward` attribute that stands for a module's own, and does not keep the module alive."""
 
+import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 
 _FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__annotations__", "__code__", "__defaults__")
 
@@ -36,11 +39,15 @@ class InstanceForward:
 
     @classmethod
     def remove_from(cls, module: nn.Module) -> None:
+        for forward in cls._active_in(module):
+            forward._deactivate()
+
+    @classmethod
+    def _active_in(cls, module: nn.Module) -> list[Any]:
         """Finds each by its reference to the module, since others may have wrapped it."""
-        for reference in weakref.getweakrefs(module):
-            forward = getattr(getattr(reference, "__callback__", None), "__self__", None)
-            if isinstance(forward, cls):
-                forward._deactivate()
+        callbacks = (getattr(each, "__callback__", None) for each in weakref.getweakrefs(module))
+        owners = (getattr(callback, "__self__", None) for callback in callbacks)
+        return [owner for owner in owners if isinstance(owner, cls) and owner.is_active]
 
     def module(self) -> nn.Module:
         """As with a bound method, whoever has kept this can call it after the module is gone."""
@@ -85,6 +92,22 @@ class InstanceForward:
     def __wrapped__(self) -> Any:
         module = self.module()
         return self.replaced or types.MethodType(type(module).forward, module)
+
+    @property
+    def __func__(self) -> Callable[..., Any]:
+        """As a method's. accelerate binds its wrapper of this, so that a copy runs itself."""
+        if self.replaced is not None:
+            raise AttributeError
+        stock = type(self.module()).forward
+
+        def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling() or not (own := self._active_in(module)):
+                return call_forward(module, None, args, kwargs)
+            return own[0](*args, **kwargs)
+
+        functools.update_wrapper(forward, stock)
+        vars(forward).update(__wrapped__=self, __signature__=inspect.signature(stock))
+        return forward
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FUNCTION_ATTRIBUTES:

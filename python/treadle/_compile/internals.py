@@ -178,6 +178,12 @@ def written_input_places() -> list[int]:
     return list(getattr(metadata, "mutated_inp_runtime_indices", ()))
 
 
+def keep_saved_tensors() -> None:
+    """Says that the backward graph will not write over them, which allows `retain_graph`."""
+    if (metadata := getattr(_tracing_context.try_get(), "fw_metadata", None)) is not None:
+        metadata.bw_donated_idxs = []
+
+
 def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
     """Whether the inference graph that is being compiled takes and gives just what Dynamo's does.
 
