@@ -128,8 +128,8 @@ DynamoError: type[Exception] = find("_dynamo.exc:TorchDynamoException", RuntimeE
 
 
 def assigns_data(node: Any) -> bool:
-    """For a node of Dynamo's graph, which spells `tensor.data = other` with this."""
-    return node.target is torch.Tensor.set_
+    """For a node of Dynamo's graph, which spells `tensor.data = other` with one of these."""
+    return getattr(node.target, "__name__", None) in ("set_", "shallow_copy_data_")
 
 
 def reads_data(node: Any) -> bool:
