@@ -18,7 +18,7 @@ from torch import nn
 import treadle
 from compiling import twins
 from support import assert_close, counting, mlp, run_python, runs
-from treadle._compile import backend, turns
+from treadle._compile import backend, inference, turns
 from treadle._torch import frozen
 
 
@@ -108,6 +108,19 @@ def test_what_tracing_left_behind_does_not_keep_a_model_alive():
     weights = [weakref.ref(weight.untyped_storage()) for weight in model.parameters()]
     del model
     assert not any(weight() is not None for weight in weights)
+
+
+def test_a_deleted_models_programs_are_collected(monkeypatch):
+    runners, partition_runner = [], inference.partition_runner
+
+    def spy(partition):
+        runners.append(weakref.ref(runner := partition_runner(partition)))
+        return runner
+
+    monkeypatch.setattr(inference, "partition_runner", spy)
+    twins(mlp())[0](torch.randn(3, 24))
+    gc.collect()
+    assert [runner() for runner in runners] == [None]
 
 
 def test_a_forward_that_is_kept_outlives_its_model():

@@ -54,7 +54,13 @@ def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
     def bound_backend(
         gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any]
     ) -> Callable[..., Any]:
-        settings = Options.parse(options)
+        run = compile_for_model(gm, example_inputs, Options.parse(options))
+        structure = reference()
+        return run if structure is None else structure.own(run)
+
+    def compile_for_model(
+        gm: GraphModule, example_inputs: Sequence[Any], settings: Options
+    ) -> Callable[..., Any]:
         try:
             compiled, bare = _compile(gm, example_inputs, settings)
         except Exception as failure:

@@ -106,7 +106,7 @@ class Structure:
         # The ways to the tensors that lie inside an argument, as in a list.
         self._inner_tensors: dict[str, list[Callable[[Any], Any]]] = {}
         self._check = _Check(_Facts())
-        self._fetches: list[Fetch] = []
+        self._graphs: list[Callable[..., Any]] = []
         self.takes_tensors = True  # Whether to take over the new graph's guards on tensors.
 
     def holds(self, model: nn.Module) -> bool:
@@ -126,6 +126,12 @@ class Structure:
             given.append(value)
         return not self._check.tensor_ids.isdisjoint(map(id, given))
 
+    def own(self, graph: Callable[..., Any]) -> Callable[..., Any]:
+        """A stand-in to give to Dynamo, which would keep the graph and its Programs for ever."""
+        self._graphs.append(graph)
+        reference: Any = weakref.ref(graph)
+        return lambda *inputs: reference()(*inputs)
+
     def take_over(self, guards: Sequence[Any]) -> list[bool]:
         """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
         for guard in guards:
@@ -141,18 +147,14 @@ class Structure:
         return kept
 
     def locate_tensors(self, expressions: Sequence[str]) -> tuple[list[int], Fetch]:
-        """The places of the model's own tensors, and how to get them while the structure holds.
-
-        Dynamo keeps a graph for a while after its model, so the function refers to them weakly.
-        """
+        """The places of the model's own tensors, and how to get them while the structure holds."""
         facts, located = self._copy_facts(), {}
         for place, expression in enumerate(expressions):
             with suppress(LookupError):
                 located[place] = self._add_tensor(expression, facts)
         self._check = _Check(facts)
         tables, names = ([entry[part] for entry in located.values()] for part in (0, 1))
-        self._fetches.append(fetch := partial(map, getitem, tables, names))
-        return list(located), weakref.proxy(fetch)
+        return list(located), partial(map, getitem, tables, names)
 
     def _follow_inner_tensors(self, guards: Sequence[Any]) -> None:
         ways = dict(self._inner_tensors)  # Other threads may be reading the old ones.
