@@ -297,7 +297,8 @@ TEST_F(WinogradOnOneLayer, OneCountBoxOrMaskAmongTheFiltersRunsTheLayerDirectly)
   EXPECT_EQ(run_with_filter([](double w, Index) { return std::round(20 * w); }), "direct 0");
   EXPECT_EQ(run_with_filter([](double, Index) { return 1.0 / 9; }), "direct 0");
   EXPECT_EQ(run_with_filter([](double w, Index tap) { return tap == 8 ? 0 : w; }), "direct 0");
-  EXPECT_EQ(run_with_filter([](double w, Index) { return std::max(w, 0.0); }), "winograd_4x4 0");
+  EXPECT_EQ(run_with_filter([](double w, Index) { return std::max(w, 0.0); }), "direct 0");
+  EXPECT_EQ(run_with_filter([](double w, Index) { return std::abs(w); }), "winograd_4x4 0");
 }
 
 TEST_F(WinogradOnOneLayer, PrunedChannelsAreHarmless) {

@@ -167,3 +167,13 @@ def test_verbose_output_counts_what_trips():
     forward, backward = (set(line.split()) for line in printed.splitlines() if " conv " in line)
     assert {"algorithm=winograd_4x4", "tripped=1"} <= forward
     assert {"weight_algorithm=winograd_4x4", "tripped=0", "weight_tripped=1"} <= backward
+
+
+def test_a_blur_of_each_channels_own_mask_keeps_its_zeros():
+    stock, taps = nn.Conv2d(64, 64, 3, padding=1, bias=False), torch.tensor([0.3, 0.4, 0.3])
+    stock.weight.data = torch.eye(64)[..., None, None] * taps.outer(taps)
+    masks = (torch.rand(1, 64, 8, 8) > 0.5).float().repeat_interleave(4, 2).repeat_interleave(4, 3)
+    with torch.no_grad():
+        expected = stock(masks) == 0
+        with runs(conv=1):
+            assert torch.equal(treadle.optimize(stock)(masks) == 0, expected)

@@ -88,6 +88,7 @@ bool trips_weight_gradient(const WinogradTiles& tiles, const Coordinates& kernel
 
 bool FilterInspection::finds_fault(Range inputs, Range outputs, const Image& piece) {
   if (!is_in_range(inputs.size(), outputs.size(), piece)) return true;
+  count_gaps(inputs, outputs.size(), piece);
   for (Index output = 0; output < outputs.size(); ++output) {
     Traits& traits = traits_[output];
     if (inputs.begin == 0) traits = {};
@@ -101,11 +102,23 @@ bool FilterInspection::finds_fault(Range inputs, Range outputs, const Image& pie
         traits.varies |= weight != taps[0];
       }
     }
-    if (inputs.end == correlation_.inputs && traits.used_taps != 0 && !is_ordinary(traits)) {
-      return true;
-    }
+    if (inputs.end < correlation_.inputs || traits.used_taps == 0) continue;
+    // The guard's magnitudes are over all inputs, so those that a filter leaves out hide its own.
+    const bool is_sparse = gaps_[output] > correlation_.inputs / 4;
+    if (is_sparse || !is_ordinary(traits)) return true;
   }
   return false;
+}
+
+void FilterInspection::count_gaps(Range inputs, Index outputs, const Image& piece) {
+  if (inputs.begin == 0) gaps_.fill(0);
+  for (Index input = 0; input < inputs.size(); ++input) {
+    const float* first = piece.floats({input, 0, 0, 0});
+    const float* last = first + (correlation_.taps() - 1) * piece.stride[3];
+    for (Index output = 0; output < outputs; ++output) {
+      gaps_[output] += static_cast<int>(first[output] == 0) | static_cast<int>(last[output] == 0);
+    }
+  }
 }
 
 bool FilterInspection::is_ordinary(const Traits& traits) const {

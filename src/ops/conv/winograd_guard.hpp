@@ -40,10 +40,13 @@ class FilterInspection {
   };
 
   bool is_ordinary(const Traits& traits) const;
+  void count_gaps(Range inputs, Index outputs, const Image& piece);
   bool is_in_range(Index inputs, Index outputs, const Image& piece) const;
 
   const Correlation& correlation_;
   std::array<Traits, FilterPieces::piece_outputs> traits_;
+  /// For each filter, the inputs whose first or last tap is zero.
+  std::array<std::int32_t, FilterPieces::piece_outputs> gaps_{};
 };
 
 }  // namespace treadle
