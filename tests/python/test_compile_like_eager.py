@@ -210,3 +210,51 @@ def test_a_model_that_dynamo_fails_on_runs_in_pytorch(monkeypatch):
         with runs(), observe() as seen:
             assert torch.equal(ours(x), stock(x))
     assert "a bug" in seen.left[0].reason
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def through_idle_dropout(x):
+    hidden = x @ x
+    return nn.functional.dropout(hidden, training=False).relu_() + hidden
+
+
+def after_an_unused_draw(x):
+    torch.rand(3)
+    return x @ x + torch.rand(80)
+
+
+FUNCTIONS = {
+    "idle dropout": through_idle_dropout,
+    "unused draw": after_an_unused_draw,
+    "log-sigmoid": lambda x: nn.functional.logsigmoid((x @ x).t()) * 2,
+    "power of a number": lambda x: (2 ** (x @ x / 9).t()).view(-1),
+    "shuffle": lambda x: torch.channel_shuffle((x @ x).view(1, 8, 10, 80).permute(0, 3, 1, 2), 2),
+    "negative base": lambda x: x @ x * (-2) ** (len(x) % 3),
+    "rounding to tens": lambda x: x @ x * round(len(x) + 3, -1),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_what_tracing_alone_would_change(name):
+    (ours, stock), x, results = twins(Function(FUNCTIONS[name])), torch.randn(80, 80), []
+    with counting() as calls:
+        for model in ours, stock:
+            torch.manual_seed(1)
+            results.append(model(x))
+    assert calls["program"]
+    assert_close(*results)
+    assert results[0].stride() == results[1].stride()
+
+
+def test_a_second_derivative_is_refused_and_never_zero(compile_model):
+    fast = compile_model(mlp().requires_grad_(False))
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.functional.hessian(lambda x: fast(x).sum(), torch.randn(24))

@@ -16,7 +16,9 @@ from treadle._compile.encoder_layer import cast_encoder_layers
 from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.options import Options
+from treadle._compile.randomness import remove_idle_dropout, unused_draws_returned
 from treadle._compile.recurrent import keep_recurrent_layers_whole
+from treadle._compile.second_order import refusing_second_derivatives
 from treadle._compile.strides import check_strides_are_eagers, keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
@@ -87,7 +89,7 @@ def _compile(
     global graph_count
     graph_count += 1
     eager_graph.check_meaning_survives(gm)
-    bare = None
+    bare, trains = None, False
 
     def for_inference(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
         nonlocal bare
@@ -98,6 +100,8 @@ def _compile(
         return runner
 
     def for_forward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        nonlocal trains
+        trains = True
         _check_trace(gm, graph)
         internals.keep_saved_tensors()
         if settings.freeze:
@@ -115,14 +119,21 @@ def _compile(
     keep_interpolation_whole(gm)
     keep_strides_through_tracing(gm)
     cast_encoder_layers(gm)
+    remove_idle_dropout(gm)
     compiler = internals.aot_autograd(
         inference_compiler=for_inference, fw_compiler=for_forward, bw_compiler=for_backward
     )
     reset = internals.trace_backward_without_autocast()
     try:
-        return compiler(gm, example_inputs), bare
+        with unused_draws_returned(gm) as extras:
+            compiled = compiler(gm, example_inputs)
     finally:
         reset()
+    if trains:
+        compiled = refusing_second_derivatives(compiled)
+    if extras:
+        return lambda *inputs: compiled(*inputs)[:-extras], None
+    return compiled, bare
 
 
 def _check_trace(recorded: GraphModule, traced: GraphModule) -> None:

@@ -22,6 +22,26 @@ def keep_size_arithmetic_exact(applies: Callable[[], bool]) -> None:
         for name, operation in ("floordiv", operator.floordiv), ("mod", operator.mod):
             _replace(number_class, f"__{name}__", operation, applies, reflected=False)
             _replace(number_class, f"__r{name}__", operation, applies, reflected=True)
+    _specialise_inexact_methods(applies)
+
+
+def _specialise_inexact_methods(applies: Callable[[], bool]) -> None:
+    """PyTorch takes the base of a power to be positive, and rounds no integer to tens."""
+    stock_power, stock_round = vars(SymInt)["__rpow__"], vars(SymInt)["__round__"]
+
+    def power(size: SymInt, base: Any) -> Any:
+        if isinstance(base, int | float) and base < 0 and applies():
+            # `int` guards on the value, and Dynamo expects a symbolic result.
+            return size * 0 + base ** int(size)
+        return stock_power(size, base)
+
+    def rounded(size: SymInt, ndigits: Any = None) -> Any:
+        if ndigits is not None and applies() and ndigits < 0:
+            return round(int(size), int(ndigits))
+        return stock_round(size, ndigits)
+
+    for name, method in ("__rpow__", power), ("__round__", rounded):
+        setattr(SymInt, name, method)
 
 
 def _replace(

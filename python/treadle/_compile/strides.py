@@ -22,7 +22,7 @@ aten = torch.ops.aten
 _WRITES_THAT_LOSE_STRIDES = (
     *("masked_fill_", "masked_scatter_", "tril_", "triu_", "cumsum_", "cumprod_", "renorm_"),
     *("addmm_", "addbmm_", "baddbmm_", "addr_", "scatter_", "scatter_add_", "scatter_reduce_"),
-    *("index_add_", "index_copy_", "index_fill_", "index_reduce_"),
+    *("index_add_", "index_copy_", "index_fill_", "index_reduce_", "bernoulli_"),
 )
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -84,6 +84,14 @@ def _batch_norm(results: Sequence[Tensor], input: Tensor, *_: Any) -> tuple[Tens
     return _in_format_of(results[0], input), *results[1:]
 
 
+def _contiguous(result: Tensor, *_: Any) -> Tensor:
+    return result.contiguous() if result.is_cpu else result
+
+
+def _log_sigmoid(results: Sequence[Tensor], *_: Any) -> tuple[Tensor, ...]:
+    return tuple(map(_contiguous, results))
+
+
 def _roll(result: Tensor, input: Tensor, shifts: Sequence[int], axes: Sequence[int] = ()) -> Tensor:
     """Eager joins two slices for each axis. If one is empty, the result is contiguous."""
     if not axes or not input.dim():
@@ -103,5 +111,8 @@ _CORRECTIONS: dict[object, Callable[..., Any]] = {
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
     aten.reflection_pad3d.default: _in_format_of,
     aten.replication_pad3d.default: _in_format_of,
+    aten.channel_shuffle.default: _in_format_of,
+    aten.log_sigmoid_forward.default: _log_sigmoid,
+    aten.pow.Scalar: _contiguous,
     aten.roll.default: _roll,
 }
