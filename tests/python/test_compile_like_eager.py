@@ -258,3 +258,21 @@ def test_a_second_derivative_is_refused_and_never_zero(compile_model):
     fast = compile_model(mlp().requires_grad_(False))
     with pytest.raises(RuntimeError, match="double backward"):
         torch.autograd.functional.hessian(lambda x: fast(x).sum(), torch.randn(24))
+
+
+def overwriting_a_factor(x):
+    factor = (x * 2).permute(1, 0, 2, 3)
+    product = factor @ factor.mT
+    return product, factor.mul_(3)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_factor_that_eager_copies_may_be_overwritten(autocast, compile_model):
+    stock, gradients = Function(overwriting_a_factor), []
+    x = torch.randint(3, (2, 3, 4, 5)).float().requires_grad_()
+    with runs(matmul=3):
+        for model in compile_model(copy.deepcopy(stock)), stock:
+            with torch.autocast("cpu", enabled=autocast):
+                product, factor = model(x)
+            gradients += torch.autograd.grad(product.sum() + factor.sum(), x)
+    assert_close(*gradients)

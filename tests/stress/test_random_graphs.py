@@ -1,5 +1,6 @@
 """Hundreds of random graphs against eager. A failure prints its seed and its source."""
 
+import gc
 import os
 
 from differential import share_that_treadle_ran
@@ -9,6 +10,7 @@ def test_random_graphs_match_eager():
     first = int(os.environ.get("TREADLE_TEST_SEED", "1"))
     replays_one = "TREADLE_TEST_SEED" in os.environ
     count = int(os.environ.get("TREADLE_TEST_SEEDS", "1" if replays_one else "200"))
+    gc.freeze()  # Each compiling call ends with a collection, which can skip all that is imported.
     share = share_that_treadle_ran(range(first, first + count))
     # A single graph may hold nothing but views.
     assert share > 0.7 or count < 20

@@ -60,11 +60,19 @@ def _swap(node: Node, options: Options) -> None:
         return
 
     def run(*arguments: Any) -> Any:
-        result = layer(options, *arguments)
+        result = layer(options, *map(_as_autocast_saves, arguments))
         return stock(*arguments) if result is None else result
 
     run.__name__ = run.__qualname__ = f"treadle_{node.name}"
     node.target = run
+
+
+def _as_autocast_saves(argument: Any) -> Any:
+    """PyTorch keeps a cast copy for the backward pass, so the graph may overwrite an activation."""
+    is_activation = type(argument) is Tensor and argument.dtype is torch.float32 and argument.is_cpu
+    if is_activation and torch.is_autocast_enabled("cpu"):
+        return argument.to(torch.get_autocast_dtype("cpu"))
+    return argument
 
 
 # Each takes the arguments of PyTorch's function, and returns None if the work is PyTorch's.
@@ -83,7 +91,10 @@ def _addmm(options: Options, bias: Tensor, input: Tensor, weight: Tensor, *rest:
 def _product(options: Options, left: Tensor, right: Tensor) -> Any:
     if not all(isinstance(each, Tensor) and each.dim() >= 2 for each in (left, right)):
         return None
-    return matmul.try_run((left, right), None, options.fast_math)
+    # Where PyTorch has to copy a factor, it keeps the copy, and the graph may overwrite the factor.
+    if left.shape[:-2] != right.shape[:-2]:
+        return None
+    return matmul.try_run((left.contiguous(), right.contiguous()), None, options.fast_math)
 
 
 def _convolution(
