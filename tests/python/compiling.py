@@ -14,6 +14,15 @@ MODEL_ERROR = 1e-4
 _HEAVY = re.compile(r"convolution|conv\.|mm\.|linear|matmul|attention|rnn|lstm|gru|transformer")
 
 
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
 def compiled(function, dynamic=None, **options):
     torch.compiler.reset()
     return torch.compile(function, backend="treadle", dynamic=dynamic, options=options)

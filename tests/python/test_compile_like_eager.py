@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import treadle
-from compiling import MODEL_ERROR, check, compiled, heavy_work_left, twins
+from compiling import MODEL_ERROR, Function, check, compiled, heavy_work_left, twins
 from support import assert_close, counting, mlp, runs
 from treadle._compile import fallback, internals
 from treadle._compile.observe import observe
@@ -210,15 +210,6 @@ def test_a_model_that_dynamo_fails_on_runs_in_pytorch(monkeypatch):
         with runs(), observe() as seen:
             assert torch.equal(ours(x), stock(x))
     assert "a bug" in seen.left[0].reason
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def through_idle_dropout(x):

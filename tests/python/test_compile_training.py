@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+from compiling import Function
 from recurrent import assert_same
 from support import BF16_ERROR, assert_close, counting, runs
 from treadle import _native
@@ -26,15 +27,6 @@ def twins(model, dynamic=False, **options):
 
 def leaf(*shape):
     return torch.randn(shape, requires_grad=True)
-
-
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *tensors):
-        return self.function(*tensors)
 
 
 def classifier():

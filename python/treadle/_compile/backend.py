@@ -56,30 +56,33 @@ def backend_for(structure: Structure, whole: set[str]) -> Callable[..., Any]:
     def bound_backend(
         gm: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any]
     ) -> Callable[..., Any]:
-        run = compile_for_model(gm, example_inputs, Options.parse(options))
-        structure = reference()
-        return run if structure is None else structure.own(run)
-
-    def compile_for_model(
-        gm: GraphModule, example_inputs: Sequence[Any], settings: Options
-    ) -> Callable[..., Any]:
-        try:
-            compiled, bare = _compile(gm, example_inputs, settings)
-        except Exception as failure:
-            if (structure := reference()) is not None:
-                structure.takes_tensors = False  # The graph may write to them.
-            return _uncompiled(gm, settings, failure)
-        if (name := internals.name_if_whole(gm)) is not None:
-            whole.add(name)
         if (structure := reference()) is None:
-            return compiled
-        # Only Dynamo can tell that an argument is one of the model's tensors, which a write shows.
-        structure.takes_tensors = not internals.written_input_places()
-        if not structure.takes_tensors:
-            return compiled
-        return bind_tensors(gm, bare or (lambda inputs: compiled(*inputs)), structure)
+            return backend(gm, example_inputs, options=options)
+        settings = Options.parse(options)
+        return structure.own(_compile_for(structure, whole, gm, example_inputs, settings))
 
     return bound_backend
+
+
+def _compile_for(
+    structure: Structure,
+    whole: set[str],
+    gm: GraphModule,
+    example_inputs: Sequence[Any],
+    settings: Options,
+) -> Callable[..., Any]:
+    try:
+        compiled, bare = _compile(gm, example_inputs, settings)
+    except Exception as failure:
+        structure.takes_tensors = False  # The graph may write to them.
+        return _uncompiled(gm, settings, failure)
+    if (name := internals.name_if_whole(gm)) is not None:
+        whole.add(name)
+    # Only Dynamo can tell that an argument is one of the model's tensors, which a write shows.
+    structure.takes_tensors = not internals.written_input_places()
+    if not structure.takes_tensors:
+        return compiled
+    return bind_tensors(gm, bare or (lambda inputs: compiled(*inputs)), structure)
 
 
 def _compile(

@@ -17,6 +17,7 @@ from treadle._compile import internals
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
+from treadle._compile.training import conv_form
 from treadle._torch.conv import conv
 from treadle._torch.linear import linear
 from treadle._torch.matmul import matmul
@@ -135,9 +136,9 @@ def _run_conv(
     if any(isinstance(size, str) for size in sizes) or tensors[0].dim() != tensors[1].dim():
         return None
     stride, dilation, padding, extra = (
-        (size,) if isinstance(size, int) else tuple(size) for size in sizes
+        (size,) if isinstance(size, int) else size for size in sizes
     )
-    form = stride, dilation, padding, padding, extra, groups, transposed, options.winograd
+    form = conv_form(options, stride, padding, dilation, transposed, extra, groups)
     return conv.try_run(tensors, None, options.fast_math, False, *form)
 
 

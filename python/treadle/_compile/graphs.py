@@ -86,7 +86,7 @@ class _Compiled:
         self, compiler: Callable[..., Any], options: dict[str, Any], whole: set[str] | None
     ) -> None:
         """With None for `whole`, every call goes through Dynamo."""
-        # Dynamo keeps graphs on the code object. With one of its own, a model's graphs go with it.
+        # Dynamo keeps graphs on the code object. With one of its own, no other model tries them.
         self._code = _enter.__code__.replace()
         enter = FunctionType(self._code, globals())
         limits: dict[str, Any] = {"recompile_limit": _MAX_GRAPHS, "isolate_recompiles": True}

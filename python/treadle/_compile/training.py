@@ -103,7 +103,7 @@ def _convolution(
     stride, _, dilation, _, output_padding, _ = geometry
     if not fits_output_padding(stride, dilation, output_padding):
         return None
-    form = _form(options, *geometry)
+    form = conv_form(options, *geometry)
     return conv.try_run((input, weight, bias), input.dtype, options.fast_math, False, *form)
 
 
@@ -119,12 +119,12 @@ def _convolution_backward(
         input.dtype,
         *(options.fast_math, input.shape, gives_channels_last(input, weight)),
         *types,
-        *_form(options, *geometry),
+        *conv_form(options, *geometry),
     )
     return None if gradients is None else in_places(gradients, types)
 
 
-def _form(
+def conv_form(
     options: Options,
     stride: Sequence[int],
     padding: Sequence[int],

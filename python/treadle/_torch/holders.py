@@ -39,9 +39,8 @@ class _Census:
     uses: int
     # Not those of modules, since a weak reference to a tensor breaks `torch.utils.swap_tensors`.
     aliases: list[weakref.ref[Tensor]] = field(default_factory=list)
-    views: Counter[int] = field(
-        default_factory=Counter
-    )  # By the `id` of the tensor that they hold.
+    # By the `id` of the tensor that they hold.
+    views: Counter[int] = field(default_factory=Counter)
     hidden: int = 0  # Tensors that Python cannot see, such as the views that autograd saves.
     may_have_array: bool = False
     has_served: bool = False
