@@ -1,6 +1,9 @@
 // Tells whether frozen PyTorch tensors are still those that were packed. It runs on every call.
 #include "frozen.hpp"
 
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -55,13 +58,21 @@ bool is_unwritten(nb::handle tensor, nb::handle counter, std::int64_t version) {
   return is_marked(tensor) && (version == uncounted || version == version_of(tensor, counter));
 }
 
+bool has_any_returned(const std::vector<OpenCall>& calls) {
+  return std::ranges::any_of(calls, &OpenCall::has_returned);
+}
+
 /// Packed weights, and the state of the tensors and the mode that they were packed from.
 class Frozen {
  public:
   /// Made after the tensors are marked and before they are packed, so that a write in between is
   /// seen. `counter` names the attribute that counts writes, which tensors of inference mode lack.
-  Frozen(const nb::tuple& tensors, nb::str counter, nb::object mode)
-      : place_(place_of(tensors)), counter_(std::move(counter)), mode_(std::move(mode)) {
+  /// `writers` may be writing since before the mark, so the entry expires when one returns.
+  Frozen(const nb::tuple& tensors, nb::str counter, nb::object mode, std::vector<OpenCall> writers)
+      : place_(place_of(tensors)),
+        writers_(std::move(writers)),
+        counter_(std::move(counter)),
+        mode_(std::move(mode)) {
     for (const nb::handle tensor : tensors) {
       const bool counted = !tensor.is_none() && !nb::cast<bool>(tensor.attr("is_inference")());
       versions_.push_back(counted ? version_of(tensor, counter_) : uncounted);
@@ -96,6 +107,7 @@ class Frozen {
   const nb::object& mode() const { return mode_; }
   const nb::object& packed() const { return packed_; }
   void set_packed(nb::object packed) { packed_ = std::move(packed); }
+  const std::vector<OpenCall>& writers() const { return writers_; }
   nb::handle counter() const { return counter_; }
   std::int64_t version(std::size_t index) const { return versions_[index]; }
 
@@ -105,10 +117,11 @@ class Frozen {
       const nb::handle tensor = tensors[index];
       if (!tensor.is_none() && !is_unwritten(tensor, counter_, versions_[index])) return false;
     }
-    return true;
+    return !has_any_returned(writers_);
   }
 
   std::uint64_t place_;
+  std::vector<OpenCall> writers_;
   std::vector<std::int64_t> versions_;
   nb::str counter_;
   nb::object mode_;
@@ -142,6 +155,9 @@ const PackedWeights* WeightLookup::find(const nb::dict& entries, const nb::tuple
     sources_.push_back({*place, entry->counter(), entry->version(index)});
     hash_place(items_of(arguments)[*place], layouts_);
   }
+  for (const OpenCall& call : entry->writers()) {
+    if (std::ranges::find(writers_, call) == writers_.end()) writers_.push_back(call);
+  }
   return packed_.emplace_back(&nb::cast<const PackedWeights&>(entry->packed()));
 }
 
@@ -154,7 +170,8 @@ bool WeightLookup::recall(const nb::tuple& arguments, std::vector<PackedWeights>
     }
     hash_place(tensor, layouts);
   }
-  if (layouts != layouts_ || generation_ != generation()) return false;
+  if (layouts != layouts_ || has_any_returned(writers_) || generation_ != generation())
+    return false;
   for (const PackedWeights* weights : packed_) __builtin_prefetch(weights);
   packed.reserve(packed_.size());
   for (const PackedWeights* weights : packed_) {
@@ -172,7 +189,7 @@ nb::tuple select(const nb::tuple& arguments, Places places) {
 
 void bind_frozen(nb::module_& module) {
   nb::class_<Frozen>(module, "Frozen")
-      .def(nb::init<const nb::tuple&, nb::str, nb::object>())
+      .def(nb::init<const nb::tuple&, nb::str, nb::object, std::vector<OpenCall>>())
       .def_prop_ro("place", &Frozen::place)
       .def_prop_ro("mode", &Frozen::mode)
       .def_prop_rw("packed", &Frozen::packed, &Frozen::set_packed)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graph/graph.hpp"
+#include "open_calls.hpp"
 
 namespace treadle::python {
 
@@ -44,6 +45,7 @@ class WeightLookup {
   std::uint64_t generation_;
   std::uint64_t layouts_ = 0;  ///< A hash.
   std::vector<Source> sources_;
+  std::vector<OpenCall> writers_;
   std::vector<const PackedWeights*> packed_;
 };
 

@@ -61,6 +61,7 @@ NB_MODULE(_native, module) {
   bind_graph(module);
   bind_linear(module);
   bind_matmul(module);
+  bind_open_calls(module);
   bind_program(module);
   bind_rnn(module);
   bind_structure(module);

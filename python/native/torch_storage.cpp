@@ -118,6 +118,16 @@ StorageHead* storage_head(nb::handle object) {
   return tensor != nullptr ? tensor->storage : nullptr;
 }
 
+bool is_copy_on_write(const StorageHead* storage) {
+  return storage != nullptr && storage->deleter == connection().copy_on_write_deleter;
+}
+
+/// Held while a mark is set or cleared.
+std::recursive_mutex& marking() {
+  static std::recursive_mutex mutex;
+  return mutex;
+}
+
 /// `torch._lazy_clone` releases the GIL. A write that began then would find the clone alive, and
 /// move the storage from under its readers.
 bool clone_lazily_and_drop(nb::handle tensor) {
@@ -131,9 +141,8 @@ bool clone_lazily_and_drop(nb::handle tensor) {
 /// PyTorch's own hook aborts if two threads enter it together, and fails on a storage that has been
 /// resized since it was marked.
 void materialize_safely(StorageHead* storage) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  if (storage->deleter == connection().copy_on_write_deleter) connection().materialize(storage);
+  const std::scoped_lock lock(marking());
+  if (is_copy_on_write(storage)) connection().materialize(storage);
 }
 
 /// `probe` is a new tensor, and the addresses are those that PyTorch gives for its parts.
@@ -159,7 +168,7 @@ bool connect_torch(const char* library, nb::handle probe, std::uintptr_t tensor_
 /// Not if it has borrowed the memory, from a file, another process or another library.
 bool owns_memory(nb::handle tensor) {
   const StorageHead* storage = storage_head(tensor);
-  return storage != nullptr && (storage->context == storage->data || is_marked(tensor));
+  return storage != nullptr && (storage->context == storage->data || is_copy_on_write(storage));
 }
 
 /// The references in C++ to the storage that these tensors share, then to each of them.
@@ -177,6 +186,7 @@ std::vector<std::uint32_t> use_counts(const nb::list& tensors) {
 bool mark(const nb::list& holders, const std::vector<std::uint32_t>& counts) {
   if (use_counts(holders) != counts || !owns_memory(holders[0])) return false;
   ++connection().marks_set;
+  const std::scoped_lock lock(marking());
   const nb::handle tensor = items_of(holders)[0];
   if (!is_marked(tensor)) {
     void* data = nullptr;  // Asking for it clears a hook that a resize has left behind.
@@ -195,7 +205,8 @@ const void* storage_of(nb::handle object) { return storage_head(object); }
 
 bool is_marked(nb::handle object) {
   const StorageHead* storage = storage_head(object);
-  return storage != nullptr && storage->deleter == connection().copy_on_write_deleter;
+  // A writer drops the hook after its turn, by when the storage may have been marked again.
+  return is_copy_on_write(storage) && storage->materialize != nullptr;
 }
 
 bool describe_marked(nb::handle object, nb::dlpack::dltensor& described) {

@@ -198,6 +198,33 @@ def test_reloading_beside_a_serving_thread_ends_with_the_new_weights(inference, 
             thread.join()
 
 
+@pytest.mark.parametrize("route", ["weight", "data", "inference"])
+def test_a_write_that_began_before_a_call_is_seen_when_it_ends(route, freeze):
+    inference = route == "inference"
+    with torch.inference_mode(inference):
+        model, x = freeze(nn.Linear(2048, 2048)), torch.randn(2, 2048)
+        model(x)
+        target = model.weight.data if route == "data" else model.weight
+        (thread := threading.Thread(target=torch.inference_mode(inference)(target.normal_))).start()
+        while thread.is_alive():
+            model(x)
+        assert_close(model(x), exact_linear(model, x))
+        with counting() as calls:
+            model(x)
+        assert not calls["pack_linear"] + calls["pack_program"] + calls["linear"]
+
+
+def test_a_thread_that_waits_leaves_inference_weights_packed(freeze):
+    (lock := threading.Lock()).acquire()
+    (thread := threading.Thread(target=lambda: lock.acquire())).start()
+    try:
+        with torch.inference_mode():
+            assert_packed_for_good(freeze(untrained()))
+    finally:
+        lock.release()
+        thread.join()
+
+
 def test_the_registered_op_packs_again_after_a_save():
     layer, x = treadle.optimize(nn.Linear(24, 24), freeze=True), torch.randn(5, 24)
     arguments = layer.weight, layer.bias, None, None, True

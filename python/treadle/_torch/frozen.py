@@ -71,7 +71,7 @@ def packed(
     with _packing:
         result = find_packed(entries, tensors, mode)
         if result is None and watching.watch(weights):
-            entry = Frozen(tensors, VERSION, mode)
+            entry = Frozen(tensors, VERSION, mode, watching.writers(weights))
             entry.packed = result = pack(tensors, *mode)
             _store(entry, weights)
     return result

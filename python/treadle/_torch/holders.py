@@ -1,9 +1,9 @@
 """Tells whether someone may already have a writable pointer into a weight.
 
 A mark shows the pointers that PyTorch hands out after it. Earlier ones belong to a running
-operator, a DLPack export or a NumPy array. The first two hold a reference in C++ to some tensor of
-the storage, and the last holds a tensor of its own. Other aliases, such as a `state_dict`'s, are
-harmless.
+operator, a DLPack export or a NumPy array. An export holds a reference in C++ to some tensor of the
+storage, and an array holds a tensor of its own. An operator that Python called may hold nothing, so
+only its thread shows it. Other aliases, such as a `state_dict`'s, are harmless.
 """
 
 import time
@@ -14,7 +14,14 @@ from typing import NamedTuple
 
 from torch import Tensor, UntypedStorage, nn
 
-from treadle._native import instances_of, storage_address, unseen_references, use_counts
+from treadle._native import (
+    OpenCall,
+    instances_of,
+    open_calls,
+    storage_address,
+    unseen_references,
+    use_counts,
+)
 from treadle._torch.internals import base_of, buffer_ids
 
 # Of a storage that has one tensor: that tensor's reference, and the Python object's.
@@ -23,6 +30,16 @@ _SOLE_USES = 2
 # share of the time. Its weights are read unpacked in between.
 _FREE_CENSUSES = 4
 _CENSUS_SHARE = 0.02
+# Where idle threads wait, by module and function. None of them calls an operator.
+_WAITS = {
+    ("concurrent.futures.thread", "_worker"),
+    ("selectors", "select"),
+    ("socket", "accept"),
+    ("socket", "readinto"),
+    ("threading", "_wait_for_tstate_lock"),
+    ("threading", "join"),
+    ("threading", "wait"),
+}
 
 
 class Holders(NamedTuple):
@@ -76,6 +93,15 @@ def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holde
         and (census.hidden == 0 or excused > 0)
     )
     return Holders(tensors, counts) if is_idle else None
+
+
+def possible_writers() -> list[OpenCall]:
+    """The calls of other threads that could be PyTorch's operators."""
+    return [
+        call
+        for call, frame in open_calls()
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _WAITS
+    ]
 
 
 def _current_census(weight: Tensor) -> _Census | None:

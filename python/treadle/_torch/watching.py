@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from treadle._native import is_marked, mark, owns_memory, use_counts
+from treadle._native import OpenCall, is_marked, mark, owns_memory, use_counts
 from treadle._torch import internals
-from treadle._torch.holders import Holders, idle_holders
+from treadle._torch.holders import Holders, idle_holders, possible_writers
 from treadle._torch.moving import is_plain_weight, mapped_from_files, move
 from treadle._torch.routing import dispatched
 
@@ -45,11 +45,13 @@ class _Watch:
     storage: weakref.ref[UntypedStorage]
     excuses: dict[int, _Excuse] = field(default_factory=dict)
     idle: set[int] = field(default_factory=set)  # Found so under the present mark.
+    writers: list[OpenCall] = field(default_factory=list)  # Perhaps, since before that mark.
     dependants: dict[int, Callable[[int], object]] = field(default_factory=dict)
     is_borrowed: bool = False  # From memory that others write, so that it must not move.
 
     def expire(self) -> None:
         self.idle.clear()
+        self.writers.clear()
         while self.dependants:
             key, drop = self.dependants.popitem()
             drop(key)
@@ -98,9 +100,17 @@ def _watch(weight: Tensor) -> bool:
         move(weight, in_use=True)
     if not (state.idle or mark(*holders)):
         return False
+    # A write through the weight itself raises its version when it ends, if it has one.
+    if weight.is_inference() or len(holders.tensors) > 1:
+        state.writers += possible_writers()
     state.idle.add(id(weight))
     state.excuses[id(weight)].marked_version = internals.version_of(weight)
     return True
+
+
+def writers(weights: Sequence[Tensor]) -> list[OpenCall]:
+    """The calls that may still be writing to watched weights, unseen by their marks."""
+    return [call for each in weights for call in _watch_of(each).writers if not call.has_returned()]
 
 
 def depend(weight: Tensor, key: int, drop: Callable[[int], object]) -> None:
