@@ -6,6 +6,7 @@ if(PROJECT_IS_TOP_LEVEL) # In a host's tree, the choice is the host's.
 endif()
 option(TREADLE_INSTALL "Install the library, its headers and its packages" ${PROJECT_IS_TOP_LEVEL})
 option(TREADLE_OPENMP "Run on OpenMP's threads by default, rather than on Treadle's own pool" ON)
+option(TREADLE_UNITY "Compile related files as one, which is faster from scratch" ON)
 option(TREADLE_WERROR "Treat warnings as errors" OFF)
 option(TREADLE_BUILD_TESTS "Build the C++ tests" OFF)
 option(TREADLE_BUILD_PYTHON "Build the Python extension" OFF)

@@ -5,8 +5,8 @@ source "$(dirname "$0")/common.sh"
 need_preset "$1"
 options=()
 if [[ $1 == asan && $host == x86_64 ]] && ! cpu_has avx512_bf16; then
-  # The sanitizers would take minutes over a table that cannot run here.
-  options=("-DTREADLE_UNSANITIZED_ISAS=avx512;avx512_bf16")
+  # One run of the best table covers both of these, and it cannot run here.
+  options=("-DTREADLE_OMITTED_ISAS=avx512;avx512_bf16")
 fi
 cmake --preset "$1" --no-warn-unused-cli "${options[@]}" >/dev/null
 cmake --build --preset "$1" ${2:+--target "${@:2}"}

@@ -4,8 +4,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 host=$(uname -m)
 
-# The tests, the Python package and the benchmark build the same objects.
+# The tests, the Python package and the benchmark build the same objects. Relative paths let ccache
+# see that, from folders that are equally deep.
 export CXX=${CXX:-g++} CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$PWD/build/ccache
+export CCACHE_BASEDIR=$PWD
 
 # Installs those of the named Debian packages that are missing.
 need_packages() {
@@ -46,6 +48,11 @@ need_preset() {
 # Whether this machine's CPU has a feature, by the name that Linux gives it.
 cpu_has() {
   grep --quiet --word-regexp "$1" /proc/cpuinfo
+}
+
+# Runs each line of the input as a command, on all cores. It fails if any of them does.
+run_in_parallel() {
+  xargs --delimiter '\n' --max-procs "$(nproc)" --max-args 1 bash -c
 }
 
 cpp_files() {

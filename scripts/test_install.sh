@@ -7,19 +7,20 @@ need_preset release
 need_packages pkgconf
 
 root=$PWD/build/install
-rm -rf "$root"
+rm -rf "$root" "$root"-*
+mkdir -p "$root"
 c99=(gcc -std=c99 -pedantic -Wall -Wextra -Wpadded -Werror)
 
-# Usage: build SOURCE NAME [CMAKE_OPTION...]
+# Usage: build SOURCE FOLDER [CMAKE_OPTION...]
 build() {
-  cmake -S "$1" -B "$root/$2" -G Ninja --no-warn-unused-cli "${@:3}" >/dev/null
-  cmake --build "$root/$2" -- --quiet
+  cmake -S "$1" -B "$2" -G Ninja --no-warn-unused-cli "${@:3}" >/dev/null
+  cmake --build "$2" -- --quiet
 }
 
 # Usage: install_library NAME [CMAKE_OPTION...]. The tree is then moved, as a package's would be.
 install_library() {
-  build . "$1-build" -DTREADLE_WERROR=ON -DCMAKE_INSTALL_LIBDIR=lib "${@:2}"
-  cmake --install "$root/$1-build" --strip --prefix "$root/staging" >/dev/null
+  build . "$root-$1" -DTREADLE_WERROR=ON -DCMAKE_INSTALL_LIBDIR=lib "${@:2}"
+  cmake --install "$root-$1" --strip --prefix "$root/staging" >/dev/null
   mv "$root/staging" "$root/$1"
   export CMAKE_PREFIX_PATH=$root/$1 PKG_CONFIG_PATH=$root/$1/lib/pkgconfig
 }
@@ -30,13 +31,13 @@ needed() {
 
 echo "== Shared"
 install_library shared
-expect "The build type" "$(grep ^CMAKE_BUILD_TYPE: "$root/shared-build/CMakeCache.txt")" '.*=Release'
-expect "Compiled graph code" "$(find "$root/shared-build" -path '*/graph/*.o')" ''
+expect "The build type" "$(grep ^CMAKE_BUILD_TYPE: "$root-shared/CMakeCache.txt")" '.*=Release'
+expect "Compiled graph code" "$(find "$root-shared" -path '*graph*.o')" ''
 bytes=$(stat --dereference --format %s "$root/shared/lib/libtreadle.so")
 echo "The stripped library has $bytes bytes"
 expect "Its whole megabytes" $((bytes / 1000000)) '[0-4]'
 
-build examples examples
+build examples "$root/examples"
 for example in shared_operators host_pool streaming_lstm; do "$root/examples/$example"; done
 expect "What a program needs" "$(needed "$root/examples/host_pool")" '.*libtreadle\.so\.0 .*'
 
@@ -57,18 +58,18 @@ sed -n '/^```c$/,/^```$/{/```/!p}' docs/embedding.md >"$root/guide.c"
 echo "== Static, from C"
 install_library static -DBUILD_SHARED_LIBS=OFF
 expect "The libraries" "$(ls "$root/static/lib" | paste -sd ' ')" 'cmake libtreadle\.a pkgconfig'
-build tests/install/c_only c_only
+build tests/install/c_only "$root/c_only"
 "$root/c_only/streaming_lstm"
 read -ra flags <<<"$(pkg-config --static --cflags --libs treadle)"
 "${c99[@]}" examples/streaming_lstm.c "${flags[@]}" -o "$root/streaming_lstm"
 "$root/streaming_lstm"
 
 echo "== Vendored, without OpenMP"
-build tests/install/host host -DTREADLE_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+build tests/install/host "$root/host" -DTREADLE_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 "$root/host/host_pool"
 expect "OpenMP among its libraries" "$(needed "$root/host/host_pool" | sed -n '/omp/p')" ''
 commands=$(grep '"command"' "$root/host/compile_commands.json")
-expect "The kernels' flags" "$(grep isa/portable.cpp <<<"$commands")" '.* -O3 .*'
+expect "The kernels' flags" "$(grep -m1 units/vector.cpp <<<"$commands")" '.* -O3 .*'
 expect "The host's flags" "$(grep host_pool.cpp <<<"$commands")" \
   '.* -I[^ ]*/include -std=gnu\+\+20 -o .*'
 cmake --install "$root/host" --prefix "$root/host-prefix" >/dev/null
@@ -76,5 +77,5 @@ expect "What the host installs" "$(find "$root/host-prefix" -type f -printf %P)"
 
 cmake -B "$root/host" -S tests/install/host -DCMAKE_CXX_FLAGS=-ffast-math >/dev/null
 expect "The kernels' flags in a host with fast-math" \
-  "$(grep '"command".*isa/portable.cpp' "$root/host/compile_commands.json")" \
+  "$(grep -m1 '"command".*units/vector.cpp' "$root/host/compile_commands.json")" \
   '.* -ffast-math .* -fno-fast-math .*'

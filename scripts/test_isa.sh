@@ -7,6 +7,7 @@ source tests/cpp/scripts/expect.sh
 unset TREADLE_MAX_ISA TREADLE_VERBOSE
 need_packages qemu-user
 report=()
+runs=()
 
 # Before the slow part: hiding /sys and /proc takes a mount namespace, which containers may deny.
 unshare --map-root-user --mount true
@@ -23,31 +24,31 @@ on_cpu() {
   [[ $1 == "$host" ]] || emulator+=(-L "/usr/$1-linux-gnu")
 }
 
-# Usage: run_suite TABLE HOW [VARIABLE=VALUE...]. It fails unless the library chooses that table.
-run_suite() {
-  echo "== $1, $2"
-  env TREADLE_TEST_ISA="$1" "${@:3}" "${emulator[@]}" "$programs/treadle_tests" --gtest_brief=1
+# Usage: add_run TABLE HOW [VARIABLE=VALUE...]. It fails unless the library chooses that table.
+add_run() {
+  local command=(env TREADLE_TEST_ISA="$1" "${@:3}" "${emulator[@]}" "$programs/treadle_tests")
+  runs+=("${command[*]@Q} --gtest_brief=1 || { echo '$1 failed $2'; exit 1; }")
   report+=("$(printf '%-12s %s' "$1" "$2")")
 }
 
-run_native() {
+add_native() {
   on_cpu "$host" native
-  run_suite "$1" "natively on $host" TREADLE_MAX_ISA="$1"
+  add_run "$1" "natively on $host" TREADLE_MAX_ISA="$1"
 }
 
-# Usage: run_emulated TABLE ARCHITECTURE CPU [VARIABLE=VALUE...]
+# Usage: add_emulated TABLE ARCHITECTURE CPU [VARIABLE=VALUE...]
 # qemu-user 7 cannot start a thread in a forked child.
-run_emulated() {
+add_emulated() {
   on_cpu "$2" "$3"
-  run_suite "$1" "under qemu-$2 as $3" TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*' "${@:4}"
+  add_run "$1" "under qemu-$2 as $3" TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*' "${@:4}"
 }
 
-run_over_simde() {
+add_over_simde() {
   scripts/build.sh simde
   if [[ $host == x86_64 ]]; then on_cpu x86_64 native; else on_cpu x86_64 max; fi
   programs=build/simde/tests/cpp
   for table in avx512 avx512_bf16; do
-    run_suite $table "over SIMDe" TREADLE_MAX_ISA=$table TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*'
+    add_run $table "over SIMDe" TREADLE_MAX_ISA=$table TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*'
   done
 }
 
@@ -70,10 +71,10 @@ for architecture in x86_64 aarch64; do
 done
 
 # These have no cap: each CPU must lead the library to its table.
-run_emulated portable x86_64 Nehalem
-run_emulated neon aarch64 cortex-a72
-run_emulated neon aarch64 neoverse-n1
-run_emulated neon_bf16 aarch64 max
+add_emulated portable x86_64 Nehalem
+add_emulated neon aarch64 cortex-a72
+add_emulated neon aarch64 neoverse-n1
+add_emulated neon_bf16 aarch64 max
 
 on_cpu aarch64 max
 expect "Fast-math's kernel, and its packed size as a share of f32's" \
@@ -81,25 +82,27 @@ expect "Fast-math's kernel, and its packed size as a share of f32's" \
   '.*forward.* kernel=bfmmla .*neon_bf16 0\.5'
 
 if [[ $host == x86_64 ]]; then
-  run_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable
-  if cpu_has avx2; then run_native avx2; else run_emulated avx2 x86_64 max; fi
-  if cpu_has avx512bw; then run_native avx512; fi
-  if cpu_has avx512_bf16; then run_native avx512_bf16; fi
+  add_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable
+  if cpu_has avx2; then add_native avx2; else add_emulated avx2 x86_64 max; fi
+  if cpu_has avx512bw; then add_native avx512; fi
+  if cpu_has avx512_bf16; then add_native avx512_bf16; fi
   check_hidden_start x86_64 native
   check_hidden_start aarch64 max
 else
-  run_native portable
-  run_native neon
-  if cpu_has bf16; then run_native neon_bf16; fi
-  run_emulated avx2 x86_64 max
+  add_native portable
+  add_native neon
+  if cpu_has bf16; then add_native neon_bf16; fi
+  add_emulated avx2 x86_64 max
   check_hidden_start x86_64 max
   check_hidden_start aarch64 native
 fi
-if [[ ${1-} == --simde ]] || ! cpu_has avx512_bf16; then run_over_simde; fi
+if [[ ${1-} == --simde ]] || ! cpu_has avx512_bf16; then add_over_simde; fi
+
+printf '%s\n' "${runs[@]}" | run_in_parallel
 
 printf '\nThese ran and passed:\n'
 printf '  %s\n' "${report[@]}" | sort
-for source in src/kernels/isa/*.cpp; do
-  table=$(basename "$source" .cpp)
+for source in src/kernels/isa/*.hpp; do
+  table=$(basename "$source" .hpp)
   expect "The runs, which must include $table" " ${report[*]}" ".* $table +(natively|under|over) .*"
 done

@@ -9,10 +9,10 @@ from bench.estimate.models import MODELLED_ZEN4, TABLES, Model, Table, peak
 
 LEAST_SHARE = 0.9
 CHECKED = ("f32", "bf16")
-ROW = "{:<12} {:<9} {:<15} {:>6} {:>9} {:>6} {:>6} {:>7}"
+ROW = "{:<12} {:<10} {:<15} {:>6} {:>9} {:>6} {:>6} {:>7}"
 LEGEND = """\
 Estimates by llvm-mca, in multiply-adds a cycle, with all data in L1. Each round of a loop includes
-one turn of the lookahead that fetches one line. A tile is rows x columns.
+one prefetch slot that fetches one line. A tile is rows x columns.
 znver4* takes broadcasts from memory as plain loads, and is checked in place of znver4.
 """
 
@@ -20,14 +20,15 @@ znver4* takes broadcasts from memory as plain loads, and is checked in place of 
 def report(table: Table, build: Path) -> list[str]:
     """Prints the table's rows, and returns what falls short."""
     name = table.name
-    loops = widest_loops(build / f"src/CMakeFiles/treadle_isa_{name}.dir/kernels/isa/{name}.cpp.o")
+    units = (build / f"src/CMakeFiles/treadle_isa_{name}.dir/kernels/units").glob("*.o")
+    loops = [loop for unit in units for loop in widest_loops(unit)]
     failures = []
-    kernels = {
-        "f32": table.f32,
-        "widening": table.f32,
-        "bf16": table.bf16,
-        "bf16-rows": table.bf16_rows,
-    }
+    # An extension borrows the kernels that multiply in f32.
+    kernels = (
+        dict.fromkeys(("f32", "widen-bf16", "widen-f16"), table.f32)
+        if table.bf16 is None
+        else {"bf16": table.bf16, "bf16-rows": table.bf16_rows}
+    )
     for kernel, multiply in kernels.items():
         if multiply is None:
             continue

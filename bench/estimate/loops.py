@@ -1,4 +1,4 @@
-"""Finds the inner loop of each register tile in a compiled kernel table."""
+"""Finds the inner loop of each register tile in a compiled unit."""
 
 import heapq
 import re
@@ -15,6 +15,7 @@ FETCH_INTO_L2 = re.compile(r"prefetcht1|prfm pldl2keep")
 VECTOR_REGISTER = re.compile(r"%[xyz]mm|^\w+ [qdsv]\d")
 STACK = re.compile(r"\(%rsp|\[sp")
 FRAME = re.compile(r"\(%rbp|\[x29")
+_BY_TYPE_OF_B = ("f32", "widen-bf16", "widen-f16")
 SETS_FRAME = ("movq %rsp, %rbp", "mov x29, sp")
 
 
@@ -43,7 +44,7 @@ class Function:
         self._index_at = {int(address, 16): i for i, (address, _) in enumerate(lines)}
 
     def inner_loop(self) -> list[str]:
-        """The shortest round through the unrolled multiplies in which the lookahead fetches."""
+        """The shortest round through the unrolled multiplies in which the prefetcher fetches."""
         start = max(range(len(self.code)), key=self._multiplies_before_branch)
         queue = [(0, start, False, [start])]
         seen = set()
@@ -87,13 +88,13 @@ def kernel_of(method: str) -> str:
         return "bf16-rows"
     if "FmaMethod" not in method:
         return "bf16"
-    return "f32" if "DataType)0" in method else "widening"
+    return _BY_TYPE_OF_B[int(method.partition("DataType)")[2][0])]
 
 
-def widest_loops(table: Path) -> list[Loop]:
+def widest_loops(unit: Path) -> list[Loop]:
     """The loop of each kernel's widest tile of each height, the tallest first."""
     listing = subprocess.check_output(
-        ["llvm-objdump-19", "--disassemble", "--demangle", "--no-show-raw-insn", table], text=True
+        ["llvm-objdump-19", "--disassemble", "--demangle", "--no-show-raw-insn", unit], text=True
     )
     _, *parts = FUNCTION.split(listing)
     tiles = [

@@ -6,7 +6,7 @@
 // layout; any other is converted tile by tile. `weight` is [out_channels, in_channels / groups,
 // kernel...], or [in_channels, out_channels / groups, kernel...] if transposed.
 //
-// `weight` and `output` have the types that the spec names. Every other tensor may be f32 or bf16.
+// `weight` and `output` have the types that the spec names. Every other tensor may have any type.
 // What a call writes must not overlap anything else, except that `residual` may be `output` itself.
 #pragma once
 

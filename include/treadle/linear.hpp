@@ -4,7 +4,7 @@
 // addressable by a single stride, as they are in any dense tensor. Strides are otherwise free, so
 // weights that are stored as [in, out] are just a transposed view.
 //
-// `weight` and `output` have the types that the spec names. Every other tensor may be f32 or bf16.
+// `weight` and `output` have the types that the spec names. Every other tensor may have any type.
 // What a call writes must not overlap anything else, except that `residual` may be `output` itself.
 #pragma once
 

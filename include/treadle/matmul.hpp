@@ -1,6 +1,6 @@
 // output[..., m, n] = sum over k of left[..., m, k] * right[..., k, n]
 //
-// Both factors have two or more axes, of any strides, and each may be f32 or bf16. Their leading
+// Both factors have two or more axes, of any strides, and each may have any type. Their leading
 // axes broadcast as in NumPy. The output must not overlap them. The gradients of a product are
 // products of transposed views, so there is no backward pass.
 #pragma once

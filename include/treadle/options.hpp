@@ -12,6 +12,7 @@ enum class Math : std::uint8_t {
   bf16,  ///< Rounded to bf16 first, on every CPU. Choose it for bf16 tensors too: it is the
          ///< fastest.
   fast,  ///< Fast-math: may be rounded to bf16, but only on a CPU that has bf16 instructions.
+  f16,   ///< Rounded to f16 first, on every CPU. Tensors that are all f16 need no rounding.
 };
 
 enum class Pass : std::uint8_t { forward, backward };

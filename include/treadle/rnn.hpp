@@ -10,7 +10,7 @@
 //
 // The output has directions * width features, and a state is [layers * directions, batch, size].
 // Weights, biases aside, and the output have the types that the spec names. Every other tensor may
-// be f32 or bf16. States are f32 between steps and between layers.
+// have any type. States are f32 between steps and between layers.
 //
 // What a call writes must not overlap anything else, except that a final state may be the initial
 // one itself. On packed weights and in one direction, a sequence that is fed in chunks with its f32

@@ -16,7 +16,7 @@ namespace treadle {
 
 using Index = std::int64_t;
 
-enum class DataType : std::uint8_t { f32, bf16 };
+enum class DataType : std::uint8_t { f32, bf16, f16 };
 
 /// The upper half of an f32.
 struct BFloat16 {
@@ -31,6 +31,39 @@ struct BFloat16 {
   }
 
   constexpr float to_float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+};
+
+/// IEEE 754's binary16.
+struct Float16 {
+  std::uint16_t bits;
+
+  /// Rounds to nearest, ties to even, so from 65520 on to infinity. NaN stays NaN.
+  static constexpr Float16 from_float(float value) {
+    const auto word = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t sign = word >> 16 & 0x8000U;
+    const std::uint32_t exponent = word >> 23 & 0xffU;
+    const auto with_sign = [sign](std::uint32_t magnitude) {
+      return Float16{static_cast<std::uint16_t>(sign | magnitude)};
+    };
+    if ((word & 0x7fffffffU) > 0x7f800000U) return with_sign(0x7e00U);
+    if (exponent > 127 + 15) return with_sign(0x7c00U);
+    if (exponent < 127 - 25) return with_sign(0);
+    // A subnormal drops more bits. A normal number's leading one adds the last 1 to its exponent.
+    constexpr std::uint32_t least_normal = 127 - 14;
+    const std::uint32_t dropped = exponent < least_normal ? 13 + least_normal - exponent : 13;
+    const std::uint32_t digits = (word & 0x7fffffU) | 0x800000U;
+    const std::uint32_t half = (1U << (dropped - 1)) - 1 + (digits >> dropped & 1U);
+    return with_sign((exponent < least_normal ? 0 : (exponent - least_normal) << 10) +
+                     ((digits + half) >> dropped));
+  }
+
+  constexpr float to_float() const {
+    const std::uint32_t magnitude = bits & 0x7fffU;
+    const std::uint32_t bias = magnitude >= 0x7c00U ? 255 - 31 : 127 - 15;
+    const float value = magnitude < 0x400U ? static_cast<float>(magnitude) * 0x1p-24F
+                                           : std::bit_cast<float>((magnitude << 13) + (bias << 23));
+    return bits == magnitude ? value : -value;
+  }
 };
 
 /// Sizes or strides, held by value so that making a view allocates nothing.
@@ -76,9 +109,13 @@ struct BasicTensorView {
       : BasicTensorView(first, DataType::f32, sizes, steps) {}
   BasicTensorView(Pointer<BFloat16> first, const Dims& sizes, const Dims& steps)
       : BasicTensorView(first, DataType::bf16, sizes, steps) {}
+  BasicTensorView(Pointer<Float16> first, const Dims& sizes, const Dims& steps)
+      : BasicTensorView(first, DataType::f16, sizes, steps) {}
   BasicTensorView(Pointer<float> first, const Dims& sizes)
       : BasicTensorView(first, sizes, dense_strides(sizes)) {}
   BasicTensorView(Pointer<BFloat16> first, const Dims& sizes)
+      : BasicTensorView(first, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<Float16> first, const Dims& sizes)
       : BasicTensorView(first, sizes, dense_strides(sizes)) {}
 
   /// A writable view is also a readable one.

@@ -45,11 +45,11 @@ TREADLE_API const char* treadle_error_message(void);
 // Options
 
 /// The type of a tensor's elements.
-enum { TREADLE_F32 = 0, TREADLE_BF16 = 1 };
+enum { TREADLE_F32 = 0, TREADLE_BF16 = 1, TREADLE_F16 = 2 };
 
-/// How the factors of a product are multiplied: as they are given, rounded to bf16, or rounded only
-/// on a CPU that has bf16 instructions. Sums are always f32.
-enum { TREADLE_MATH_F32 = 0, TREADLE_MATH_BF16 = 1, TREADLE_MATH_FAST = 2 };
+/// How the factors of a product are multiplied: as they are given, rounded to bf16, rounded so only
+/// on a CPU that has bf16 instructions, or rounded to f16. Sums are always f32.
+enum { TREADLE_MATH_F32 = 0, TREADLE_MATH_BF16 = 1, TREADLE_MATH_FAST = 2, TREADLE_MATH_F16 = 3 };
 
 enum { TREADLE_PASS_FORWARD = 0, TREADLE_PASS_BACKWARD = 1 };
 

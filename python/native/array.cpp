@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "array_types.hpp"
 #include "bindings.hpp"
 #include "graph/strides.hpp"
 #include "torch_storage.hpp"
@@ -98,7 +99,7 @@ void count_write(nb::handle tensor) {
   const nb::object dtype = nb::getattr(object, "dtype", nb::none());
   if (!dtype.is_none()) kind.append(" of ").append(nb::str(nb::handle(dtype)).c_str());
   throw nb::type_error(
-      (name + (" is " + kind) + ", expected an array of float32 or bfloat16").c_str());
+      (name + (" is " + kind) + ", expected an array of float32, bfloat16 or float16").c_str());
 }
 
 nb::dlpack::dltensor describe(const ExchangeTable& table, nb::handle object, const char* name) {
@@ -123,8 +124,8 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
   if (tensor.device.device_type != nb::device::cpu::value) {
     refuse(name, "is on another device, expected the CPU");
   }
-  const bool is_f32 = tensor.dtype == nb::dtype<float>();
-  if (!is_f32 && tensor.dtype != dlpack_bf16) refuse_type(object, name);
+  const auto* type = std::ranges::find(array_types, tensor.dtype, &ArrayType::dlpack);
+  if (type == array_types.end()) refuse_type(object, name);
   if (tensor.ndim > Dims::max_rank) {
     refuse(name, "has " + std::to_string(tensor.ndim) + " axes, expected at most " +
                      std::to_string(Dims::max_rank));
@@ -134,11 +135,11 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
     refuse(name, "has no memory, expected a dense array");
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  return {data, is_f32 ? DataType::f32 : DataType::bf16, shape, strides_of(tensor, shape)};
+  return {data, type->type, shape, strides_of(tensor, shape)};
 }
 
 bool is_aligned(const TensorView& view) {
-  const std::size_t size = view.type == DataType::f32 ? sizeof(float) : sizeof(BFloat16);
+  const Index size = element_bytes(view.type);
   return (reinterpret_cast<std::uintptr_t>(view.data) & (size - 1)) == 0;
 }
 
@@ -294,7 +295,7 @@ void Array::import_by_nanobind(const char* name, Access access) {
   view_ = view_of({.data = const_cast<void*>(export_.data()),
                    .device = {.device_type = export_.device_type()},
                    .ndim = static_cast<std::int32_t>(export_.ndim()),
-                   .dtype = as_bits ? dlpack_bf16 : export_.dtype(),
+                   .dtype = as_bits ? array_type(DataType::bf16).dlpack : export_.dtype(),
                    .shape = const_cast<Index*>(export_.shape_ptr()),
                    .strides = const_cast<Index*>(export_.stride_ptr())},
                   object_, name);
@@ -352,7 +353,8 @@ Dims with_features(Dims shape, Index count) {
 }
 
 void bind_array(nb::module_& module) {
-  nb::enum_<DataType>(module, "DataType").value("f32", DataType::f32).value("bf16", DataType::bf16);
+  nb::enum_<DataType> types(module, "DataType");
+  for (const TypeTraits& traits : type_traits) types.value(traits.name, traits.type);
   nb::class_<Allocator>(module, "Allocator")
       .def(nb::init<nb::object, nb::object>())
       .def(nb::init<nb::object, nb::object, bool>())

@@ -16,7 +16,7 @@ namespace treadle::python {
 namespace nb = nanobind;
 
 /// Keeps the array alive, so its view stays valid without the GIL. None gives a view that is not
-/// `given()`. What is not an f32 or bf16 array raises TypeError; any other fault throws Error.
+/// `given()`. What is not an array of a known type raises TypeError; any other fault throws Error.
 class Array {
  public:
   /// It is a copy if the array's address is not a multiple of its element's size.

@@ -68,7 +68,8 @@ void bind_call(nb::module_& module) {
   nb::enum_<Math>(module, "Math")
       .value("f32", Math::f32)
       .value("bf16", Math::bf16)
-      .value("fast", Math::fast);
+      .value("fast", Math::fast)
+      .value("f16", Math::f16);
   module.def("call_counts", [] { return call_counts(); });
 }
 

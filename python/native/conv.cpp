@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/types.hpp"
 #include "bindings.hpp"
 #include "layer.hpp"
 #include "treadle/error.hpp"
@@ -90,7 +91,7 @@ nb::object conv(nb::handle input, nb::handle weight, nb::handle bias, const nb::
   const Array filters = Array::input(weight, "weight");
   const Array offsets = Array::input(bias, "bias");
   // The output's type is known only once it is made, which takes a layer to tell its shape.
-  const DataType likely_type = math == Math::bf16 ? DataType::bf16 : DataType::f32;
+  const DataType likely_type = rounding_of(math);
   ConvSpec spec = spec_of(filters.view(), form, activation, math, likely_type);
   const Conv likely(spec);
   const ForwardArrays arrays = forward_arrays(likely, input, residual, preactivation, output);

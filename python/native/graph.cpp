@@ -37,6 +37,7 @@ void bind_choices(nb::module_& module) {
   nb::enum_<Function>(module, "Function")
       .value("copy", Function::copy)
       .value("round_to_bf16", Function::round_to_bf16)
+      .value("round_to_f16", Function::round_to_f16)
       .value("negate", Function::negate)
       .value("abs", Function::abs)
       .value("sqrt", Function::sqrt)

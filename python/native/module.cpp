@@ -1,12 +1,12 @@
 // The private half of the Python package. python/treadle/_native.pyi declares its names.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
-#include <pthread.h>
 #include <strings.h>
 
 #include <cstdlib>
 
 #include "bindings.hpp"
+#include "platform/process.hpp"
 #include "runtime/executor.hpp"
 #include "treadle/error.hpp"
 #include "treadle/runtime.hpp"
@@ -51,7 +51,7 @@ NB_MODULE(_native, module) {
   const nanobind::exception<treadle::Error> error(module, "Error", PyExc_ValueError);
   // Treadle has a pool for forked children, but PyTorch would wait there for the OpenMP threads
   // that Treadle started in the parent.
-  pthread_atfork(&treadle::stop_openmp_threads, nullptr, nullptr);
+  treadle::on_fork({.before = &treadle::stop_openmp_threads});
   bind_runtime(module);
   bind_array(module);
   bind_call(module);

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -18,6 +17,7 @@
 #include "array.hpp"
 #include "bindings.hpp"
 #include "call.hpp"
+#include "platform/pages.hpp"
 #include "rnn_weights.hpp"
 
 namespace treadle::python {
@@ -96,14 +96,10 @@ struct Extras {
 };
 
 /// From this size on, malloc maps new memory for each block, so each training step faults the whole
-/// workspace in again. The advice covers only the huge pages that lie wholly inside it.
-void advise_huge_pages(std::span<std::byte> workspace) {
+/// workspace in again.
+void advise_if_mapped(std::span<std::byte> workspace) {
   constexpr std::size_t least_bytes = std::size_t{32} << 20;
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
-  if (workspace.size() < least_bytes) return;
-  const std::span aligned =
-      workspace.subspan(-reinterpret_cast<std::uintptr_t>(workspace.data()) % huge_page);
-  madvise(aligned.data(), aligned.size() / huge_page * huge_page, MADV_HUGEPAGE);
+  if (workspace.size() >= least_bytes) advise_huge_pages(workspace);
 }
 
 void append_given(nb::list& results, const nb::object& result) {
@@ -144,7 +140,7 @@ class ForwardArrays {
         workspace_target_.is_none() ? nb::none() : allocate(workspace_target_, {size()}),
         "workspace");
     run(name, threads, [&](const Context& context) {
-      advise_huge_pages(workspace.span());
+      advise_if_mapped(workspace.span());
       rnn.forward(shapes_.view(input_), weights, shapes_.view(output_), context,
                   {.initial_hidden = shapes_.view(hidden_),
                    .initial_cell = shapes_.view(cell_),

@@ -1,8 +1,8 @@
 #include "torch_storage.hpp"
 
-#include <dlfcn.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "array.hpp"
+#include "array_types.hpp"
 #include "bindings.hpp"
+#include "platform/loaded_library.hpp"
 
 namespace treadle::python {
 namespace {
@@ -58,8 +60,7 @@ struct Shim {
   std::int32_t (*new_tensor_handle)(Handle, Handle*);
   std::int32_t (*delete_tensor_object)(Handle);
   std::int32_t (*call_dispatcher)(const char* name, const char* overload, Handle* stack);
-  std::int32_t f32;
-  std::int32_t bf16;
+  std::array<std::int32_t, type_count> types;
   std::int32_t cpu;
 };
 
@@ -78,18 +79,17 @@ Connection& connection() {
 }
 
 bool load_shim(const char* path, Shim& shim) {
-  void* library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-  const auto load = [library]<class Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(dlsym(library, name));
-    return function != nullptr;
-  };
+  const LoadedLibrary library(path);
+  const auto load = [&](auto*& function, const char* name) { return library.find(function, name); };
   const auto load_constant = [&load](std::int32_t& constant, const char* name) {
     std::int32_t (*get)() = nullptr;
     if (load(get, name)) constant = get();
     return get != nullptr;
   };
-  return library != nullptr && load(shim.get_dim, "aoti_torch_get_dim") &&
-         load(shim.get_sizes, "aoti_torch_get_sizes") &&
+  for (std::size_t i = 0; i < array_types.size(); ++i) {
+    if (!load_constant(shim.types[i], array_types[i].torch_constant)) return false;
+  }
+  return load(shim.get_dim, "aoti_torch_get_dim") && load(shim.get_sizes, "aoti_torch_get_sizes") &&
          load(shim.get_strides, "aoti_torch_get_strides") &&
          load(shim.get_dtype, "aoti_torch_get_dtype") &&
          load(shim.get_device_type, "aoti_torch_get_device_type") &&
@@ -98,8 +98,6 @@ bool load_shim(const char* path, Shim& shim) {
          load(shim.new_tensor_handle, "aoti_torch_new_tensor_handle") &&
          load(shim.delete_tensor_object, "aoti_torch_delete_tensor_object") &&
          load(shim.call_dispatcher, "aoti_torch_call_dispatcher") &&
-         load_constant(shim.f32, "aoti_torch_dtype_float32") &&
-         load_constant(shim.bf16, "aoti_torch_dtype_bfloat16") &&
          load_constant(shim.cpu, "aoti_torch_device_type_cpu");
 }
 
@@ -216,16 +214,18 @@ bool describe_marked(nb::handle object, nb::dlpack::dltensor& described) {
   std::int32_t type = 0;
   std::int32_t device = 0;
   std::int64_t rank = 0;
-  if (shim.get_dtype(handle, &type) != 0 || (type != shim.f32 && type != shim.bf16) ||
-      shim.get_device_type(handle, &device) != 0 || device != shim.cpu ||
-      shim.get_dim(handle, &rank) != 0 || shim.get_sizes(handle, &described.shape) != 0 ||
+  if (shim.get_dtype(handle, &type) != 0 || shim.get_device_type(handle, &device) != 0 ||
+      device != shim.cpu || shim.get_dim(handle, &rank) != 0 ||
+      shim.get_sizes(handle, &described.shape) != 0 ||
       shim.get_strides(handle, &described.strides) != 0 ||
       shim.get_const_data_ptr(handle, &described.data) != 0) {
     return false;
   }
+  const auto* known = std::ranges::find(shim.types, type);
+  if (known == shim.types.end()) return false;
   described.device = {.device_type = nb::device::cpu::value};
   described.ndim = static_cast<std::int32_t>(rank);
-  described.dtype = type == shim.f32 ? nb::dtype<float>() : dlpack_bf16;
+  described.dtype = array_types[known - shim.types.begin()].dlpack;
   described.byte_offset = 0;
   return true;
 }

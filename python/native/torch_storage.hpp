@@ -12,17 +12,12 @@
 
 namespace treadle::python {
 
-constexpr nanobind::dlpack::dtype dlpack_bf16{
-    .code = static_cast<std::uint8_t>(nanobind::dlpack::dtype_code::Bfloat),
-    .bits = 16,
-    .lanes = 1};
-
 /// Identifies a living storage. Null for any other object, and until `connect_torch` has succeeded.
 const void* storage_of(nanobind::handle object);
 
 bool is_marked(nanobind::handle object);
 
-/// Describes a marked f32 or bf16 tensor on the CPU, and leaves its mark. False for any other.
+/// Describes a marked CPU tensor of one of Treadle's types, and leaves its mark. Else false.
 bool describe_marked(nanobind::handle object, nanobind::dlpack::dltensor& described);
 
 /// How many marks have been set. Whatever was packed under an earlier one may be stale.

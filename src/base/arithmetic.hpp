@@ -32,10 +32,6 @@ TREADLE_INLINE constexpr Index round_down(Index value, Index unit) {
 TREADLE_INLINE constexpr Index smaller(Index a, Index b) { return a < b ? a : b; }
 TREADLE_INLINE constexpr Index larger(Index a, Index b) { return a > b ? a : b; }
 
-TREADLE_INLINE constexpr Index element_bytes(DataType type) {
-  return type == DataType::f32 ? 4 : 2;
-}
-
 struct Range {
   Index begin;
   Index end;

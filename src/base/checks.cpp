@@ -85,12 +85,12 @@ void check_size(std::string_view name, Index size, Index least) {
 }
 
 void check_option(std::string_view name, DataType type) {
-  if (type > DataType::bf16) fail(name, " has type ", type, ", expected f32 or bf16");
+  if (type > last_type) fail(name, " has type ", type, ", expected f32, bf16 or f16");
 }
 
 void check_option(std::string_view name, Math math) {
-  if (math > Math::fast) {
-    fail(name, " is number ", static_cast<int>(math), ", expected f32, bf16 or fast");
+  if (math > last_math) {
+    fail(name, " is number ", static_cast<int>(math), ", expected f32, bf16, fast or f16");
   }
 }
 

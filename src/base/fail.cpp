@@ -3,21 +3,27 @@
 #include <array>
 #include <sstream>
 
+#include "base/types.hpp"
+
 namespace treadle {
 
 Error::~Error() = default;
 
+std::string join_parts(std::initializer_list<TextPart> parts) {
+  std::string joined;
+  for (const TextPart& part : parts) joined += part.text();
+  return joined;
+}
+
+void throw_error(std::initializer_list<TextPart> parts) { throw Error(join_parts(parts)); }
+
 std::string text(float number) { return (std::ostringstream() << number).str(); }
 
 std::string text(DataType type) {
-  if (type == DataType::f32) return "f32";
-  return type == DataType::bf16 ? "bf16" : join("number ", static_cast<int>(type));
+  return type <= last_type ? traits_of(type).name : join("number ", static_cast<int>(type));
 }
 
-std::string text(Math math) {
-  constexpr std::array names = {"f32", "bf16", "fast"};
-  return names.at(static_cast<std::size_t>(math));
-}
+std::string text(Math math) { return traits_of(math).name; }
 
 std::string text(Cell cell) {
   constexpr std::array names = {"lstm", "gru", "tanh", "relu"};

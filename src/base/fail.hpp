@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -20,16 +21,44 @@ std::string text(const Activation& activation);
 std::string text(const Dims& dims);
 std::string text(std::integral auto number) { return std::to_string(number); }
 
+/// Refers to anything that `text` takes. Messages are lists of these, so that the code that puts
+/// one together is compiled once.
+class TextPart {
+ public:
+  TextPart(const char* words) : TextPart(words, to_text<char>) {}
+  template <class Value>
+  TextPart(const Value& value) : TextPart(&value, to_text<Value>) {}
+
+  std::string text() const { return to_text_(value_); }
+
+ private:
+  TextPart(const void* value, std::string (*convert)(const void*))
+      : value_(value), to_text_(convert) {}
+
+  template <class Value>
+  static std::string to_text(const void* value) {
+    if constexpr (std::same_as<Value, char>) {
+      return static_cast<const char*>(value);
+    } else {
+      return treadle::text(*static_cast<const Value*>(value));
+    }
+  }
+
+  const void* value_;
+  std::string (*to_text_)(const void*);
+};
+
+std::string join_parts(std::initializer_list<TextPart> parts);
+[[noreturn, gnu::cold]] void throw_error(std::initializer_list<TextPart> parts);
+
 template <class... Parts>
-std::string join(const Parts&... parts) {
-  std::string joined;
-  ((joined += text(parts)), ...);
-  return joined;
+[[gnu::always_inline]] inline std::string join(const Parts&... parts) {
+  return join_parts({parts...});
 }
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw Error(join(parts...));
+[[noreturn, gnu::always_inline]] inline void fail(const Parts&... parts) {
+  throw_error({parts...});
 }
 
 /// No tensor or buffer has more elements, so sizes in bytes and their sums cannot overflow.

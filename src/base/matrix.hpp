@@ -2,11 +2,11 @@
 
 #include <cstddef>
 
-#include "base/arithmetic.hpp"
+#include "base/types.hpp"
 
 namespace treadle {
 
-/// Two axes of memory of either type. Its sizes travel beside it, and null data means "absent".
+/// Two axes of memory of any type. Its sizes travel beside it, and null data means "absent".
 /// It does not track constness: that is settled where tensor views become matrices.
 struct Matrix {
   std::byte* data = nullptr;
@@ -32,6 +32,20 @@ struct Matrix {
   /// Whether kernels can take its rows as they are.
   TREADLE_INLINE bool has_f32_rows() const { return type == DataType::f32 && column_stride == 1; }
 };
+
+/// One element, for code that is no kernel.
+inline float element_at(const Matrix& matrix, Index row, Index column) {
+  const std::byte* element = matrix.at(row, column);
+  switch (matrix.type) {
+    case DataType::f32:
+      break;
+    case DataType::bf16:
+      return reinterpret_cast<const BFloat16*>(element)->to_float();
+    case DataType::f16:
+      return reinterpret_cast<const Float16*>(element)->to_float();
+  }
+  return *reinterpret_cast<const float*>(element);
+}
 
 TREADLE_INLINE std::byte* as_bytes(const void* data) {
   return static_cast<std::byte*>(const_cast<void*>(data));

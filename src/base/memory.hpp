@@ -2,9 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
-#include "base/arithmetic.hpp"
+#include "base/types.hpp"
 
 namespace treadle {
 
@@ -34,9 +33,5 @@ class Layout {
  private:
   Index bytes_ = 0;
 };
-
-/// Uninitialised memory. Large blocks ask for huge pages, which spare page faults and TLB misses,
-/// and spread evenly over the cache's sets.
-std::shared_ptr<std::byte> allocate_on_huge_pages(Index bytes);
 
 }  // namespace treadle

@@ -58,10 +58,11 @@ bool read_flag(std::string_view name, std::int64_t value) {
 DataType read_type(std::string_view name, std::int64_t type) {
   if (type == TREADLE_F32) return DataType::f32;
   if (type == TREADLE_BF16) return DataType::bf16;
-  fail(name, " has type ", type, ", expected TREADLE_F32 or TREADLE_BF16");
+  if (type == TREADLE_F16) return DataType::f16;
+  fail(name, " has type ", type, ", expected TREADLE_F32, TREADLE_BF16 or TREADLE_F16");
 }
 
-Math read_math(std::int64_t math) { return read_option("math", math, Math::fast, "TREADLE_MATH"); }
+Math read_math(std::int64_t math) { return read_option("math", math, last_math, "TREADLE_MATH"); }
 
 Pass read_pass(std::int64_t pass) {
   return read_option("pass", pass, Pass::backward, "TREADLE_PASS");

@@ -13,9 +13,10 @@ std::string epilogue(const Node& node, const Activation& activation) {
 }
 
 std::string functions(const ChainSpec& chain) {
-  constexpr std::array names = {"fill",     "copy",   "round",   "",        "negate", "abs",
-                                "sqrt",     "exp",    "log",     "erf",     "add",    "subtract",
-                                "multiply", "divide", "maximum", "minimum", "less",   "select"};
+  constexpr std::array names = {"fill",    "copy",    "round",    "round",    "",
+                                "negate",  "abs",     "sqrt",     "exp",      "log",
+                                "erf",     "add",     "subtract", "multiply", "divide",
+                                "maximum", "minimum", "less",     "select"};
   static_assert(names.size() == static_cast<std::size_t>(Function::select) + 1);
   std::string list;
   for (const Instruction& instruction : chain.instructions) {

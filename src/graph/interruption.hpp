@@ -2,10 +2,11 @@
 #pragma once
 
 #include <chrono>
-#include <ctime>
 #include <exception>
 #include <functional>
 #include <thread>
+
+#include "platform/process.hpp"
 
 namespace treadle::graph {
 
@@ -39,12 +40,7 @@ class InterruptionPoller {
   }
 
  private:
-  /// It ticks every few milliseconds, and costs a step less to read than `steady_clock`.
-  static std::chrono::nanoseconds now() {
-    timespec time{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-  }
+  static std::chrono::nanoseconds now() { return std::chrono::nanoseconds(coarse_nanoseconds()); }
 
   const Interruption& interruption_;
   std::thread::id caller_ = std::this_thread::get_id();

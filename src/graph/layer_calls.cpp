@@ -81,7 +81,7 @@ void LinearCall::run(Worker& worker) const {
   worker.phase(tiles_, [&](Index number) {
     Index tile = number;
     const Part& part = part_of(tile);
-    Stretch then = number == last ? worker.upcoming : Stretch{};
+    PrefetchRange then = number == last ? worker.upcoming : PrefetchRange{};
     if (number != last && tile + 1 == part.plan.tiles() && &part != &parts_.back()) {
       then = treadle::first_weights((&part + 1)->product, (&part + 1)->plan, 0);
     }
@@ -95,7 +95,7 @@ const LinearCall::Part& LinearCall::part_of(Index& tile) const {
   return *part;
 }
 
-Stretch LinearCall::first_weights(const Worker& worker) const {
+PrefetchRange LinearCall::first_weights(const Worker& worker) const {
   Index tile = worker.own_stripe(tiles_).begin;
   const Part& part = part_of(tile);
   return treadle::first_weights(part.product, part.plan, tile);
@@ -144,7 +144,7 @@ TeamNeeds SeparableCall::needs() const {
 void SeparableCall::run(Worker& worker) const {
   if (bands_) return bands_->run(worker);
   const ConvCall& project = calls_[2].value();
-  const Stretch later = std::exchange(worker.upcoming, project.first_weights(worker));
+  const PrefetchRange later = std::exchange(worker.upcoming, project.first_weights(worker));
   if (calls_[0]) calls_[0]->run(worker);
   calls_[1].value().run(worker);
   worker.upcoming = later;

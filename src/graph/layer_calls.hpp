@@ -16,7 +16,7 @@ class LinearCall {
 
   const TeamNeeds& needs() const { return needs_; }
   const char* kernel() const { return parts_[0].plan.kernel->name; }
-  Stretch first_weights(const Worker& worker) const;
+  PrefetchRange first_weights(const Worker& worker) const;
   void run(Worker& worker) const;
 
  private:
@@ -39,7 +39,7 @@ class ConvCall {
 
   const TeamNeeds& needs() const { return call_.needs(); }
   std::string kernel() const { return join(call_.algorithm(), " ", call_.kernel()); }
-  Stretch first_weights(const Worker& worker) const { return call_.first_weights(worker); }
+  PrefetchRange first_weights(const Worker& worker) const { return call_.first_weights(worker); }
   void run(Worker& worker) const { call_.run(worker); }
   const Correlator::Call& plan() const { return call_; }
 
@@ -55,8 +55,8 @@ class SeparableCall {
 
   TeamNeeds needs() const;
   const char* kernel() const { return bands_ ? "bands" : "pointwise, depthwise"; }
-  Stretch first_weights(const Worker& worker) const {
-    return calls_[0] ? calls_[0]->first_weights(worker) : Stretch{};
+  PrefetchRange first_weights(const Worker& worker) const {
+    return calls_[0] ? calls_[0]->first_weights(worker) : PrefetchRange{};
   }
   void run(Worker& worker) const;
 

@@ -18,20 +18,6 @@ namespace {
 constinit KeptMemory kept_arenas;
 constinit KeptMemory kept_scratch;
 
-/// Each Program has one, so that kept memory goes with the last of them.
-class KeptMemoryUser {
- public:
-  KeptMemoryUser() { ++count; }
-  KeptMemoryUser(const KeptMemoryUser&) = delete;
-  KeptMemoryUser& operator=(const KeptMemoryUser&) = delete;
-  ~KeptMemoryUser() {
-    if (--count == 0) release_kept_memory();
-  }
-
- private:
-  static inline constinit std::atomic<Index> count = 0;
-};
-
 /// Everything that one run needs, checked before any of it starts.
 class Run {
  public:
@@ -90,9 +76,9 @@ class Run {
  private:
   /// A layer's first weights come from memory, with nothing to compute meanwhile, unless the layer
   /// before has fetched them. They last through a small step or two in between.
-  Stretch weights_after(std::size_t number, const Worker& worker) const {
+  PrefetchRange weights_after(std::size_t number, const Worker& worker) const {
     for (std::size_t next = number + 1; next < std::min(number + 4, steps_.size()); ++next) {
-      if (const std::optional<Stretch> weights = steps_[next]->first_weights(worker))
+      if (const std::optional<PrefetchRange> weights = steps_[next]->first_weights(worker))
         return *weights;
     }
     return {};
@@ -116,6 +102,20 @@ Graph after_passes(Graph graph, Program::Fusion fusion) {
 }
 
 }  // namespace
+
+/// Each Program has one, so that kept memory goes with the last of them.
+class KeptMemoryUser {
+ public:
+  KeptMemoryUser() { ++count; }
+  KeptMemoryUser(const KeptMemoryUser&) = delete;
+  KeptMemoryUser& operator=(const KeptMemoryUser&) = delete;
+  ~KeptMemoryUser() {
+    if (--count == 0) release_kept_memory();
+  }
+
+ private:
+  static inline constinit std::atomic<Index> count = 0;
+};
 
 struct Program::Compiled {
   explicit Compiled(Graph finished) : graph(std::move(finished)), reads(graph) {

@@ -28,7 +28,7 @@ class StepOf final : public Step {
   TeamNeeds needs() const override { return call_.needs(); }
   void run(Worker& worker) const override { call_.run(worker); }
 
-  std::optional<Stretch> first_weights(const Worker& worker) const override {
+  std::optional<PrefetchRange> first_weights(const Worker& worker) const override {
     if constexpr (requires { call_.first_weights(worker); }) return call_.first_weights(worker);
     return std::nullopt;
   }

@@ -17,7 +17,7 @@ class Step {
   virtual TeamNeeds needs() const = 0;
   virtual std::string kernel() const = 0;
   /// None if it has no weights, and empty if it cannot tell.
-  virtual std::optional<Stretch> first_weights(const Worker& worker) const = 0;
+  virtual std::optional<PrefetchRange> first_weights(const Worker& worker) const = 0;
   virtual void run(Worker& worker) const = 0;
 };
 

@@ -1,47 +1,59 @@
-// Loads and stores of up to one vector of f32 values, from and to memory of either type.
+// Loads and stores of up to one vector of f32 values, from and to memory of any type.
 #pragma once
 
-#include "kernels/vectors.hpp"
+#include "kernels/epilogue_steps.hpp"
+#include "kernels/formats.hpp"
+#include "kernels/prefetcher.hpp"
 
 namespace treadle::kernels {
 
-/// Asks for a cache line to be brought into L2. The address may be anything.
-TREADLE_INLINE void fetch_ahead(const void* address) { __builtin_prefetch(address, 0, 2); }
-
 /// `count` may be anything: lanes past it read as zero, and their memory is not touched.
-template <class Isa, class Vector>
-TREADLE_INLINE Vector load_up_to(const void* address, Index count) {
-  if (count >= Isa::lanes) [[likely]] {
-    return load_bytes<Vector>(address);
-  }
-  return count > 0 ? Isa::template load_first<Vector>(address, count) : Vector{};
-}
-
-template <class Isa, class Vector>
-TREADLE_INLINE void store_up_to(void* address, Vector vector, Index count) {
-  if (count >= Isa::lanes) [[likely]] {
-    store_bytes(address, vector);
-  } else {
-    Isa::store_first(address, vector, count);
-  }
-}
-
 template <class Isa, DataType Type = DataType::f32>
 TREADLE_INLINE typename Isa::Vec load(const void* address, Index count = Isa::lanes) {
-  if constexpr (Type == DataType::f32) {
-    return load_up_to<Isa, typename Isa::Vec>(address, count);
-  } else {
-    return Isa::widen(load_up_to<Isa, typename Isa::Halves>(address, count));
+  using Stored = typename Format<Isa, Type>::Stored;
+  Stored stored{};
+  if (count >= Isa::lanes) [[likely]] {
+    stored = load_bytes<Stored>(address);
+  } else if (count > 0) {
+    stored = Isa::template load_first<Stored>(address, count);
   }
+  return Format<Isa, Type>::widen(stored);
 }
 
 template <class Isa, DataType Type = DataType::f32>
 TREADLE_INLINE void store(void* address, typename Isa::Vec values, Index count = Isa::lanes) {
-  if constexpr (Type == DataType::f32) {
-    store_up_to<Isa>(address, values, count);
+  const auto stored = Format<Isa, Type>::narrow(values);
+  if (count >= Isa::lanes) [[likely]] {
+    store_bytes(address, stored);
   } else {
-    store_up_to<Isa>(address, Isa::narrow(values), count);
+    Isa::store_first(address, stored, count);
   }
+}
+
+template <class Isa>
+TREADLE_INLINE float load_one(DataType type, const void* address) {
+  return with_type(type, [&]<DataType Type>() TREADLE_LAMBDA {
+    typename Format<Isa, Type>::Stored stored{};
+    stored[0] = load_bytes<std::remove_reference_t<decltype(stored[0])>>(address);
+    return float{Format<Isa, Type>::widen(stored)[0]};
+  });
+}
+
+/// The nearest values that the type holds.
+template <class Isa, DataType Type>
+TREADLE_INLINE typename Isa::Vec round_to(typename Isa::Vec x) {
+  return Format<Isa, Type>::round(x);
+}
+
+template <class Isa>
+TREADLE_INLINE typename Isa::Vec round_to(DataType type, typename Isa::Vec x) {
+  return with_type(type, [&]<DataType Type>() TREADLE_LAMBDA { return round_to<Isa, Type>(x); });
+}
+
+template <class Isa>
+TREADLE_INLINE typename Isa::Vec bounded(typename Isa::Vec x, const Bounds& bounds) {
+  if (!bounds.apply) return x;
+  return Isa::at_most(Isa::at_least(x, Isa::splat(bounds.min)), Isa::splat(bounds.max));
 }
 
 /// One row of a matrix of any type and stride. The tests on those are the same all along a loop,
@@ -57,47 +69,50 @@ class Row {
   TREADLE_INLINE explicit operator bool() const { return data_ != nullptr; }
 
   TREADLE_INLINE Vec load(Index column, Index count) const {
-    if (stride_ != 1) [[unlikely]] {
-      Vec values;
-      gather(data_, type_, stride_, column, count, values);
-      return values;
+    if (stride_ != 1 || count < Isa::lanes) [[unlikely]] {
+      return load_part(data_ + column * stride_ * element_bytes(type_), type_, stride_, count);
     }
-    return type_ == DataType::f32 ? kernels::load<Isa>(data_ + column * 4, count)
-                                  : kernels::load<Isa, DataType::bf16>(data_ + column * 2, count);
+    return with_type(type_, [&]<DataType Type>() TREADLE_LAMBDA {
+      return kernels::load<Isa, Type>(data_ + column * element_bytes(Type));
+    });
+  }
+
+  /// For a row that is known to have this type.
+  template <DataType Type>
+  TREADLE_INLINE void store(Index column, Vec values, Index count) const {
+    if (stride_ != 1 || count < Isa::lanes) [[unlikely]] {
+      store_part<Type>(data_ + column * stride_ * element_bytes(Type), stride_, count, values);
+    } else {
+      kernels::store<Isa, Type>(data_ + column * element_bytes(Type), values);
+    }
   }
 
   TREADLE_INLINE void store(Index column, Vec values, Index count) const {
-    if (stride_ != 1) [[unlikely]] {
-      scatter(data_, type_, stride_, column, count, values);
-    } else if (type_ == DataType::f32) {
-      kernels::store<Isa>(data_ + column * 4, values, count);
-    } else {
-      kernels::store<Isa, DataType::bf16>(data_ + column * 2, values, count);
-    }
+    with_type(type_, [&]<DataType Type>() TREADLE_LAMBDA { store<Type>(column, values, count); });
   }
 
  private:
-  [[gnu::noinline]] static void gather(const std::byte* data, DataType type, Index stride,
-                                       Index column, Index count, Vec& values) {
-    std::uint32_t words[Isa::lanes] = {};
-    for (Index i = 0; i < smaller(count, Isa::lanes); ++i) {
-      const std::byte* element = data + (column + i) * stride * element_bytes(type);
-      words[i] = type == DataType::f32 ? load_bytes<std::uint32_t>(element)
-                                       : std::uint32_t{load_bytes<std::uint16_t>(element)} << 16;
-    }
-    values = load_bytes<Vec>(words);
+  /// A vector that is partial or strided.
+  [[gnu::noinline]] static Vec load_part(const std::byte* first, DataType type, Index stride,
+                                         Index count) {
+    return with_type(type, [&]<DataType Type>() TREADLE_LAMBDA {
+      if (stride == 1) return kernels::load<Isa, Type>(first, count);
+      constexpr Index bytes = element_bytes(Type);
+      std::byte gathered[Isa::lanes * bytes] = {};
+      for (Index i = 0; i < smaller(count, Isa::lanes); ++i) {
+        __builtin_memcpy(gathered + i * bytes, first + i * stride * bytes, bytes);
+      }
+      return kernels::load<Isa, Type>(gathered);
+    });
   }
 
-  [[gnu::noinline]] static void scatter(std::byte* data, DataType type, Index stride, Index column,
-                                        Index count, Vec values) {
-    const typename Isa::Halves halves = Isa::narrow(values);
+  template <DataType Type>
+  [[gnu::noinline]] static void store_part(std::byte* first, Index stride, Index count,
+                                           Vec values) {
+    if (stride == 1) return kernels::store<Isa, Type>(first, values, count);
+    const auto stored = Format<Isa, Type>::narrow(values);
     for (Index i = 0; i < smaller(count, Isa::lanes); ++i) {
-      std::byte* element = data + (column + i) * stride * element_bytes(type);
-      if (type == DataType::f32) {
-        store_bytes<float>(element, values[i]);
-      } else {
-        store_bytes<std::uint16_t>(element, halves[i]);
-      }
+      store_bytes(first + i * stride * element_bytes(Type), stored[i]);
     }
   }
 

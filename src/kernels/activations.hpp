@@ -1,9 +1,8 @@
-// Each activation beside its slope, and the kernel that applies the slope.
+// Each activation beside its slope, and the kernels that apply them.
 #pragma once
 
 #include "kernels/access.hpp"
 #include "kernels/functions.hpp"
-#include "kernels/kernels.hpp"
 
 namespace treadle::kernels {
 
@@ -20,15 +19,13 @@ struct Activate {
   Vec min;
   Vec max;
 
-  TREADLE_INLINE Vec value(Vec x) const {
-    if constexpr (Kind == relu) return Isa::at_least(x, Vec{});
-    if constexpr (Kind == clamp) return Isa::at_most(Isa::at_least(x, min), max);
+  /// ReLU and clamps are applied as `Bounds`.
+  TREADLE_INLINE static Vec value(Vec x) {
     if constexpr (Kind == gelu) return x * F::normal_cdf(x);
     if constexpr (Kind == gelu_tanh) return F::gated(x, x * F::polynomial(x * x, cubic, linear));
     if constexpr (Kind == silu) return F::gated(x, x);
     if constexpr (Kind == tanh) return F::tanh(x);
-    if constexpr (Kind == sigmoid) return F::sigmoid(x);
-    return x;
+    return F::sigmoid(x);
   }
 
   /// As in PyTorch, the gradient is zero at the corners of ReLU and clamp, and passes a NaN input.
@@ -66,8 +63,23 @@ TREADLE_INLINE void with_activation(const Activation& activation, const Body& bo
 }
 
 template <class Isa>
+void activate(const ActivationBlock& given) {
+  const ActivationBlock block = given;
+  constexpr int first_smooth = static_cast<int>(Activation::Kind::gelu);
+  with_activation<Isa, first_smooth>(block.activation, [&](const auto function) TREADLE_LAMBDA {
+    for (Index row = 0; row < block.rows; ++row) {
+      const float* values = block.values.floats() + row * block.values.row_stride;
+      float* output = block.output.floats() + row * block.output.row_stride;
+      for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+        store<Isa>(output + column, function.value(load<Isa>(values + column, count)), count);
+      });
+    }
+  });
+}
+
+template <class Isa>
 void activation_gradient(const ActivationGradient& block) {
-  with_activation<Isa>(block.activation, [&](const auto activate) {
+  with_activation<Isa>(block.activation, [&](const auto function) {
     for (Index row = 0; row < block.rows; ++row) {
       const Row<Isa> output_gradient(block.output_gradient, row);
       const Row<Isa> preactivation(block.preactivation, row);
@@ -75,7 +87,7 @@ void activation_gradient(const ActivationGradient& block) {
       for (Index column = 0; column < block.columns; column += Isa::lanes) {
         const Index count = block.columns - column;
         const typename Isa::Vec x = preactivation.load(column, count);
-        result.store(column, activate.gradient(x, output_gradient.load(column, count)), count);
+        result.store(column, function.gradient(x, output_gradient.load(column, count)), count);
       }
     }
   });

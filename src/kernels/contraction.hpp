@@ -1,9 +1,11 @@
-// The contract of the contraction kernel, which every operator's products go through.
+// The contract of the contraction kernels, which every operator's products go through.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
-#include "base/matrix.hpp"
+#include "kernels/epilogue_steps.hpp"
+#include "kernels/prefetcher.hpp"
 
 namespace treadle {
 
@@ -14,6 +16,8 @@ struct PanelLayout {
   DataType type;
   int width;
   int group;
+
+  TREADLE_INLINE constexpr Index group_bytes() const { return group * element_bytes(type); }
 };
 
 /// A factor in memory, in a kernel's layout.
@@ -37,50 +41,6 @@ struct RowPlace {
   Index sums;
 };
 
-/// Memory, as equal runs.
-struct Stretch {
-  const std::byte* run = nullptr;
-  Index runs = 0;
-  Index run_bytes = 0;
-  Index run_stride = 0;
-};
-
-/// Memory that the caller needs next. The kernel fetches it a few lines at a time between its
-/// multiply-adds, and leaves the cursor where it stopped.
-struct Lookahead {
-  const std::byte* next = nullptr;
-  const std::byte* run_end = nullptr;
-  Index bytes_per_turn = 0;
-  Stretch current;
-  Index later_count = 0;
-  Stretch later[2];  ///< The last comes first.
-  /// With no stretch to fetch, keep a little ahead of B, which comes from afar and is read once.
-  bool leads_b = false;
-
-  TREADLE_INLINE void begin_run() {
-    next = current.run;
-    run_end = current.runs > 0 ? next + current.run_bytes : next;
-  }
-
-  TREADLE_INLINE void end_run() {
-    current.run += current.run_stride;
-    if (--current.runs == 0 && later_count > 0) {
-      __builtin_memcpy(&current, &later[--later_count], sizeof current);
-    }
-    begin_run();
-  }
-};
-
-/// The groups of depth that a register tile covers between two turns of the lookahead.
-inline constexpr int groups_per_turn = 4;
-
-/// ReLU or a clamp, which costs a kernel next to nothing while its sums are in registers.
-struct Bounds {
-  bool apply = false;
-  float min = 0;
-  float max = 0;
-};
-
 /// sums[r, c] = the sum over terms t and k < depth of a[t][r, k] * b[t][k, c]
 ///              + bias[c] + residual[r, c], within the bounds
 ///
@@ -97,13 +57,13 @@ struct Contraction {
   const float* bias = nullptr;
   const float* residual = nullptr;  ///< It may be `sums`.
   Index residual_stride = 0;
-  /// Adds `sums` itself, in place of the bias and the residual. Its rows may then overlap.
-  bool accumulate = false;
+  bool accumulate = false;    ///< Adds `sums` itself, in place of the bias and the residual.
+  bool rows_overlap = false;  ///< In `sums`, so they accumulate in turn. For an f32 B alone.
   Bounds bounds = {};
   const RowPlace* places = nullptr;  ///< In place of the strides, if A is plain rows.
   const Term* terms = &no_offsets;
   Index term_count = 1;
-  Lookahead* lookahead = nullptr;
+  Prefetcher* prefetcher = nullptr;
 };
 
 /// Copies source[k, c], of any type and strides, into panels of `width` columns. The columns are
@@ -114,26 +74,65 @@ struct Packing {
   Index columns;
   Panels target;
   Index width;
-  bool round_to_bf16;  ///< Even if the target is f32.
+  DataType rounding = DataType::f32;  ///< As in a `Conversion`.
 };
 
-using PackFunction = void (*)(const Packing&);
+enum class KernelForm : std::uint8_t {
+  /// A register tile of sums, with a column of B in each lane.
+  tiles,
+  /// Dot products, with a step of depth in each lane, for few rows or few columns. They read both
+  /// factors in place, and nothing past the depth. Their sums run in another order than a tile's,
+  /// and of a `Contraction`'s options they take only the bias and `accumulate`.
+  dots,
+};
 
+/// All that an operator needs to know of a kernel.
 struct ContractionKernel {
   const char* name;
-  PanelLayout a;
+  KernelForm form;
+  PanelLayout a;  ///< Its type is the one that the kernel multiplies in.
   PanelLayout b;
+  DataType b_rounding = DataType::f32;  ///< Applied to B as it is read.
+  DataType sum_type = DataType::f32;
+  int lanes;
   int tile_rows;
-  void (*contract)(const Contraction&);
-  /// If `a.width` is 1, this packs A itself as a single panel; else it packs A's transpose.
-  PackFunction pack_a;
-  PackFunction pack_b;
 
-  /// The turns that a lookahead gets during a contraction of these sizes.
-  TREADLE_INLINE Index turns(Index rows, Index columns, Index depth) const {
+  /// Call it through a `KernelScope`.
+  void (*contract)(const Contraction&);
+  /// Converts rows of A. The target's `row_stride` is the room for each, whatever `a.width` is.
+  void (*pack_a)(const Conversion&);
+  /// Dot products have none, since their B is plain columns.
+  void (*pack_b)(const Packing&) = nullptr;
+  /// For instructions that have a state in each thread, such as the shapes of tile registers.
+  void (*set_up_thread)() = nullptr;
+  void (*release_thread)() = nullptr;
+
+  TREADLE_INLINE bool is_dot() const { return form == KernelForm::dots; }
+  TREADLE_INLINE bool multiplies_in_f32() const { return a.type == DataType::f32; }
+
+  /// How often a contraction of these sizes calls `Prefetcher::prefetch_next`.
+  TREADLE_INLINE Index prefetch_slots(Index rows, Index columns, Index depth) const {
     return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
-           quotient(depth, Index{b.group} * groups_per_turn);
+           quotient(depth, Index{b.group} * groups_per_slot);
   }
+};
+
+/// Keeps the calling thread ready to run a kernel. Scopes do not nest.
+class KernelScope {
+ public:
+  explicit KernelScope(const ContractionKernel& kernel) : kernel_(kernel) {
+    if (kernel.set_up_thread != nullptr) kernel.set_up_thread();
+  }
+  ~KernelScope() {
+    if (kernel_.release_thread != nullptr) kernel_.release_thread();
+  }
+  KernelScope(const KernelScope&) = delete;
+  KernelScope& operator=(const KernelScope&) = delete;
+
+  void contract(const Contraction& work) const { kernel_.contract(work); }
+
+ private:
+  const ContractionKernel& kernel_;
 };
 
 }  // namespace treadle

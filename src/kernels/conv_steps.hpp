@@ -16,13 +16,13 @@ namespace treadle {
 /// read, and its products with the input are added to `weights`. Channels are whole vectors,
 /// except that with a bias the last may overlap the one before or, with no group, be the only one
 /// and partial. The weights and the bias are read in whole vectors even then.
+///
+/// An input that is not f32 needs whole vectors, a bias, no group, no dilation, and up to 3 x 3
+/// taps with a stride of 1, or three taps with a stride of 2.
 struct DepthwiseLine {
   Index count;
   Index channels;
   const std::byte* input;
-  /// bf16 needs whole vectors, a bias, no group, no dilation, and up to 3 x 3 taps with a stride
-  /// of 1, or three taps with a stride of 2.
-  DataType input_type;
   Index position_bytes;
   Index positions;
   Index first;
@@ -34,7 +34,7 @@ struct DepthwiseLine {
   const Term* terms;  ///< Offsets into `input` and `weights`.
   Index term_count;
   std::byte* pixels;
-  DataType pixel_type;  ///< bf16 only if the input is.
+  DataType pixel_type;  ///< f32, or the input's.
   Index pixel_bytes;
   const float* bias;  ///< If null, the sums are added to what `pixels` holds.
   /// If not 1, a power of two within a vector: each channel takes every input of its group of that

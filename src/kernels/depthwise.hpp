@@ -1,184 +1,15 @@
 // Depthwise convolution, its weight gradient, and the copy that makes narrow groups depthwise.
 #pragma once
 
-#include "kernels/access.hpp"
-#include "kernels/conv_steps.hpp"
+#include "kernels/depthwise_sliding.hpp"
 
 namespace treadle::kernels {
-
-template <class Isa>
-TREADLE_INLINE typename Isa::Vec bounded(typename Isa::Vec x, const Bounds& bounds) {
-  if (!bounds.apply) return x;
-  return Isa::at_most(Isa::at_least(x, Isa::splat(bounds.min)), Isa::splat(bounds.max));
-}
-
-/// Where the vector that would start at channel `next` does: the last one moves back to fit.
-template <class Isa>
-TREADLE_INLINE Index fitted(const DepthwiseLine& line, Index next) {
-  return larger(0, smaller(next, line.channels - Isa::lanes));
-}
-
-/// What a sliding line reads at each position.
-enum class InputForm : std::uint8_t { whole_vectors, partial_vector, bf16 };
-
-template <class Isa>
-TREADLE_INLINE void store_pixel(DataType type, std::byte* pixel, typename Isa::Vec x, Index count) {
-  type == DataType::f32 ? store<Isa>(pixel, x, count) : store<Isa, DataType::bf16>(pixel, x, count);
-}
-
-/// Reads one vector of channels along a line, a column of `Rows` at a time.
-template <class Isa, int Rows, int Stride, InputForm Form = InputForm::whole_vectors>
-class Columns {
-  static constexpr DataType type = Form == InputForm::bf16 ? DataType::bf16 : DataType::f32;
-
- public:
-  using Vec = typename Isa::Vec;
-
-  TREADLE_INLINE Columns(const DepthwiseLine& line, Index channel)
-      : line_(line), offset_(line.first * line.position_bytes), position_(line.first) {
-    TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r)
-      rows_[r] = line.input + line.terms[r].a + channel * element_bytes(type);
-  }
-
-  TREADLE_INLINE void read(Vec (&column)[Rows]) {
-    const bool inside =
-        static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions);
-    TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Index count = Form == InputForm::partial_vector ? line_.channels : Isa::lanes;
-      column[r] = inside ? Isa::in_register(load<Isa, type>(rows_[r] + offset_, count)) : Vec{};
-      // The next line shares all but its last few rows with this one.
-      if (r >= Rows - Stride && line_.next_input_bytes != 0) {
-        fetch_ahead(rows_[r] + offset_ + line_.next_input_bytes);
-      }
-    }
-    offset_ += line_.position_bytes;
-  }
-
- private:
-  const DepthwiseLine& line_;
-  const std::byte* rows_[Rows];
-  Index offset_;
-  Index position_;
-};
-
-TREADLE_INLINE std::byte* weight_at(const DepthwiseLine& line, int row, int tap, Index channel) {
-  return line.weights + line.terms[row].b + tap * line.tap_bytes + channel * 4;
-}
-
-/// Up to 3 x 3 taps stay in registers. Each column of the input goes into the sums of all the
-/// pixels that read it, which are independent chains.
-template <class Isa, int Rows, int Taps, int Stride, InputForm Form = InputForm::whole_vectors>
-void slide_sums(const DepthwiseLine& given) {
-  using Vec = typename Isa::Vec;
-  using enum InputForm;
-  if constexpr (Form == whole_vectors) {
-    if (given.input_type == DataType::bf16) return slide_sums<Isa, Rows, Taps, Stride, bf16>(given);
-    if (given.channels < Isa::lanes)
-      return slide_sums<Isa, Rows, Taps, Stride, partial_vector>(given);
-  }
-  const DepthwiseLine line = given;
-  const Index count = Form == partial_vector ? line.channels : Isa::lanes;
-  const DataType type = Form == bf16 ? line.pixel_type : DataType::f32;
-  for (Index next = 0; next < line.channels; next += Isa::lanes) {
-    const Index channel = fitted<Isa>(line, next);
-    Vec taps[Taps][Rows];
-    TREADLE_UNROLL
-    for (int i = 0; i < Taps * Rows; ++i) {
-      taps[i / Rows][i % Rows] = load<Isa>(weight_at(line, i % Rows, i / Rows, channel));
-    }
-    // Sum t has taken t taps. The compiler drops those that a stride skips.
-    Vec sums[Taps + 1] = {load<Isa>(line.bias + channel)};
-    Columns<Isa, Rows, Stride, Form> columns(line, channel);
-    const auto advance = [&]() TREADLE_LAMBDA {
-      Vec column[Rows];
-      columns.read(column);
-      TREADLE_UNROLL
-      for (int t = Taps - 1; t >= 0; --t) {
-        sums[t + 1] = sums[t];
-        TREADLE_UNROLL
-        for (int r = 0; r < Rows; ++r) sums[t + 1] = Isa::fma(column[r], taps[t][r], sums[t + 1]);
-      }
-    };
-    TREADLE_UNROLL
-    for (int i = 0; i < Taps - Stride; ++i) advance();
-    std::byte* pixel = line.pixels + channel * element_bytes(type);
-    for (Index x = line.count; x > 0; --x, pixel += line.pixel_bytes) {
-      TREADLE_UNROLL
-      for (int i = 0; i < Stride; ++i) advance();
-      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixel_bytes);
-      store_pixel<Isa>(type, pixel, bounded<Isa>(sums[Taps], line.bounds), count);
-    }
-  }
-}
-
-/// The gradients of those taps stay in registers, with a window of the input that slides along.
-template <class Isa, int Rows, int Taps, int Stride>
-void slide_window(const DepthwiseLine& given) {
-  using Vec = typename Isa::Vec;
-  const DepthwiseLine line = given;
-  for (Index channel = 0; channel < line.channels; channel += Isa::lanes) {
-    Vec taps[Taps][Rows] = {};
-    Vec window[Taps][Rows] = {};
-    Columns<Isa, Rows, Stride> columns(line, channel);
-    const auto advance = [&]() TREADLE_LAMBDA {
-      TREADLE_UNROLL
-      for (int i = 0; i < (Taps - 1) * Rows; ++i)
-        window[i / Rows][i % Rows] = window[i / Rows + 1][i % Rows];
-      columns.read(window[Taps - 1]);
-    };
-    TREADLE_UNROLL
-    for (int i = 0; i < Taps - Stride; ++i) advance();
-    const std::byte* pixel = line.pixels + channel * 4;
-    for (Index x = line.count; x > 0; --x, pixel += line.pixel_bytes) {
-      TREADLE_UNROLL
-      for (int i = 0; i < Stride; ++i) advance();
-      if (line.next_input_bytes != 0) fetch_ahead(pixel + line.next_pixel_bytes);
-      const Vec gradient = Isa::in_register(load<Isa>(pixel));
-      TREADLE_UNROLL
-      for (int i = 0; i < Taps * Rows; ++i) {
-        Vec& tap = taps[i / Rows][i % Rows];
-        tap = Isa::fma(window[i / Rows][i % Rows], gradient, tap);
-      }
-    }
-    TREADLE_UNROLL
-    for (int i = 0; i < Taps * Rows; ++i) {
-      std::byte* total = weight_at(line, i % Rows, i / Rows, channel);
-      store<Isa>(total, load<Isa>(total) + taps[i / Rows][i % Rows]);
-    }
-  }
-}
-
-/// Returns whether the line has a form that slides.
-template <class Isa, bool Gradient, int Rows = 3>
-bool try_sliding(const DepthwiseLine& line) {
-  if (line.term_count != Rows) {
-    if constexpr (Rows > 1) return try_sliding<Isa, Gradient, Rows - 1>(line);
-    return false;
-  }
-  if (line.group > 1 || (line.dilation != 1 && line.taps > 1)) return false;
-  if (!Gradient && line.bias == nullptr) return false;
-  void (*kernel)(const DepthwiseLine&) = nullptr;
-  if constexpr (Gradient) {
-    if (line.taps == 3 && line.stride == 1) kernel = slide_window<Isa, Rows, 3, 1>;
-    if (line.taps == 3 && line.stride == 2) kernel = slide_window<Isa, Rows, 3, 2>;
-  } else {
-    if (line.taps == 3 && line.stride == 1) kernel = slide_sums<Isa, Rows, 3, 1>;
-    if (line.taps == 3 && line.stride == 2) kernel = slide_sums<Isa, Rows, 3, 2>;
-    // The phases of a stride's input gradient.
-    if (line.taps == 2 && line.stride == 1) kernel = slide_sums<Isa, Rows, 2, 1>;
-    if (line.taps == 1 && line.stride == 1) kernel = slide_sums<Isa, Rows, 1, 1>;
-  }
-  if (kernel != nullptr) kernel(line);
-  return kernel != nullptr;
-}
 
 /// Each lane reads its own channel, all those of its group, or its own if there is one.
 enum class LaneUse : std::uint8_t { own, grouped, partial };
 
-/// Any other line. A tile is a few pixels of one vector of channels. It takes several taps at a
-/// time, so that each input that it loads serves as many multiply-adds.
+/// A line that does not slide. A tile is a few pixels of one vector of channels. It takes several
+/// taps at a time, so that each input that it loads serves as many multiply-adds.
 template <class Isa, bool Gradient, LaneUse Use = LaneUse::own>
 class Depthwise {
   using Words = typename Isa::Words;
@@ -192,14 +23,17 @@ class Depthwise {
  public:
   static void run(const DepthwiseLine& line) {
     if constexpr (Use == LaneUse::own) {
-      if (try_sliding<Isa, Gradient>(line)) return;
+      if (try_sliding(line)) return;
       if (line.group > 1) return Depthwise<Isa, Gradient, LaneUse::grouped>::run(line);
       if constexpr (!Gradient) {
         if (line.channels < Isa::lanes) return Depthwise<Isa, false, LaneUse::partial>::run(line);
       }
     }
-    if (line.dilation == 1 && line.stride == 1) return run_line<1>(line);
-    if (line.dilation == 1 && line.stride == 2) return run_line<2>(line);
+    // Taking several taps at a time reorders the sums of a group or a gradient, and no others.
+    if constexpr (Isa::is_tuned || Gradient || grouped) {
+      if (line.dilation == 1 && line.stride == 1) return run_line<1>(line);
+      if (line.dilation == 1 && line.stride == 2) return run_line<2>(line);
+    }
     run_line<any_stride>(line);
   }
 
@@ -211,6 +45,15 @@ class Depthwise {
     std::byte* weights;
     Index taps;
   };
+
+  TREADLE_INLINE static bool try_sliding(const DepthwiseLine& line) {
+    if constexpr (Gradient) {
+      return try_sliding_gradient<Isa>(line);
+    } else {
+      return line.channels < Isa::lanes ? try_sliding_sums<Isa, DataType::f32, true>(line)
+                                        : try_sliding_sums<Isa, DataType::f32, false>(line);
+    }
+  }
 
   TREADLE_INLINE static Index used_lanes(const DepthwiseLine& line) {
     if (partial && line.channels >= Isa::lanes) __builtin_unreachable();
@@ -252,13 +95,12 @@ class Depthwise {
     for (Index next = 0; next < line.channels; next += Isa::lanes) {
       const Index channel = fitted<Isa>(line, next);
       const std::byte* input = line.input + channel * 4;
-      std::byte* pixels =
-          line.pixels + x * line.pixel_bytes + channel * element_bytes(line.pixel_type);
+      std::byte* pixels = line.pixels + x * line.pixel_bytes + channel * 4;
       for (int p = 0; line.next_input_bytes != 0 && line.term_count > 0 && p < Pixels; ++p) {
         const std::byte* newest = input + line.terms[line.term_count - 1].a;
-        fetch_ahead(newest + (first + p * line.stride) * line.position_bytes +
-                    line.next_input_bytes);
-        fetch_ahead(pixels + p * line.pixel_bytes + line.next_pixel_bytes);
+        prefetch_to_l2(newest + (first + p * line.stride) * line.position_bytes +
+                       line.next_input_bytes);
+        prefetch_to_l2(pixels + p * line.pixel_bytes + line.next_pixel_bytes);
       }
       run_tile<Stride, Pixels, Edge>(line, input, first, channel, pixels, line.count - x,
                                      group_start);
@@ -294,8 +136,7 @@ class Depthwise {
       for (int p = 0; p < Pixels; ++p) {
         if (p == pixels_left) break;
         const Vec sum = tile[p] + load<Isa>(addend + p * addend_stride, used_lanes(line));
-        store_pixel<Isa>(line.pixel_type, pixels + p * line.pixel_bytes,
-                         bounded<Isa>(sum, line.bounds), used_lanes(line));
+        store<Isa>(pixels + p * line.pixel_bytes, bounded<Isa>(sum, line.bounds), used_lanes(line));
       }
     }
   }

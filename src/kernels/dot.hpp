@@ -6,7 +6,7 @@
 
 namespace treadle::kernels {
 
-template <class Isa, DataType BType, bool RoundB>
+template <class Isa, DataType BType, DataType Rounding>
 class DotProducts {
   using Vec = typename Isa::Vec;
   using Quad = typename VectorOf<float, 4>::type;
@@ -46,7 +46,7 @@ class DotProducts {
 
   TREADLE_INLINE static Vec load_b(const std::byte* column, Index k, Index count) {
     const Vec values = Isa::in_register(load<Isa, BType>(column + k * element_bytes(BType), count));
-    return RoundB ? Isa::round_to_bf16(values) : values;
+    return round_to<Isa, Rounding>(values);
   }
 
   /// Four rows take the places of a tile's columns, and share the adding up of their lanes.

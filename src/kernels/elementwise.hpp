@@ -18,6 +18,8 @@ class Elementwise {
     switch (step.function) {
       case round_to_bf16:
         return run<round_to_bf16>(step);
+      case round_to_f16:
+        return run<round_to_f16>(step);
       case negate:
         return run<negate>(step);
       case abs:
@@ -52,7 +54,8 @@ class Elementwise {
  private:
   template <Function Which>
   TREADLE_INLINE static Vec evaluate(Vec x, Vec y, Vec z) {
-    if constexpr (Which == round_to_bf16) return Isa::round_to_bf16(x);
+    if constexpr (Which == round_to_bf16) return round_to<Isa, DataType::bf16>(x);
+    if constexpr (Which == round_to_f16) return round_to<Isa, DataType::f16>(x);
     if constexpr (Which == negate) return -x;
     if constexpr (Which == abs) return F::abs(x);
     if constexpr (Which == sqrt) return F::sqrt(x);

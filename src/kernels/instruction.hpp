@@ -1,11 +1,11 @@
 // The instructions of an elementwise chain. All compute in f32, as PyTorch defines them.
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstdint>
 
 #include "treadle/options.hpp"
+#include "treadle/tensor.hpp"
 
 namespace treadle {
 
@@ -14,6 +14,7 @@ enum class Function : std::uint8_t {
   // Of one argument.
   copy,
   round_to_bf16,
+  round_to_f16,
   activation,
   negate,
   abs,
@@ -39,6 +40,19 @@ enum class Function : std::uint8_t {
   return function < Function::select ? 2 : 3;
 }
 
+/// The function whose results are the nearest values that a type holds.
+constexpr Function rounding_function(DataType type) {
+  switch (type) {
+    case DataType::f32:
+      break;
+    case DataType::bf16:
+      return Function::round_to_bf16;
+    case DataType::f16:
+      return Function::round_to_f16;
+  }
+  return Function::copy;
+}
+
 struct Instruction {
   Function function = Function::copy;
   /// Each names a register. The chain's inputs come first, then the result of each instruction.
@@ -48,7 +62,8 @@ struct Instruction {
 
   /// Constants are compared by their bits, since 0 and -0 give different results.
   bool operator==(const Instruction& other) const {
-    return function == other.function && std::ranges::equal(arguments, other.arguments) &&
+    return function == other.function &&
+           __builtin_memcmp(arguments, other.arguments, sizeof arguments) == 0 &&
            std::bit_cast<std::uint32_t>(constant) == std::bit_cast<std::uint32_t>(other.constant) &&
            activation == other.activation;
   }

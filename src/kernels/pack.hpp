@@ -4,51 +4,41 @@
 // f32 or, in layouts with groups, two bf16 values of adjacent depth.
 #pragma once
 
-#include "kernels/access.hpp"
 #include "kernels/contraction.hpp"
+#include "kernels/square.hpp"
 
 namespace treadle::kernels {
 
 template <class Isa, DataType Target, int Group>
 class Packer {
   using Vec = typename Isa::Vec;
-  using Words = typename Isa::Words;
-  using Halves = typename Isa::Halves;
   static constexpr int lanes = Isa::lanes;
   static constexpr int word_depth = Group == 1 ? 1 : 2;
   static constexpr int group_lines = Group / word_depth;
   static constexpr Index column_bytes = Group * element_bytes(Target);
 
  public:
-  static void pack(const Packing& work) {
-    if (work.source.type == DataType::bf16) {
-      pack_from<DataType::bf16, false>(work);
-    } else if (Target == DataType::f32 && work.round_to_bf16) {
-      pack_from<DataType::f32, Target == DataType::f32>(work);
+  static void pack(const Packing& given) {
+    Packing work = given;
+    const Matrix source = work.source;
+    if (!needs_rounding(source.type, work.rounding)) work.rounding = DataType::f32;
+    if (source.row_stride == 1 && (source.column_stride != 1 || work.columns == 1)) {
+      pack_transposing(work);
+    } else if (source.column_stride == 1) {
+      with_type(source.type, [&]<DataType Source>() {
+        pack_rows(work, [=](Index k, Index column, Index count) TREADLE_LAMBDA {
+          return load<Isa, Source>(
+              source.data + (k * source.row_stride + column) * element_bytes(Source), count);
+        });
+      });
     } else {
-      pack_from<DataType::f32, false>(work);
+      pack_rows(work, [=](Index k, Index column, Index count)
+                          TREADLE_LAMBDA { return Row<Isa>(source, k).load(column, count); });
     }
   }
 
  private:
-  template <DataType Source, bool Round>
-  static void pack_from(const Packing& work) {
-    const Matrix& source = work.source;
-    if (source.row_stride == 1 && (source.column_stride != 1 || work.columns == 1)) {
-      pack_transposing<Source, Round>(work);
-    } else if (source.column_stride == 1) {
-      pack_rows<Round>(work, [=](Index k, Index column, Index count) TREADLE_LAMBDA {
-        return load<Isa, Source>(
-            source.data + (k * source.row_stride + column) * element_bytes(Source), count);
-      });
-    } else {
-      pack_rows<Round>(work, [=](Index k, Index column, Index count) TREADLE_LAMBDA {
-        return Row<Isa>(source, k).load(column, count);
-      });
-    }
-  }
-
-  template <bool Round, class Load>
+  template <class Load>
   static void pack_rows(const Packing work, const Load load_values) {
     // Panels narrower than a vector are filled two at a time.
     const Index span = larger(work.width, lanes);
@@ -62,36 +52,36 @@ class Packer {
             return i == 0 || k + i < work.depth ? load_values(k + i, first + column, count) : Vec{};
           };
           Vec lines[group_lines];
-          TREADLE_UNROLL
-          for (int i = 0; i < group_lines; ++i) {
-            lines[i] = Group == 1 ? values(0) : pair(values(2 * i), values(2 * i + 1));
+          if constexpr (Group == 1) {
+            lines[0] =
+                Target == DataType::f32 ? round_to<Isa>(work.rounding, values(0)) : values(0);
+          } else {
+            TREADLE_UNROLL
+            for (int i = 0; i < group_lines; ++i) {
+              lines[i] = Isa::narrow_pairs(values(2 * i), values(2 * i + 1));
+            }
           }
-          store_group<Round>(work, panel + column * column_bytes, lines);
+          store_group(work, panel + column * column_bytes, lines);
         });
       }
     }
   }
 
   /// For a source whose depth is contiguous.
-  template <DataType Source, bool Round>
   static void pack_transposing(const Packing work) {
     constexpr Index block_depth = Index{lanes} * word_depth;
-    const Index source_step = work.source.column_bytes();
     for (Index column = 0; column < work.columns; column += lanes) {
       std::byte* target = work.target.data + column / work.width * work.target.panel_bytes +
                           column % work.width * column_bytes;
       const auto block = [&](Index k, Index depth, Index columns) TREADLE_LAMBDA {
-        const std::byte* source = work.source.at(k, column);
         Vec lines[lanes];
-        TREADLE_UNROLL
-        for (int i = 0; i < lanes; ++i) {
-          lines[i] = i < columns ? load_words<Source>(source + i * source_step, depth) : Vec{};
-        }
+        load_words(work.source.from(k, column).transposed(), columns, depth, lines);
         transpose<Isa>(lines);
+        if constexpr (Target == DataType::f32) round_all_to<Isa>(work.rounding, lines);
         TREADLE_UNROLL
         for (int i = 0; i < lanes; i += group_lines) {
           if (Index{i} * word_depth >= depth) break;
-          store_group<Round>(work, target, lines + i);
+          store_group(work, target, lines + i);
           target += work.target.group_bytes;
         }
       };
@@ -103,33 +93,29 @@ class Packer {
     }
   }
 
-  /// One column's words, along the depth.
-  template <DataType Source>
-  TREADLE_INLINE static Vec load_words(const std::byte* address, Index depth) {
+  /// A line for each column, which is a row of `source`, with its words along the depth.
+  TREADLE_INLINE static void load_words(const Matrix& source, Index columns, Index depth,
+                                        Vec (&lines)[lanes]) {
     if constexpr (Group == 1) {
-      return load<Isa, Source>(address, depth);
-    } else {
-      const std::byte* second = address + lanes * element_bytes(Source);
-      if constexpr (Source == DataType::bf16) {
-        if (depth >= Index{2} * lanes) return load_bytes<Vec>(address);
+      load_square<Isa, false>(source, columns, depth, lines);
+    } else if (source.type == Target && depth >= Index{2} * lanes) {
+      TREADLE_UNROLL
+      for (int i = 0; i < lanes; ++i) {
+        const std::byte* row = source.data + i * source.row_stride * element_bytes(Target);
+        lines[i] = i < columns ? load_bytes<Vec>(row) : Vec{};
       }
-      return Isa::narrow_both(load<Isa, Source>(address, depth),
-                              load<Isa, Source>(second, depth - lanes));
-    }
-  }
-
-  TREADLE_INLINE static Vec pair(Vec first, Vec second) {
-    if constexpr (Group == 1) {
-      return first;
     } else {
-      return Isa::narrow_pairs(first, second);
+      Vec second[lanes];
+      load_square<Isa, false>(source, columns, depth, lines);
+      load_square<Isa, false>(source.from(0, lanes), columns, depth - lanes, second);
+      TREADLE_UNROLL
+      for (int i = 0; i < lanes; ++i) lines[i] = Isa::narrow_both(lines[i], second[i]);
     }
   }
 
-  template <bool Round>
   TREADLE_INLINE static void store_group(const Packing& work, std::byte* target, const Vec* lines) {
     if constexpr (Group == 1) {
-      store<Isa, Target>(target, Round ? Isa::round_to_bf16(lines[0]) : lines[0]);
+      store<Isa, Target>(target, lines[0]);
     } else if constexpr (Group == 2) {
       store_bytes(target, lines[0]);
     } else {

@@ -12,12 +12,9 @@ class Pooling {
 
  public:
   static void run(const PoolLine& line) {
-    using enum DataType;
-    if (line.takes_maximum) {
-      line.type == f32 ? run_line<true, f32>(line) : run_line<true, bf16>(line);
-    } else {
-      line.type == f32 ? run_line<false, f32>(line) : run_line<false, bf16>(line);
-    }
+    with_type(line.type, [&]<DataType Type>() {
+      line.takes_maximum ? run_line<true, Type>(line) : run_line<false, Type>(line);
+    });
   }
 
  private:

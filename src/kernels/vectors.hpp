@@ -1,7 +1,7 @@
 // What every ISA shares: vector types with the compiler's operators, and default operations that an
 // ISA hides where it has a better instruction.
 //
-// Each ISA's unit derives its type in an unnamed namespace. Every kernel is a template over that
+// Each ISA's header derives its type in an unnamed namespace. Every kernel is a template over that
 // type, so it has internal linkage, and the linker cannot hand one ISA's copy to another.
 #pragma once
 
@@ -53,6 +53,8 @@ TREADLE_INLINE void copy_short(void* to, const void* from, Index bytes) {
 template <class Isa, int Lanes>
 struct GenericIsa {
   static constexpr int lanes = Lanes;
+  /// Whether it has the loops for special shapes, which add speed and change no result.
+  static constexpr bool is_tuned = true;
   using Vec = typename VectorOf<float, Lanes>::type;
   using Words = typename VectorOf<std::uint32_t, Lanes>::type;
   using Halves = typename VectorOf<std::uint16_t, Lanes>::type;
@@ -93,20 +95,13 @@ struct GenericIsa {
     return result;
   }
 
-  TREADLE_INLINE static Vec widen(Halves halves) {
+  /// Each half becomes the upper one of a lane.
+  TREADLE_INLINE static Vec as_upper_halves(Halves halves) {
     return bits_as<Vec>(__builtin_convertvector(halves, Words) << 16);
   }
-  TREADLE_INLINE static Halves narrow(Vec x) {
-    return __builtin_convertvector(rounded_words(x) >> 16, Halves);
-  }
-
-  /// Words whose upper halves are `x` rounded to bf16: to nearest, ties to even, NaN kept.
-  TREADLE_INLINE static Words rounded_words(Vec x) {
-    const auto words = bits_as<Words>(x);
-    return (words + 0x7fffU + ((words >> 16) & 1U)) | bits_as<Words>(x != x);  // NOLINT
-  }
-  TREADLE_INLINE static Vec round_to_bf16(Vec x) {
-    return bits_as<Vec>(rounded_words(x) & 0xffff0000U);
+  /// Of words whose upper halves are zero.
+  TREADLE_INLINE static Halves lower_halves(Words words) {
+    return __builtin_convertvector(words, Halves);
   }
 };
 

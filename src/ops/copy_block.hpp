@@ -9,17 +9,15 @@ inline void copy_block(const KernelTable& kernels, Index rows, Index columns, co
                        const Matrix& target) {
   if (!target || rows == 0 || columns == 0) return;
   if (source) {
-    kernels.finish({.rows = rows, .columns = columns, .values = source, .output = target});
+    kernels.convert({rows, columns, source, target});
     return;
   }
   // A row of real zeros, so that they are read as vectors.
   static constexpr float zero_row[256] = {};
   constexpr Index width = sizeof zero_row / sizeof(float);
   for (Index column = 0; column < columns; column += width) {
-    kernels.finish({.rows = rows,
-                    .columns = smaller(width, columns - column),
-                    .values = f32_rows(zero_row, 0),
-                    .output = target.from(0, column)});
+    kernels.convert(
+        {rows, smaller(width, columns - column), f32_rows(zero_row, 0), target.from(0, column)});
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/fail.hpp"
 #include "base/matrix.hpp"
 #include "base/memory.hpp"
+#include "platform/pages.hpp"
 #include "treadle/runtime.hpp"
 
 namespace treadle {

@@ -58,10 +58,7 @@ void PreactivationGradient::run(Worker& worker, const KernelTable& kernels,
                                    preactivation.from(row, 0), block, activation});
     }
     if (residual_gradient) {
-      kernels.finish({.rows = count,
-                      .columns = columns,
-                      .values = block,
-                      .output = residual_gradient.from(row, 0)});
+      kernels.convert({count, columns, block, residual_gradient.from(row, 0)});
     }
   });
 }

@@ -1,6 +1,6 @@
 #include "runtime/cache.hpp"
 
-#include <pthread.h>
+#include "platform/process.hpp"
 
 #include <exception>
 
@@ -99,8 +99,9 @@ Cache& process_cache() {
   // Never destroyed, since a host's thread may use it while the process exits.
   static Cache* const cache = [] {
     auto* made = new Cache(default_limit);
-    pthread_atfork([] { process_cache().before_fork(); }, [] { process_cache().after_fork(false); },
-                   [] { process_cache().after_fork(true); });
+    on_fork({.before = [] { process_cache().before_fork(); },
+             .in_parent = [] { process_cache().after_fork(false); },
+             .in_child = [] { process_cache().after_fork(true); }});
     return made;
   }();
   return *cache;

@@ -1,13 +1,11 @@
 #include "runtime/executor.hpp"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <memory>
 
 #include "base/checks.hpp"
+#include "platform/process.hpp"
 #include "runtime/thread_pool.hpp"
 
 #ifdef _OPENMP
@@ -23,17 +21,15 @@ constinit std::atomic<bool> is_forked_child = false;
 
 // A child has none of its parent's threads.
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork(nullptr, nullptr, [] {
+  on_fork({.in_child = [] {
     is_forked_child = true;
     own_pool = nullptr;
-  });
+  }});
 }
 
 ThreadPool& pool() {
   if (ThreadPool* existing = own_pool) return *existing;
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  auto made = std::make_unique<ThreadPool>(cores);
+  auto made = std::make_unique<ThreadPool>(allowed_cpus());
   ThreadPool* existing = nullptr;
   return own_pool.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/memory.hpp"
+#include "platform/pages.hpp"
 
 namespace treadle {
 namespace {

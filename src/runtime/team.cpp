@@ -4,8 +4,9 @@
 
 #include "base/fail.hpp"
 #include "base/memory.hpp"
+#include "platform/float_mode.hpp"
+#include "platform/pages.hpp"
 #include "runtime/executor.hpp"
-#include "runtime/float_mode.hpp"
 
 namespace treadle {
 namespace {

@@ -73,7 +73,7 @@ class Worker {
   Range own_stripe(Index tiles) const { return stripe_of(tiles, index_); }
 
   /// What it will read first in the next operator, for its last tile of this one to fetch.
-  Stretch upcoming;
+  PrefetchRange upcoming;
 
   /// A worker takes the tiles of its own stripe first, in order, so that the same weights meet the
   /// same cache in each call. Then it steals.

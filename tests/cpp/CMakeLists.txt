@@ -30,6 +30,7 @@ add_executable(treadle_tests
   attention_test.cpp
   capi_errors_test.cpp
   capi_test.cpp
+  contraction_test.cpp
   conv_case.cpp
   conv_errors_test.cpp
   conv_promises_test.cpp
@@ -61,8 +62,8 @@ treadle_compile_options(treadle_tests)
 target_compile_options(treadle_tests PRIVATE -O0)
 target_link_libraries(treadle_tests PRIVATE test_support)
 
-# GoogleTest's header takes longer to compile than most files here. Lint needs them one by one.
-if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+# GoogleTest's header takes longer to compile than most files here.
+if(TREADLE_UNITY)
   set_target_properties(test_support treadle_tests PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
   set_source_files_properties(capi_errors_test.cpp capi_test.cpp support/allocations.cpp
@@ -85,7 +86,8 @@ foreach(isa IN LISTS TREADLE_ISAS)
 
   add_dependencies(treadle_kernel_objects treadle_isa_${isa})
   add_test(NAME symbols.${isa}
-    COMMAND ${scripts}/kernel_symbols.sh ${CMAKE_NM} ${isa} $<TARGET_OBJECTS:treadle_isa_${isa}>)
+    COMMAND ${scripts}/kernel_symbols.sh ${CMAKE_NM} ${isa} $<TARGET_OBJECTS:treadle_isa_${isa}>
+    COMMAND_EXPAND_LISTS)
   set_tests_properties(symbols.${isa} PROPERTIES LABELS binary)
 endforeach()
 

@@ -141,9 +141,10 @@ struct AttentionCase {
                       describe(value), ", mask ", describe(mask), spec.causal ? ", causal, " : ", ",
                       spec.math));
     run_planned(random, *this);
-    const bool coarse = spec.math == Math::bf16 || may_round(spec.math);
+    // Attention takes its factors as they are, unless instructions round them.
+    const DataType rounding = spec.math == Math::f16 ? DataType::f32 : rounding_in(spec.math);
     // The rounding of a value does not shrink when the values cancel.
-    expect_result("output", output, reference(), coarse, coarse ? 1 : 0.1);
+    expect_result("output", output, reference(), rounding, rounding == DataType::f32 ? 0.1 : 1);
   }
 
   AttentionSizes n;

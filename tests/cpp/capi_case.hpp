@@ -28,7 +28,8 @@ class CTensors {
   treadle_tensor* operator()(const Tensor& tensor) {
     const TensorView& view = tensor.view();
     return &described_.emplace_back(treadle_tensor{
-        sizeof(treadle_tensor), view.data, view.type == DataType::f32 ? TREADLE_F32 : TREADLE_BF16,
+        sizeof(treadle_tensor), view.data,
+        std::array{TREADLE_F32, TREADLE_BF16, TREADLE_F16}[static_cast<int>(view.type)],
         view.shape.rank(), view.shape.begin(), view.strides.begin()});
   }
 

@@ -280,6 +280,8 @@ TEST_F(CApi, ConvGivesTheSameBits) {
 TEST_F(CApi, RnnGivesTheSameBits) {
   // Sixteen entries, the most that are translated on the stack.
   compare_rnns({0, TREADLE_CELL_LSTM, 5, 6, 4, 8, 1}, {Cell::lstm, 5, 6, 4, 8, true}, false);
+  compare_rnns({0, TREADLE_CELL_GRU, 5, 6, 0, 2, 0, TREADLE_F16, TREADLE_MATH_F16, TREADLE_F16},
+               {Cell::gru, 5, 6, 0, 2, false, DataType::f16, Math::f16, DataType::f16}, true);
   compare_rnns({0, TREADLE_CELL_GRU, 5, 6, 0, 2, 0, TREADLE_BF16, TREADLE_MATH_BF16},
                {Cell::gru, 5, 6, 0, 2, false, DataType::bf16, Math::bf16}, true);
   compare_rnns({0, TREADLE_CELL_TANH, 5, 6}, {Cell::tanh, 5, 6}, true);

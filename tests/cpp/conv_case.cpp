@@ -202,10 +202,10 @@ Values ConvCase::expected_preactivation() const {
 }
 
 void ConvCase::expect_close(const char* name, const Tensor& result, const Values& expected,
-                            bool coarse, double typical) const {
+                            DataType rounding, double typical) const {
   if (!result.given()) return;
   const double tolerance =
-      std::max(accuracy(result.type(), coarse), may_use_winograd(spec) ? winograd_accuracy : 0);
+      std::max(accuracy(result.type(), rounding), may_use_winograd(spec) ? winograd_accuracy : 0);
   EXPECT_TRUE(is_close(result.values(), expected, tolerance, typical))
       << name << ' ' << describe(result);
   EXPECT_TRUE(result.written_exactly()) << name << ' ' << describe(result);
@@ -213,14 +213,14 @@ void ConvCase::expect_close(const char* name, const Tensor& result, const Values
 
 void ConvCase::expect_forward(const Tensor& output, const Tensor& preactivation) const {
   Values expected = expected_preactivation();
-  const bool coarse = may_round(spec.math);
+  const DataType rounding = may_round(spec.math) ? DataType::bf16 : DataType::f32;
   // An activation that saturates shrinks the results, but not the error that fast-math feeds it.
-  const double typical = coarse ? std::max(largest_magnitude(expected), 1.0) : 1;
-  expect_close("preactivation", preactivation, expected, coarse, typical);
+  const double typical = may_round(spec.math) ? std::max(largest_magnitude(expected), 1.0) : 1;
+  expect_close("preactivation", preactivation, expected, rounding, typical);
   if (spec.activation != Activation{}) {
     for (double& value : expected) value = activate(spec.activation, value);
   }
-  expect_close("output", output, expected, coarse, typical);
+  expect_close("output", output, expected, rounding, typical);
 }
 
 void ConvCase::check_all_passes(Random& random) const {
@@ -264,23 +264,25 @@ void ConvBackwardCase::expect_gradients() const {
     return shape[0] * element_count(spatial_sizes(shape));
   };
   const Index output_pixels = pixels(output_gradient.shape());
-  expect_result("residual gradient", residual_gradient, inner, false, 1);
+  expect_result("residual gradient", residual_gradient, inner, DataType::f32, 1);
   expect_result("bias gradient", bias_gradient,
-                plus(reference.bias_gradient(inner), old_bias_gradient), false,
+                plus(reference.bias_gradient(inner), old_bias_gradient), DataType::f32,
                 root(output_pixels));
 
-  // After an activation, a value near a tie may round to bf16 the other way than it does here.
-  const bool coarse = may_round(spec.math) || (spec.math == Math::bf16 && preactivation.given());
-  if (spec.math == Math::bf16) inner = rounded(std::move(inner), DataType::bf16);
+  // After an activation, a value near a tie may round the other way than it does here.
+  const DataType rounding =
+      may_round(spec.math) || preactivation.given() ? rounding_in(spec.math) : DataType::f32;
+  if (!may_round(spec.math) && rounding_in(spec.math) != DataType::f32)
+    inner = rounded(std::move(inner), rounding_in(spec.math));
   if (input_gradient.given()) {
     layer.expect_close("input gradient", input_gradient,
-                       reference.input_gradient(inner, factor(layer.weight, spec.math)), coarse,
+                       reference.input_gradient(inner, factor(layer.weight, spec.math)), rounding,
                        root(spec.out_channels) / root(spec.in_channels));
   }
   if (weight_gradient.given()) {
     Values sums = reference.weight_gradient(inner, factor(layer.input, spec.math));
     layer.expect_close("weight gradient", weight_gradient,
-                       plus(std::move(sums), old_weight_gradient), coarse,
+                       plus(std::move(sums), old_weight_gradient), rounding,
                        root(std::min(output_pixels, pixels(layer.input.shape()))));
   }
 }

@@ -57,8 +57,8 @@ struct ConvCase {
   Values expected_preactivation() const;
   /// Either tensor may be absent.
   void expect_forward(const Tensor& output, const Tensor& preactivation = {}) const;
-  void expect_close(const char* name, const Tensor& result, const Values& expected, bool coarse,
-                    double typical) const;
+  void expect_close(const char* name, const Tensor& result, const Values& expected,
+                    DataType rounding, double typical) const;
   /// Runs both forms of the forward pass and the whole backward pass against the reference.
   void check_all_passes(Random& random) const;
 

@@ -118,7 +118,9 @@ TEST(Conv, DepthwiseLayersOfAnyWidthAndTypeMatchTheReference) {
         .transposed = random.one_in(4),
         .activation = random.pick({Activation{}, Activation::relu(), Activation::gelu()}),
         .weight_type = type,
-        .math = type == DataType::bf16 ? Math::bf16 : Math::f32,
+        .math = type == DataType::f32    ? Math::f32
+                : type == DataType::bf16 ? Math::bf16
+                                         : Math::f16,
         .output_type = random.one_in(4) ? DataType::f32 : type};
     const Dims input{2, channels, random.between(7, 9), random.between(7, 20)};
     ConvCase(random, {spec, input}, ImageLayout::channels_last).check_all_passes(random);
@@ -319,9 +321,10 @@ TEST(Conv, AWeightGradientOfAMillionTermsKeepsItsAccuracy) {
     pass.layer.spec.algorithm = algorithm;
     SCOPED_TRACE(pass.description());
     pass.run();
-    pass.layer.expect_close("weight gradient", pass.weight_gradient, expected, false, 0);
+    pass.layer.expect_close("weight gradient", pass.weight_gradient, expected, DataType::f32, 0);
   }
-  expect_result("bias gradient", pass.bias_gradient, reference.bias_gradient(gradient), false, 0);
+  expect_result("bias gradient", pass.bias_gradient, reference.bias_gradient(gradient),
+                DataType::f32, 0);
 }
 
 // Equal terms round the same way every time, which is the worst case of a long chain.

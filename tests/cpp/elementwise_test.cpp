@@ -23,6 +23,8 @@ double evaluate(const Instruction& instruction, double x, double y, double z) {
       return x;
     case round_to_bf16:
       return BFloat16::from_float(static_cast<float>(x)).to_float();
+    case round_to_f16:
+      return Float16::from_float(static_cast<float>(x)).to_float();
     case activation:
       return activate(instruction.activation, x);
     case negate:
@@ -82,8 +84,8 @@ ChainSpec random_chain(Random& random, Index inputs) {
                             .constant = static_cast<float>(random.values(1)[0])};
     if (known > 0) {
       instruction.function =
-          random.pick({constant, copy, round_to_bf16, activation, negate, abs, add, add, add,
-                       subtract, subtract, multiply, maximum, minimum, less, select});
+          random.pick({constant, copy, round_to_bf16, round_to_f16, activation, negate, abs, add,
+                       add, add, subtract, subtract, multiply, maximum, minimum, less, select});
       instruction.activation = Activation::clamp(-0.7F, 1.3F);
       for (std::uint8_t& argument : instruction.arguments) argument = random.between(0, known - 1);
       instruction.arguments[random.between(0, 1)] = known - 1;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ops/epilogue.hpp"
 #include "runtime/cpu.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"
@@ -46,11 +47,11 @@ Floats sample_points() {
 
 Floats values_at(const Activation& activation, const Floats& points) {
   Floats results(points.size());
-  active_kernels().finish({.rows = 1,
-                           .columns = std::ssize(points),
-                           .values = f32_rows(points.data(), 0),
-                           .output = f32_rows(results.data(), 0),
-                           .activation = activation});
+  finish(active_kernels(), {.rows = 1,
+                            .columns = std::ssize(points),
+                            .values = f32_rows(points.data(), 0),
+                            .output = f32_rows(results.data(), 0),
+                            .activation = activation});
   return results;
 }
 
@@ -167,10 +168,10 @@ TEST(Kernels, Bf16RoundsToNearestEvenAndKeepsNan) {
     }
   }
   std::vector<BFloat16> results(points.size());
-  active_kernels().finish({.rows = 1,
-                           .columns = std::ssize(points),
-                           .values = f32_rows(points.data(), 0),
-                           .output = {as_bytes(results.data()), DataType::bf16}});
+  finish(active_kernels(), {.rows = 1,
+                            .columns = std::ssize(points),
+                            .values = f32_rows(points.data(), 0),
+                            .output = {as_bytes(results.data()), DataType::bf16}});
   for (std::size_t i = 0; i < points.size(); ++i) {
     const double x = points[i];
     const double step = std::isfinite(x) ? std::ldexp(1.0, std::ilogb(x) - 7) : 1;
@@ -178,6 +179,54 @@ TEST(Kernels, Bf16RoundsToNearestEvenAndKeepsNan) {
     for (const BFloat16 result : {results[i], BFloat16::from_float(points[i])}) {
       ASSERT_TRUE(std::isnan(x) ? std::isnan(result.to_float()) : result.to_float() == nearest)
           << x;
+    }
+  }
+}
+
+/// The value of every f16 that is finite and not negative, by the standard's definition.
+double f16_value(std::uint32_t bits) {
+  const auto exponent = static_cast<int>(bits >> 10);
+  return exponent == 0 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, exponent - 25);
+}
+
+TEST(Kernels, EveryF16WidensExactly) {
+  std::vector<Float16> all(0x10000);
+  for (std::size_t bits = 0; bits < all.size(); ++bits) all[bits].bits = bits;
+  Floats results(all.size());
+  active_kernels().convert(
+      {1, std::ssize(all), {as_bytes(all.data()), DataType::f16}, f32_rows(results.data(), 0)});
+  for (std::uint32_t bits = 0; bits < all.size(); bits += is_small() ? 31 : 1) {
+    const std::uint32_t magnitude = bits & 0x7fffU;
+    for (const float result : {results[bits], all[bits].to_float()}) {
+      ASSERT_EQ(std::isnan(result), magnitude > 0x7c00U) << bits;
+      if (std::isnan(result)) continue;
+      ASSERT_EQ(std::abs(result), magnitude == 0x7c00U ? infinity : f16_value(magnitude)) << bits;
+      ASSERT_EQ(std::signbit(result), bits != magnitude) << bits;
+    }
+  }
+}
+
+TEST(Kernels, F16RoundsToNearestEvenThroughSubnormalsAndOverflow) {
+  Floats points{std::nanf(""), infinity, 3e38F, 65536, 1e-30F, 1e-40F};
+  std::vector<std::uint32_t> expected{0x7e00, 0x7c00, 0x7c00, 0x7c00, 0, 0};
+  for (std::uint32_t bits = 0; bits < 0x7c00; bits += is_small() ? 41 : 1) {
+    for (const std::uint32_t below : {bits, 0x7bffU - bits}) {
+      const auto tie = static_cast<float>((f16_value(below) + f16_value(below + 1)) / 2);
+      points.insert(points.end(), {static_cast<float>(f16_value(below)), std::nextafter(tie, 0.0F),
+                                   tie, std::nextafter(tie, infinity)});
+      expected.insert(expected.end(), {below, below, below + below % 2, below + 1});
+    }
+  }
+  for (const std::uint32_t sign : {0U, 0x8000U}) {
+    std::vector<Float16> results(points.size());
+    active_kernels().convert({1,
+                              std::ssize(points),
+                              f32_rows(points.data(), 0),
+                              {as_bytes(results.data()), DataType::f16}});
+    for (std::size_t i = 0; i < points.size(); ++i) {
+      ASSERT_EQ(results[i].bits, expected[i] | sign) << points[i];
+      ASSERT_EQ(Float16::from_float(points[i]).bits, expected[i] | sign) << points[i];
+      points[i] = -points[i];
     }
   }
 }

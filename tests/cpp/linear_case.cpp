@@ -71,12 +71,12 @@ Values LinearCase::expected_preactivation() const {
 
 void LinearCase::expect_forward(const Tensor& output, const Tensor& preactivation) const {
   Values expected = expected_preactivation();
-  const bool coarse = may_round(spec.math);
+  const DataType rounding = may_round(spec.math) ? DataType::bf16 : DataType::f32;
   // An activation that saturates shrinks the results, but not the error that fast-math feeds it.
-  const double typical = coarse ? std::max(largest_magnitude(expected), 1.0) : 1;
-  expect_result("preactivation", preactivation, expected, coarse, typical);
+  const double typical = may_round(spec.math) ? std::max(largest_magnitude(expected), 1.0) : 1;
+  expect_result("preactivation", preactivation, expected, rounding, typical);
   for (double& value : expected) value = activate(spec.activation, value);
-  expect_result("output", output, expected, coarse, typical);
+  expect_result("output", output, expected, rounding, typical);
 }
 
 BackwardCase::BackwardCase(Random& random, LinearCase forward_case, Index wanted, bool accumulating)
@@ -101,29 +101,30 @@ void BackwardCase::expect_gradients() const {
   const Index out = layer.spec.out_features;
   const Values inner = expected_preactivation_gradient();
 
-  const bool coarse = layer.spec.math == Math::bf16 || may_round(layer.spec.math);
-  expect_result("residual gradient", residual_gradient, inner, false, 1);
+  const DataType rounding = rounding_in(layer.spec.math);
+  expect_result("residual gradient", residual_gradient, inner, DataType::f32, 1);
   expect_result("bias gradient", bias_gradient,
-                plus(multiply(Values(rows, 1), inner, 1, rows, out), old_bias_gradient), coarse,
+                plus(multiply(Values(rows, 1), inner, 1, rows, out), old_bias_gradient), rounding,
                 root(rows));
   if (input_gradient.given()) {
     expect_result("input gradient", input_gradient,
-                  multiply(inner, layer.weight.values(), rows, out, in), coarse,
+                  multiply(inner, layer.weight.values(), rows, out, in), rounding,
                   root(out) / root(in));
   }
   if (weight_gradient.given()) {
     Values sums = multiply(transpose(inner, rows, out), layer.input.values(), out, rows, in);
     expect_result("weight gradient", weight_gradient, plus(std::move(sums), old_weight_gradient),
-                  coarse, root(rows));
+                  rounding, root(rows));
   }
 }
 
-std::array<LinearSpec, 4> usual_specs(Index in_features, Index out_features) {
+std::array<LinearSpec, 5> usual_specs(Index in_features, Index out_features) {
   using enum DataType;
   return {{{in_features, out_features, {}, f32, Math::f32, f32},
            {in_features, out_features, {}, bf16, Math::f32, f32},
            {in_features, out_features, {}, f32, Math::fast, f32},
-           {in_features, out_features, {}, bf16, Math::bf16, bf16}}};
+           {in_features, out_features, {}, bf16, Math::bf16, bf16},
+           {in_features, out_features, {}, f16, Math::f16, f16}}};
 }
 
 }  // namespace treadle::test

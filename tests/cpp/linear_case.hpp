@@ -50,6 +50,6 @@ struct BackwardCase : BackwardPass<Linear, LinearCase> {
 };
 
 /// Each arithmetic, in the types that it is usually given.
-std::array<LinearSpec, 4> usual_specs(Index in_features, Index out_features);
+std::array<LinearSpec, 5> usual_specs(Index in_features, Index out_features);
 
 }  // namespace treadle::test

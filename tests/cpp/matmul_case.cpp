@@ -85,7 +85,8 @@ Values MatmulCase::expected() const {
 }
 
 void MatmulCase::expect_output() const {
-  const double tolerance = accuracy(output.type(), may_round(spec.math));
+  const double tolerance =
+      accuracy(output.type(), may_round(spec.math) ? DataType::bf16 : DataType::f32);
   EXPECT_TRUE(is_close(output.values(), expected(), tolerance, 1)) << description();
   EXPECT_TRUE(output.written_exactly()) << description();
 }

@@ -3,7 +3,7 @@
 
 #include "linear_case.hpp"
 #include "matmul_case.hpp"
-#include "ops/product/product.hpp"
+#include "ops/product/b_access.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/team.hpp"
 #include "support/allocations.hpp"
@@ -107,9 +107,9 @@ TEST(Memory, NoPlanNeedsMoreScratchThanTheBound) {
     product.output = matrix(rows, columns);
     if (random.one_in(2)) product.bias = matrix(1, columns);
     if (random.one_in(2)) product.residual = matrix(rows, columns);
-    const PanelFormat format(packed_kernel(kernels, product.math, product.b.type), kernels.lanes,
-                             depth, columns);
-    if (random.one_in(2)) product.packed = &format;
+    const PackedMatrix format(kernel_for_packing(kernels, product.math, product.b.type), depth,
+                              columns);
+    if (random.one_in(2)) product.packed = format;
     const int workers = random.pick({1, 2, 3, 8, 64});
     ASSERT_LE(plan_product(kernels, product, workers).needs.scratch_bytes(),
               product_needs_bound(rows, columns, depth, workers).scratch_bytes())

@@ -77,7 +77,7 @@ void check_norm(Random& random, const NormSpec& spec, const Tensor& input) {
     return NormCall(spec, input.view(), weight.view(), bias.view(), output.view(), workers);
   });
   expect_result("output", output, reference_norm(spec, input, weight, bias, last_size(input), 1),
-                false, 1);
+                DataType::f32, 1);
 }
 
 void check_group_norm(Random& random, Index groups, const Tensor& input, const Tensor& output) {
@@ -92,8 +92,8 @@ void check_group_norm(Random& random, Index groups, const Tensor& input, const T
   });
   const Index length = channels / groups * pixels;
   expect_result("output", output,
-                reference_norm({true, spec.epsilon}, input, weight, bias, length, pixels), false,
-                1);
+                reference_norm({true, spec.epsilon}, input, weight, bias, length, pixels),
+                DataType::f32, 1);
 }
 
 void check_softmax(Random& random, const SoftmaxSpec& spec, const Tensor& input) {
@@ -115,7 +115,7 @@ void check_softmax(Random& random, const SoftmaxSpec& spec, const Tensor& input)
   SCOPED_TRACE(describe(input));
   run_planned(random,
               [&](int workers) { return SoftmaxCall(spec, input.view(), output.view(), workers); });
-  expect_result("output", output, expected, false, spec.logarithm ? 1 : 0);
+  expect_result("output", output, expected, DataType::f32, spec.logarithm ? 1 : 0);
 }
 
 void check_reduction(Random& random, const ReductionSpec& spec, const Tensor& input,
@@ -139,7 +139,8 @@ void check_reduction(Random& random, const ReductionSpec& spec, const Tensor& in
   run_planned(random, [&](int workers) {
     return ReductionCall(spec, input.view(), output.view(), workers);
   });
-  expect_result("output", output, expected, false, length == 0 ? 0 : root(length) / divisor);
+  expect_result("output", output, expected, DataType::f32,
+                length == 0 ? 0 : root(length) / divisor);
 }
 
 TEST(Norm, MatchesTheDefinition) {

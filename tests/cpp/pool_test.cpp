@@ -123,7 +123,7 @@ void check_pool(Random& random, const PoolSpec& spec, const Tensor& input) {
   if (spec.kind == PoolKind::max) {
     EXPECT_TRUE(same_values(output.values(), rounded(expected, output.type())));
   }
-  expect_result("output", output, expected, false, 0.1);
+  expect_result("output", output, expected, DataType::f32, 0.1);
 }
 
 TEST(Pool, MatchesTheReference) {
@@ -180,7 +180,7 @@ TEST(Pool, AnAverageOfAMillionPixelsIsAccurateInLittleScratch) {
   };
   run_planned(random, plan);
   const Values sum = multiply(values, Values(values.size(), 1), 1, std::ssize(values), 1);
-  expect_result("output", output, {sum[0] / static_cast<double>(values.size())}, false, 0);
+  expect_result("output", output, {sum[0] / static_cast<double>(values.size())}, DataType::f32, 0);
   EXPECT_LT(plan(1).needs().scratch_bytes(), 1 << 20);
 }
 

@@ -46,8 +46,6 @@ Values with_nan_padding(const Values& values, const RnnBatch& batch, Index featu
   return result;
 }
 
-bool is_coarse(const RnnSpec& spec) { return spec.math == Math::bf16 || may_round(spec.math); }
-
 Index random_width(Random& random) {
   return random.pick({random.between(1, 8), random.between(9, 70), random.between(9, 70),
                       16 * random.between(1, 6) + random.between(-1, 1), random.between(100, 400)});
@@ -165,8 +163,8 @@ RnnCase::RnnCase(Random& random, const RnnSpec& layer, RnnBatch sequences, Tenso
     input_gradients[i] = optional_output(shape);
   }
 
-  // Rounding to bf16 would carry a ReLU's sum across zero, so there the bias decides its sign.
-  const bool avoids_kinks = spec.cell == Cell::relu && is_coarse(spec);
+  // Rounding would carry a ReLU's sum across zero, so there the bias decides its sign.
+  const bool avoids_kinks = spec.cell == Cell::relu && rounding_in(spec.math) != DataType::f32;
   const bool has_weight_gradients = is_given();
   accumulate = varied && random.one_in(3);
   for (Index entry = 0; entry < sizes.entries; ++entry) {
@@ -345,14 +343,14 @@ RnnReference RnnCase::reference() const {
 
 void RnnCase::expect_right(Form form, const Context& context) {
   SCOPED_TRACE(description() + (form == Form::packed ? ", packed" : ", plain"));
-  const bool coarse = is_coarse(spec);
+  const DataType rounding = rounding_in(spec.math);
   const auto expect = [&](const std::string& name, const Tensor& result, const Values& expected,
                           Index terms = 1) {
     // All the values of a few units may cancel, however many steps they have.
     const bool tiny = expected.size() < 32 || sizes.hidden < 4 || sizes.width < 4;
     // A gradient that starts near 1 may vanish on its way, down to where f32 underflows.
     constexpr double vanished = 1e-3;
-    expect_result(name.c_str(), result, expected, coarse, tiny ? root(terms) : vanished);
+    expect_result(name.c_str(), result, expected, rounding, tiny ? root(terms) : vanished);
   };
   RnnReference exact = reference();
   forward(form, context);

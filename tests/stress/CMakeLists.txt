@@ -13,7 +13,7 @@ treadle_compile_options(treadle_stress)
 target_compile_options(treadle_stress PRIVATE -O0)
 target_link_libraries(treadle_stress PRIVATE test_support)
 target_link_options(treadle_stress PRIVATE LINKER:--wrap=mmap,--wrap=munmap)
-if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+if(TREADLE_UNITY)
   set_target_properties(treadle_stress PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
@@ -33,9 +33,7 @@ if(TREADLE_FUZZ)
   endforeach()
   # With these checks, clang takes many minutes over a table. `make test-sanitizers` has them.
   foreach(isa IN LISTS TREADLE_ISAS)
-    if(NOT isa IN_LIST TREADLE_UNSANITIZED_ISAS)
-      target_compile_options(treadle_isa_${isa} PRIVATE
-        -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
-    endif()
+    target_compile_options(treadle_isa_${isa} PRIVATE
+      -fno-sanitize=undefined -fno-sanitize-address-use-after-scope)
   endforeach()
 endif()

@@ -39,7 +39,7 @@ struct Layer {
 template <class Handle, class Spec>
 void run_pass(FuzzInput& in, const Layer<Handle>& layer, const Spec& spec, std::int32_t pass,
               const treadle_context* context) {
-  const treadle_tensor* input = in.tensor(layer.input, in.number(0, 1));
+  const treadle_tensor* input = in.tensor(layer.input, in.type());
   const treadle_tensor* output = in.tensor(layer.output, spec.output_type);
   const treadle_tensor* weight = in.tensor(layer.weight, spec.weight_type);
   const treadle_tensor* bias = in.optional_tensor(layer.bias);
@@ -65,9 +65,9 @@ void run_pass(FuzzInput& in, const Layer<Handle>& layer, const Spec& spec, std::
 }
 
 void fuzz_linear(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
-  const treadle_linear_spec spec{
-      0,         in.number(0, 70), in.number(0, 70), in.number(0, 7), in.real(),
-      in.real(), in.number(0, 1),  in.number(0, 2),  in.number(0, 1)};
+  const treadle_linear_spec spec{0,         in.number(0, 70), in.number(0, 70), in.number(0, 7),
+                                 in.real(), in.real(),        in.type(),        in.math(),
+                                 in.type()};
   treadle_linear* linear = nullptr;
   TRY(treadle_linear_create(in.sized(spec), &linear));
   const Owner<treadle_linear> owner(linear, treadle_linear_destroy);
@@ -101,26 +101,10 @@ void fuzz_conv(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
     return static_cast<std::int64_t>(static_cast<std::uint64_t>(groups) * in.number(0, 20));
   };
   const List kernel = in.numbers(axes, 1, 4);
-  const treadle_conv_spec spec{0,
-                               channels(),
-                               channels(),
-                               rank,
-                               in.keep(kernel),
-                               list(1, 3),
-                               list(1, 3),
-                               list(0, 3),
-                               list(0, 3),
-                               list(0, 2),
-                               groups,
-                               in.number(0, 1),
-                               in.number(0, 7),
-                               in.real(),
-                               in.real(),
-                               in.number(0, 1),
-                               in.number(0, 2),
-                               in.number(0, 1),
-                               in.number(0, 3),
-                               in.number(0, 1)};
+  const treadle_conv_spec spec{
+      0,          channels(), channels(), rank,      in.keep(kernel), list(1, 3),      list(1, 3),
+      list(0, 3), list(0, 3), list(0, 2), groups,    in.number(0, 1), in.number(0, 7), in.real(),
+      in.real(),  in.type(),  in.math(),  in.type(), in.number(0, 3), in.number(0, 1)};
   treadle_conv* conv = nullptr;
   TRY(treadle_conv_create(in.sized(spec), &conv));
   const Owner<treadle_conv> owner(conv, treadle_conv_destroy);
@@ -150,7 +134,7 @@ void fuzz_conv(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
 }
 
 void fuzz_matmul(FuzzInput& in, std::int32_t workers, std::int32_t) {
-  const treadle_matmul_spec spec{0, in.number(0, 2), in.number(0, 1)};
+  const treadle_matmul_spec spec{0, in.math(), in.type()};
   treadle_matmul* matmul = nullptr;
   TRY(treadle_matmul_create(in.sized(spec), &matmul));
   const Owner<treadle_matmul> owner(matmul, treadle_matmul_destroy);
@@ -165,7 +149,7 @@ void fuzz_matmul(FuzzInput& in, std::int32_t workers, std::int32_t) {
   std::size_t bytes = 0;
   TRY(treadle_matmul_output_shape(matmul, shapes[0], shapes[1], output.data()));
   TRY(treadle_matmul_scratch_bytes(matmul, shapes[0], shapes[1], workers, &bytes));
-  const std::array tensors{in.tensor(left, in.number(0, 1)), in.tensor(right, in.number(0, 1)),
+  const std::array tensors{in.tensor(left, in.type()), in.tensor(right, in.type()),
                            in.tensor(output, spec.output_type)};
   const treadle_context* context = in.context(workers, bytes);
   TRY(treadle_matmul_forward(matmul, tensors[0], tensors[1], tensors[2], context));
@@ -209,9 +193,9 @@ void fuzz_rnn(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
                               in.flag() ? in.number(0, 20) : 0,
                               in.number(0, 3),
                               in.number(0, 1),
-                              in.number(0, 1),
-                              in.number(0, 2),
-                              in.number(0, 1)};
+                              in.type(),
+                              in.math(),
+                              in.type()};
   treadle_rnn* rnn = nullptr;
   TRY(treadle_rnn_create(&spec, &rnn));
   const Owner<treadle_rnn> owner(rnn, treadle_rnn_destroy);
@@ -250,7 +234,7 @@ void fuzz_rnn(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
   const treadle_rnn_weights* weights = shapes.weights(in);
   const auto count = static_cast<std::size_t>(shapes.entries);
   treadle_rnn_forward_args fields{0,
-                                  in.tensor(input, in.number(0, 1)),
+                                  in.tensor(input, in.type()),
                                   in.tensor(output, spec.output_type),
                                   nullptr,
                                   0,

@@ -96,7 +96,7 @@ void* FuzzInput::data_for(const List& shape, const List& steps, std::int64_t typ
     return buffers_.emplace_back(0).bytes().data();
   }
   if (elements > most_elements || before + after > longest_span) throw TooCostly{};
-  const double size = type == TREADLE_BF16 ? 2 : 4;
+  const double size = type == TREADLE_BF16 || type == TREADLE_F16 ? 2 : 4;
   const GuardedBuffer& buffer = buffers_.emplace_back(
       static_cast<std::size_t>((before + after) * size), flag() ? Edge::front : Edge::back);
   if (buffer.bytes().size() <= watched_bytes) std::ranges::fill(buffer.bytes(), std::byte{0x3c});
@@ -113,7 +113,7 @@ const treadle_tensor* FuzzInput::tensor(List shape, std::int64_t type) {
   if (fault == 1 && !tensors_.empty()) return tensors_[byte() % tensors_.size()];
   if (fault == 2) shape.resize(byte() % 10, 1);
   if (fault == 3 && !shape.empty()) shape[byte() % shape.size()] = number(0, 9);
-  if (fault == 4) type = number(0, 2);
+  if (fault == 4) type = number(0, 3);
   const List steps = flag() ? strides(shape) : List();
   treadle_tensor fields{sizeof fields, data_for(shape, steps, type),
                         type,          std::ssize(shape),

@@ -27,6 +27,8 @@ class FuzzInput {
   bool flag() { return byte() % 2 == 1; }
   /// From `low` to `high`, or now and then at the edge of a limit or a type.
   std::int64_t number(std::int64_t low, std::int64_t high);
+  std::int64_t type() { return number(TREADLE_F32, TREADLE_F16); }
+  std::int64_t math() { return number(TREADLE_MATH_F32, TREADLE_MATH_F16); }
   List numbers(std::size_t count, std::int64_t low, std::int64_t high);
   float real();
 

@@ -21,10 +21,19 @@ void append(const ChainSpec& chain, std::vector<std::size_t> registers, std::siz
   }
 }
 
+void round_result(Node& chain, Function rounding) {
+  std::vector<Instruction>& instructions = chain.as<ChainSpec>().instructions;
+  if (instructions.back().function == rounding) return;
+  const auto result = static_cast<std::uint8_t>(chain.inputs.size() + instructions.size() - 1);
+  instructions.push_back({.function = rounding, .arguments = {result}});
+}
+
 /// Has `outer` compute one of its inputs itself, unless the chain would be too long.
-bool absorb(Node& outer, const Node& inner) {
+bool absorb(const Graph& graph, Node& outer, Node inner) {
+  // A value in f16 keeps its rounding, since it may overflow or vanish there.
+  if (graph[inner.output()].type == DataType::f16) round_result(inner, Function::round_to_f16);
   std::vector<Value> inputs;
-  for (const Node* node : {&std::as_const(outer), &inner}) {
+  for (const Node* node : {&outer, &inner}) {
     for (const Value input : node->inputs) {
       if (input != inner.output() && std::ranges::count(inputs, input) == 0)
         inputs.push_back(input);
@@ -36,7 +45,7 @@ bool absorb(Node& outer, const Node& inner) {
     return false;
   }
   ChainSpec chain;
-  for (const Node* node : {&inner, &std::as_const(outer)}) {
+  for (const Node* node : {&inner, &outer}) {
     std::vector<std::size_t> registers;
     registers.reserve(node->inputs.size());
     for (const Value input : node->inputs) {
@@ -90,7 +99,7 @@ void fuse_chains(Graph& graph) {
         const bool is_worthwhile = lone_instruction(inner, Function::constant) != nullptr ||
                                    (rewriter.made_for_one<ChainSpec>(input) != nullptr &&
                                     graph[input].shape == graph[node.output()].shape);
-        if (is_worthwhile && absorb(node, *inner)) changed = true;
+        if (is_worthwhile && absorb(graph, node, *inner)) changed = true;
       }
     });
   }

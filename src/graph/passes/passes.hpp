@@ -16,7 +16,8 @@ void merge_equal_nodes(Graph& graph);
 void recognise_gelu(Graph& graph);
 void recognise_rms_norm(Graph& graph);
 
-/// A layer that multiplies in bf16 rounds its weights itself, and can then pack the originals.
+/// A layer that multiplies in bf16 or f16 rounds its weights itself, and can then pack the
+/// originals.
 void absorb_weight_casts(Graph& graph);
 /// Constant amounts of zeros, into the convolution that reads them.
 void fold_padding(Graph& graph);

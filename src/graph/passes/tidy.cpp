@@ -16,8 +16,7 @@ bool changes_nothing(const Graph& graph, const Node& node) {
     return graph.sizes.known(node.as<Slice>().start) == 0 && node.as<Slice>().step == 1;
   }
   return is_view(node.operation) || lone_instruction(&node, Function::copy) != nullptr ||
-         (lone_instruction(&node, Function::round_to_bf16) != nullptr &&
-          graph[node.output()].type == DataType::bf16);
+         lone_instruction(&node, rounding_function(graph[node.output()].type)) != nullptr;
 }
 
 template <class... Ops>

@@ -1,6 +1,7 @@
 // The passes that bring a layer's weights back to the graph's inputs, and pack them.
 #include <algorithm>
 
+#include "base/types.hpp"
 #include "graph/layers.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/rewriter.hpp"
@@ -8,13 +9,13 @@
 namespace treadle::graph {
 namespace {
 
-Value before_cast(const Graph& graph, Rewriter& rewriter, Value value) {
+Value before_cast(const Graph& graph, Rewriter& rewriter, Value value, DataType type) {
   const Node* node = rewriter.producer(value);
-  if (lone_instruction(node, Function::round_to_bf16) != nullptr) {
+  if (lone_instruction(node, rounding_function(type)) != nullptr) {
     return graph[node->inputs[0]].shape == graph[value].shape ? node->inputs[0] : value;
   }
   if (node == nullptr || !node->is<Permute>()) return value;
-  const Value original = before_cast(graph, rewriter, node->inputs[0]);
+  const Value original = before_cast(graph, rewriter, node->inputs[0], type);
   if (original == node->inputs[0]) return value;
   return rewriter.add(node->operation, {original}, {graph[original].type, graph[value].shape});
 }
@@ -65,11 +66,12 @@ std::size_t find_or_add(std::vector<Recipe>& recipes, const Recipe& recipe) {
 
 void absorb_weight_casts(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
-    const bool rounds = (node.is<LinearOp>() && node.as<LinearOp>().math == Math::bf16) ||
-                        (node.is<ConvOp>() && node.as<ConvOp>().spec.math == Math::bf16);
-    if (!rounds) return;
+    if (!node.is<LinearOp>() && !node.is<ConvOp>()) return;
+    const DataType rounding =
+        rounding_of(node.is<LinearOp>() ? node.as<LinearOp>().math : node.as<ConvOp>().spec.math);
+    if (rounding == DataType::f32) return;
     for (const std::size_t place : {slot::weight, slot::bias}) {
-      node.set_input(place, before_cast(graph, rewriter, node.input(place)));
+      node.set_input(place, before_cast(graph, rewriter, node.input(place), rounding));
     }
   });
 }
@@ -88,6 +90,8 @@ void fold_batch_norms(Graph& graph) {
     const float epsilon = node.as<BatchNorm>().epsilon;
     take_over(node, *conv);
     node.as<ConvOp>().epsilon = epsilon;
+    // Scaled weights can leave the range of f16, which neither factor did.
+    if (Math& math = node.as<ConvOp>().spec.math; math == Math::f16) math = Math::f32;
     node.inputs.resize(slot::count, absent);
     node.inputs.insert(node.inputs.end(), statistics.begin(), statistics.end());
   });

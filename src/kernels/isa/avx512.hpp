@@ -50,13 +50,18 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
   TREADLE_INLINE static Vec permute(Vec x, VectorOf<std::uint32_t, 16>::type places) {
     return _mm512_maskz_permutexvar_ps(all_lanes, bits_as<__m512i>(places), x);
   }
-  TREADLE_INLINE static Vec widen(Halves halves) {
+  TREADLE_INLINE static Vec as_upper_halves(Halves halves) {
     const __m512i words = _mm512_maskz_cvtepu16_epi32(all_lanes, bits_as<__m256i>(halves));
     return bits_as<Vec>(bits_as<VectorOf<std::uint32_t, 16>::type>(words) << 16);
   }
-  TREADLE_INLINE static Halves narrow(Vec x) {
-    const auto words = bits_as<__m512i>(Isa::rounded_words(x) >> 16);
-    return bits_as<Halves>(_mm512_maskz_cvtepi32_epi16(all_lanes, words));
+  TREADLE_INLINE static Halves lower_halves(VectorOf<std::uint32_t, 16>::type words) {
+    return bits_as<Halves>(_mm512_maskz_cvtepi32_epi16(all_lanes, bits_as<__m512i>(words)));
+  }
+  TREADLE_INLINE static Vec widen_f16(Halves halves) {
+    return _mm512_maskz_cvtph_ps(all_lanes, bits_as<__m256i>(halves));
+  }
+  TREADLE_INLINE static Halves narrow_to_f16(Vec x) {
+    return bits_as<Halves>(_mm512_maskz_cvtps_ph(all_lanes, x, _MM_FROUND_TO_NEAREST_INT));
   }
 
   TREADLE_INLINE static __mmask16 first_lanes(Index count) {
@@ -78,4 +83,11 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
   }
 };
 
+namespace avx512 {
+namespace {
+
+struct Isa : Avx512Isa<Isa> {};
+
+}  // namespace
+}  // namespace avx512
 }  // namespace treadle::kernels

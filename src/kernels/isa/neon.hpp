@@ -36,7 +36,22 @@ struct NeonIsa : GenericIsa<Isa, 4> {
     return bits_as<Vec>(vqtbl1q_u8(bits_as<uint8x16_t>(x), bytes));
   }
 
-  TREADLE_INLINE static Vec widen(Halves halves) { return bits_as<Vec>(vshll_n_u16(halves, 16)); }
+  TREADLE_INLINE static Vec as_upper_halves(Halves halves) {
+    return bits_as<Vec>(vshll_n_u16(halves, 16));
+  }
+  TREADLE_INLINE static Vec widen_f16(Halves halves) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+  }
+  TREADLE_INLINE static Halves narrow_to_f16(Vec x) {
+    return vreinterpret_u16_f16(vcvt_f16_f32(x));
+  }
 };
 
+namespace neon {
+namespace {
+
+struct Isa : NeonIsa<Isa> {};
+
+}  // namespace
+}  // namespace neon
 }  // namespace treadle::kernels

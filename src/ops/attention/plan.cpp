@@ -2,7 +2,9 @@
 #include "base/memory.hpp"
 #include "base/tensor_matrix.hpp"
 #include "ops/attention/attention.hpp"
-#include "ops/product/factors.hpp"
+#include "ops/product/a_stage.hpp"
+#include "ops/product/blocking.hpp"
+#include "ops/product/packed_matrix.hpp"
 #include "runtime/cpu.hpp"
 
 namespace treadle {
@@ -57,7 +59,7 @@ Matrix AttentionCall::Heads::at(Index batch, Index head) const {
 AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& query,
                              const ConstTensorView& key, const ConstTensorView& value,
                              const ConstTensorView& mask, const TensorView& output, int workers)
-    : spec_(&spec), kernels_(&active_kernels()), scoring_(&kernels_->f32) {
+    : spec_(&spec), kernels_(&active_kernels()), scoring_(&kernels_->select()) {
   check_option("math", spec.math);
   check_shapes({"query", query}, {"key", key}, {"value", value}, {"mask", mask},
                {"output", output});
@@ -78,7 +80,7 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
 
   // The kernel reads whole vectors of the values.
   reads_values_in_place_ = value_.first.column_stride == 1 && value_size_ == sum_stride_;
-  weighing_ = value.type == DataType::f32 ? &kernels_->f32 : &kernels_->widening;
+  weighing_ = &kernels_->select({.b_type = value.type});
   uses_dots_ = queries_ <= most_queries_for_dots && !spec.causal && keys_ > 0 &&
                key_.first.column_stride == 1 && reads_values_in_place_;
   // Dots wait for memory, and blocks compute whole vectors of queries. The softmax and a unit's
@@ -96,7 +98,7 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
 }
 
 void AttentionCall::plan_dots() {
-  scoring_ = key_.first.type == DataType::f32 ? &kernels_->dot_f32 : &kernels_->dot_bf16;
+  scoring_ = &kernels_->select({.form = KernelForm::dots, .b_type = key_.first.type});
   key_block_ = depth_block(*weighing_, keys_);
   score_stride_ = spread_stride(keys_);
   Layout layout;
@@ -107,8 +109,9 @@ void AttentionCall::plan_dots() {
 }
 
 void AttentionCall::plan_blocks() {
-  if (uses_bf16_instructions(*kernels_, spec_->math)) {
-    scoring_ = weighing_ = &kernels_->bf16;
+  scoring_ = &kernels_->select({.math = spec_->math});
+  if (!scoring_->multiplies_in_f32()) {
+    weighing_ = scoring_;
     reads_values_in_place_ = false;
   }
   // Narrower blocks give more workers a share, and change no sum unless they skip other keys.
@@ -128,14 +131,12 @@ void AttentionCall::plan_blocks() {
                    : round_up(ceil_div(keys_, ceil_div(keys_, longest_block)), scoring_->tile_rows);
   score_stride_ = spread_stride(width);
   Layout layout;
-  offsets_.query = layout.add(PanelFormat(*scoring_, kernels_->lanes, size_, width).bytes());
-  offsets_.key = layout.add(staged_a_bytes(*scoring_, key_block_, size_));
-  offsets_.value =
-      layout.add(PanelFormat(*weighing_, kernels_->lanes, key_block_, value_size_).bytes());
+  offsets_.query = layout.add(PackedMatrix(*scoring_, size_, width).bytes());
+  offsets_.key = layout.add(AStage(*scoring_).bytes(key_block_, size_));
+  offsets_.value = layout.add(PackedMatrix(*weighing_, key_block_, value_size_).bytes());
   offsets_.mask = layout.add_floats(key_block_ * score_stride_);
   offsets_.scores = layout.add_floats(key_block_ * score_stride_);
-  offsets_.rounded_scores =
-      layout.add(round_up(key_block_, weighing_->b.group) * width * element_bytes(DataType::bf16));
+  offsets_.rounded_scores = layout.add(AStage(*weighing_).column_bytes(width, key_block_));
   offsets_.sums = layout.add_floats(width * sum_stride_);
   needs_.worker_bytes = layout.bytes();
 }

@@ -1,8 +1,9 @@
 // The work of one unit.
 #include "ops/attention/attention.hpp"
 #include "ops/copy_block.hpp"
-#include "ops/lookahead.hpp"
-#include "ops/product/factors.hpp"
+#include "ops/prefetch.hpp"
+#include "ops/product/a_stage.hpp"
+#include "ops/product/packed_matrix.hpp"
 
 namespace treadle {
 
@@ -54,8 +55,8 @@ void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool ha
     copy_block(*kernels_, queries, value_size_, {}, unit.output);
     return;
   }
-  const PanelFormat query(*scoring_, kernels_->lanes, size_, queries);
-  query.pack(scratch + offsets_.query, unit.query.transposed(), {0, queries}, false);
+  const auto query = PackedMatrix(*scoring_, size_, queries).placed_at(scratch + offsets_.query);
+  query.pack(unit.query.transposed(), size_, queries);
 
   const LineBlock sums{queries, value_size_, f32_rows(scratch + offsets_.sums, sum_stride_)};
   alignas(cache_line_bytes) float maxima[widest_block];
@@ -63,7 +64,7 @@ void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool ha
   alignas(cache_line_bytes) float corrections[widest_block];
   for (Index first = 0; first < visible; first += key_block_) {
     const Range keys{first, smaller(first + key_block_, visible)};
-    score(unit, keys, query.at(scratch + offsets_.query), scratch);
+    score(unit, keys, query.panels(), scratch);
     kernels_->norms.weigh_scores(
         {.keys = keys.size(),
          .queries = queries,
@@ -91,18 +92,17 @@ void AttentionCall::score(const Unit& unit, Range keys, const Panels& query,
   const Index rows = keys.size();
   const Index columns = round_up(unit.queries.size(), kernels_->lanes);
   const Matrix key = unit.key.from(keys.begin, 0);
-  Lookahead ahead = look_ahead(kernel.turns(rows, columns, size_),
-                               {stretch_of(unit.value.from(keys.begin, 0), rows, value_size_)});
-  kernel.contract({.rows = rows,
-                   .columns = columns,
-                   .depth = size_,
-                   .a = reads_a_in_place(kernel, key, size_, false)
-                            ? a_in_place(kernel, key)
-                            : stage_a(kernel, key, rows, size_, false, scratch + offsets_.key),
-                   .b = query,
-                   .sums = reinterpret_cast<float*>(scratch + offsets_.scores),
-                   .sums_stride = score_stride_,
-                   .lookahead = &ahead});
+  Prefetcher prefetcher =
+      make_prefetcher(kernel.prefetch_slots(rows, columns, size_),
+                      {range_of(unit.value.from(keys.begin, 0), rows, value_size_)});
+  KernelScope(kernel).contract({.rows = rows,
+                                .columns = columns,
+                                .depth = size_,
+                                .a = AStage(kernel).read(key, rows, size_, scratch + offsets_.key),
+                                .b = query,
+                                .sums = reinterpret_cast<float*>(scratch + offsets_.scores),
+                                .sums_stride = score_stride_,
+                                .prefetcher = &prefetcher});
 }
 
 /// As mask[key, query]. If all queries have the same, it stays one column.
@@ -126,39 +126,33 @@ void AttentionCall::add_values(const Unit& unit, Range keys, const Unit& next,
   const Index queries = unit.queries.size();
   const Index depth = keys.size();
   const Matrix scores = f32_rows(scratch + offsets_.scores, score_stride_);
-  Panels weights = a_in_place(kernel, scores.transposed());
-  if (kernel.a.type == DataType::bf16) {
-    // One wide panel of B has each query's groups of keys just as A needs them.
-    const Index width = round_up(queries, kernels_->lanes);
-    const Index group_bytes = kernel.a.group * element_bytes(DataType::bf16);
-    weights = {scratch + offsets_.rounded_scores, width * group_bytes,
-               kernel.a.width * group_bytes};
-    kernel.pack_b({scores, depth, width, weights, width, false});
-  }
+  const Panels weights = AStage(kernel).read_columns(scores.transposed(), queries, depth,
+                                                     scratch + offsets_.rounded_scores);
   const Matrix value = unit.value.from(keys.begin, 0);
   Panels values = b_in_place(kernel, value);
   if (!reads_values_in_place_) {
-    const PanelFormat format(kernel, kernels_->lanes, depth, value_size_);
-    format.pack(scratch + offsets_.value, value, {0, value_size_}, false);
-    values = format.at(scratch + offsets_.value);
+    const auto packed =
+        PackedMatrix(kernel, depth, value_size_).placed_at(scratch + offsets_.value);
+    packed.pack(value, depth, value_size_);
+    values = packed.panels();
   }
 
-  const Index turns = kernel.turns(queries, value_size_, depth);
+  const Index slots = kernel.prefetch_slots(queries, value_size_, depth);
   const Index left = smaller(visible_keys(unit) - keys.end, key_block_);
-  Lookahead ahead =
-      left > 0 ? look_ahead(turns, {stretch_of(unit.key.from(keys.end, 0), left, size_)})
-               : look_ahead(turns, {stretch_of(unit.output, queries, value_size_),
-                                    stretch_of(next.query, next.queries.size(), size_),
-                                    stretch_of(next.key, smaller(keys_, key_block_), size_)});
-  kernel.contract({.rows = queries,
-                   .columns = value_size_,
-                   .depth = depth,
-                   .a = weights,
-                   .b = values,
-                   .sums = reinterpret_cast<float*>(scratch + offsets_.sums),
-                   .sums_stride = sum_stride_,
-                   .accumulate = keys.begin > 0,
-                   .lookahead = &ahead});
+  Prefetcher prefetcher =
+      left > 0 ? make_prefetcher(slots, {range_of(unit.key.from(keys.end, 0), left, size_)})
+               : make_prefetcher(slots, {range_of(unit.output, queries, value_size_),
+                                         range_of(next.query, next.queries.size(), size_),
+                                         range_of(next.key, smaller(keys_, key_block_), size_)});
+  KernelScope(kernel).contract({.rows = queries,
+                                .columns = value_size_,
+                                .depth = depth,
+                                .a = weights,
+                                .b = values,
+                                .sums = reinterpret_cast<float*>(scratch + offsets_.sums),
+                                .sums_stride = sum_stride_,
+                                .accumulate = keys.begin > 0,
+                                .prefetcher = &prefetcher});
 }
 
 /// A few queries would leave most lanes empty, so each has a whole row of scores instead.
@@ -169,14 +163,14 @@ void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
   copy_block(*kernels_, queries_, size_, unit.query, query);
   for (Index i = 0; i < queries_ * size_; ++i) query.floats()[i] *= spec_->scale;
   if (unit.mask) copy_block(*kernels_, queries_, keys_, unit.mask, scores);
-  scoring_->contract({.rows = queries_,
-                      .columns = keys_,
-                      .depth = size_,
-                      .a = a_in_place(*scoring_, query),
-                      .b = b_in_place(*scoring_, unit.key.transposed()),
-                      .sums = scores.floats(),
-                      .sums_stride = score_stride_,
-                      .accumulate = static_cast<bool>(unit.mask)});
+  KernelScope(*scoring_).contract({.rows = queries_,
+                                   .columns = keys_,
+                                   .depth = size_,
+                                   .a = AStage(*scoring_).in_place(query),
+                                   .b = b_in_place(*scoring_, unit.key.transposed()),
+                                   .sums = scores.floats(),
+                                   .sums_stride = score_stride_,
+                                   .accumulate = static_cast<bool>(unit.mask)});
   kernels_->norms.softmax({.rows = queries_,
                            .length = keys_,
                            .input = scores,
@@ -185,14 +179,15 @@ void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
                            .zeroes_masked_rows = true,
                            .may_flush = true});
   for (Index first = 0; first < keys_; first += key_block_) {
-    weighing_->contract({.rows = queries_,
-                         .columns = value_size_,
-                         .depth = smaller(key_block_, keys_ - first),
-                         .a = a_in_place(*weighing_, scores.from(0, first)),
-                         .b = b_in_place(*weighing_, unit.value.from(first, 0)),
-                         .sums = sums.floats(),
-                         .sums_stride = sum_stride_,
-                         .accumulate = first > 0});
+    KernelScope(*weighing_)
+        .contract({.rows = queries_,
+                   .columns = value_size_,
+                   .depth = smaller(key_block_, keys_ - first),
+                   .a = AStage(*weighing_).in_place(scores.from(0, first)),
+                   .b = b_in_place(*weighing_, unit.value.from(first, 0)),
+                   .sums = sums.floats(),
+                   .sums_stride = sum_stride_,
+                   .accumulate = first > 0});
   }
   copy_block(*kernels_, queries_, value_size_, sums, unit.output);
 }

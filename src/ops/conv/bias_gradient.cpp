@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/conv/slices.hpp"
+#include "ops/product/packed_matrix.hpp"
 
 namespace treadle {
 
@@ -30,7 +31,7 @@ void BiasGradient::run(Worker& worker, const Source& gradient, const Matrix& bia
       const Box box = boxes_.at(index);
       const Source source = gradient.from(box.corner, channels.begin);
       Image values = source.image;
-      if (!source.has_f32_pixels(false) || channels.size() % kernels_.lanes != 0 ||
+      if (!source.has_f32_pixels() || channels.size() % kernels_.lanes != 0 ||
           values.even_axes(box.size) < pixel_axes) {
         values = Image::dense(worker.own_scratch(), box.size, blocks_.largest());
         source.copy(kernels_, box.size, channels.size(), values);
@@ -40,14 +41,14 @@ void BiasGradient::run(Worker& worker, const Source& gradient, const Matrix& bia
                             residual_gradient.from(box.corner, channels.begin));
       }
       static constexpr float one = 1;
-      kernels_.f32.contract(
-          {.rows = 1,
-           .columns = channels.size(),
-           .depth = volume(box.size),
-           .a = {as_bytes(&one), 0, 0},
-           .b = {values.data, values.rows(box.size).row_bytes(), Index{kernels_.f32.b.width} * 4},
-           .sums = sums,
-           .accumulate = true});
+      const ContractionKernel& kernel = kernels_.select();
+      KernelScope(kernel).contract({.rows = 1,
+                                    .columns = channels.size(),
+                                    .depth = volume(box.size),
+                                    .a = {as_bytes(&one), 0, 0},
+                                    .b = b_in_place(kernel, values.rows(box.size)),
+                                    .sums = sums,
+                                    .accumulate = true});
     }
   });
   if (!bias_gradient) return;

@@ -17,8 +17,8 @@ Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allow
       smaller(c.inputs, c.outputs) >= fewest_channels && !WinogradTiles::is_flat(c);
   winograd = !depthwise && WinogradTiles::applies(c) &&
              (is_free ? allows_winograd && suits_winograd : algorithm == ConvAlgorithm::winograd);
-  last_layer = !depthwise && !winograd && LastLayerWeights::applies(c);
-  direct = !depthwise && !last_layer && (is_free || !winograd);
+  few_outputs = !depthwise && !winograd && FewOutputsWeights::applies(c);
+  direct = !depthwise && !few_outputs && (is_free || !winograd);
 }
 
 Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
@@ -26,10 +26,10 @@ Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
     : correlation_(correlation),
       candidates_(correlation, algorithm, allows_winograd),
       direct_(correlation_),
-      last_layer_(correlation_),
+      few_outputs_(correlation_),
       depthwise_(correlation_),
       winograd_offset_(bias_bytes() + (candidates_.has_direct_weights() ? direct_.bytes() : 0) +
-                       (candidates_.last_layer ? last_layer_.bytes() : 0) +
+                       (candidates_.few_outputs ? few_outputs_.bytes() : 0) +
                        (candidates_.depthwise ? depthwise_.bytes() : 0) +
                        (candidates_.winograd ? cache_line_bytes : 0)),
       packed_bytes_(winograd_offset_) {
@@ -53,7 +53,7 @@ void Correlator::pack(Worker& worker, const Filter& filter, const Matrix& bias,
                       std::byte* data) const {
   pack_bias(worker, bias, data);
   if (candidates_.has_direct_weights()) direct_.pack(worker, filter, data + bias_bytes());
-  if (candidates_.last_layer) last_layer_.pack(worker, filter, data + bias_bytes());
+  if (candidates_.few_outputs) few_outputs_.pack(worker, filter, data + bias_bytes());
   if (candidates_.depthwise) depthwise_.pack(worker, filter, data + bias_bytes());
   if (!winograd_) return;
   worker.phase(1, [&](Index) { is_refused(data) = false; });
@@ -85,8 +85,8 @@ TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
           {1, depthwise_.bytes(), Depthwise(depthwise_, extents, in_place).worker_bytes()});
     }
   }
-  if (candidates_.last_layer)
-    needs.include({1, last_layer_.bytes(), LastLayer(last_layer_, extents).worker_bytes()});
+  if (candidates_.few_outputs)
+    needs.include({1, few_outputs_.bytes(), FewOutputs(few_outputs_, extents).worker_bytes()});
   if (candidates_.has_direct_weights())
     needs.include({1, direct_.bytes(), Direct(direct_, extents, 1).worker_bytes()});
   if (candidates_.direct && Direct::is_pointwise(c, extents)) {
@@ -121,10 +121,11 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
               plan_.emplace<Depthwise>(correlator.depthwise_, extents, in_place).worker_bytes()};
     algorithm_ = c.inputs == 1 ? "depthwise" : "narrow_groups";
     weight_bytes = correlator.depthwise_.bytes();
-  } else if (correlator.candidates_.last_layer) {
-    needs_ = {wanted, 0, plan_.emplace<LastLayer>(correlator.last_layer_, extents).worker_bytes()};
+  } else if (correlator.candidates_.few_outputs) {
+    needs_ = {wanted, 0,
+              plan_.emplace<FewOutputs>(correlator.few_outputs_, extents).worker_bytes()};
     algorithm_ = "last_layer";
-    weight_bytes = correlator.last_layer_.bytes();
+    weight_bytes = correlator.few_outputs_.bytes();
   } else if (const WinogradKernels* form = correlator.choose_winograd(extents, packs)) {
     weight_bytes = plan_winograd(*form, extents, wanted);
     weights_offset = correlator.winograd_offset_;
@@ -135,7 +136,7 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     needs_ = plan.needs;
     algorithm_ = "pointwise";
     kernel_ = plan.kernel->name;
-    if (product->packed != nullptr) weight_bytes = correlator.direct_.bytes();
+    if (product->packed) weight_bytes = correlator.direct_.bytes();
   } else {
     needs_ = {wanted, 0, plan_.emplace<Direct>(correlator.direct_, extents, wanted).worker_bytes()};
     algorithm_ = direct_name();
@@ -181,7 +182,7 @@ Index Correlator::Call::tripped() const {
 Index Correlator::Call::tiles() const {
   if (is_refused_) return if_refused_.value().tiles();
   if (const auto* direct = std::get_if<Direct>(&plan_)) return direct->tiles();
-  if (const auto* last = std::get_if<LastLayer>(&plan_)) return last->tiles();
+  if (const auto* last = std::get_if<FewOutputs>(&plan_)) return last->tiles();
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     return depthwise->grid(needs_.workers).count();
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) return winograd->tiles();
@@ -198,11 +199,11 @@ std::optional<Product> Correlator::Call::packed_product() const {
   if (pointwise == nullptr || weights_.packed == nullptr) return std::nullopt;
   Product product = pointwise->product;
   product.bias = f32_rows(pass_.bias, 0);
-  product.b.data = pass_.weights;
+  product.packed = product.packed.placed_at(pass_.weights);
   return product;
 }
 
-Stretch Correlator::Call::first_weights(const Worker& worker) const {
+PrefetchRange Correlator::Call::first_weights(const Worker& worker) const {
   const std::optional<Product> product = packed_product();
   if (!product) return {};
   const ProductPlan& plan = std::get<Pointwise>(plan_).plan;
@@ -224,16 +225,16 @@ void Correlator::Call::run(Worker& worker) const {
     plan.run(worker, pass);
   };
   if (const auto* direct = std::get_if<Direct>(&plan_)) run_on(*direct, correlator_.direct_);
-  if (const auto* last = std::get_if<LastLayer>(&plan_)) run_on(*last, correlator_.last_layer_);
+  if (const auto* last = std::get_if<FewOutputs>(&plan_)) run_on(*last, correlator_.few_outputs_);
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     run_on(*depthwise, correlator_.depthwise_);
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_winograd(worker, *winograd, pass);
   if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
     Product product = pointwise->product;
     product.bias = f32_rows(pass.bias, 0);
-    if (product.packed != nullptr) {
+    if (product.packed) {
       if (packs) correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
-      product.b.data = pass.weights;
+      product.packed = product.packed.placed_at(pass.weights);
     }
     run_product(worker, product, pointwise->plan, worker.shared_scratch());
   }

@@ -6,7 +6,7 @@
 
 #include "ops/conv/depthwise.hpp"
 #include "ops/conv/direct.hpp"
-#include "ops/conv/last_layer.hpp"
+#include "ops/conv/few_outputs.hpp"
 #include "ops/conv/winograd.hpp"
 #include "treadle/conv.hpp"
 
@@ -20,7 +20,7 @@ struct Candidates {
   bool has_direct_weights() const { return direct || winograd; }
 
   bool depthwise;
-  bool last_layer;
+  bool few_outputs;
   bool direct;
   bool winograd;
 };
@@ -69,7 +69,7 @@ class Correlator {
     void run(Worker& worker) const;
 
     /// The packed weights that this worker starts with, if the call is a product.
-    Stretch first_weights(const Worker& worker) const;
+    PrefetchRange first_weights(const Worker& worker) const;
 
     // For `Bands`, which takes calls on packed weights apart.
     const DataPass& pass() const { return pass_; }
@@ -91,7 +91,7 @@ class Correlator {
     CallWeights weights_;
     DataPass pass_;
     std::optional<WinogradWeights> own_planes_;  ///< Only those of the chosen form.
-    std::variant<std::monostate, Pointwise, Direct, LastLayer, Depthwise, Winograd> plan_;
+    std::variant<std::monostate, Pointwise, Direct, FewOutputs, Depthwise, Winograd> plan_;
     std::optional<Direct> if_refused_;  ///< For a filter that Winograd's guard turns down.
     mutable bool is_refused_ = false;
     const char* algorithm_ = "none";
@@ -114,7 +114,7 @@ class Correlator {
   Correlation correlation_;
   Candidates candidates_;
   DirectWeights direct_;
-  LastLayerWeights last_layer_;
+  FewOutputsWeights few_outputs_;
   DepthwiseWeights depthwise_;
   std::optional<WinogradWeights> winograd_;
   Index winograd_offset_;

@@ -41,8 +41,8 @@ bool has_odd_end(const Correlation& c) {
   return c.taps() * c.inputs <= longest_chain;
 }
 
-/// Whether every line has a form that the kernel can read as bf16.
-bool slides_over_bf16(const Correlation& c) {
+/// Whether every line has a form that the kernel can read in a narrow type.
+bool slides_over_narrow(const Correlation& c) {
   return c.inputs == 1 && c.outputs == 1 && c.groups >= channel_unit && c.kernel[3] == 3 &&
          c.kernel[1] * c.kernel[2] <= 3 && c.dilation[3] == 1 && c.stride[3] <= 2;
 }
@@ -78,7 +78,7 @@ void DepthwiseWeights::pack(Worker& worker, const Filter& filter, std::byte* dat
       Image target = image(data).from({}, output);
       target.channel_stride = c.outputs;
       Source{filter.across_groups(output)}.copy(*c.kernels, filter_size(c, c.inputs), c.groups,
-                                                target, c.rounds());
+                                                target, c.rounding());
     }
   });
 }
@@ -107,15 +107,16 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
 
 bool Depthwise::can_add_gradient_in_place(const Correlation& c, const Source& input) {
   return DepthwiseWeights::stays_in_vector(c) && c.groups * c.outputs % c.kernels->lanes == 0 &&
-         input.has_f32_pixels(c.rounds());
+         input.has_f32_pixels(c.rounding());
 }
 
 bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
-  if (input.image.type == DataType::bf16) {
-    return slides_over_bf16(c) && input.is_plain() && input.image.channel_stride == 1;
+  if (input.image.type != DataType::f32) {
+    return slides_over_narrow(c) && !needs_rounding(input.image.type, c.rounding()) &&
+           input.is_plain() && input.image.channel_stride == 1;
   }
   return can_add_gradient_in_place(c, input) ||
-         (has_odd_end(c) && input.has_f32_pixels(c.rounds()));
+         (has_odd_end(c) && input.has_f32_pixels(c.rounding()));
 }
 
 bool Depthwise::spreads() const { return !DepthwiseWeights::stays_in_vector(correlation_); }
@@ -140,9 +141,9 @@ Patch Depthwise::read(const Source& input, const Windows& windows, Range channel
   const Index read_channels = groups.size() * c.inputs;
   // Lanes past the last channel are computed too, and must not slow down on denormals.
   const Index written = spreads() ? 0 : round_up(read_channels, c.kernels->lanes);
-  Patch patch = Patch::copy(
-      *c.kernels, input.from({}, groups.begin * c.inputs), extents_.input, read_channels, windows,
-      {DataType::f32, source_stride(), written, c.rounds()}, scratch + patch_offset_);
+  Patch patch = Patch::copy(*c.kernels, input.from({}, groups.begin * c.inputs), extents_.input,
+                            read_channels, windows, {c.f32_stage(), source_stride(), written},
+                            scratch + patch_offset_);
   if (!spreads()) return patch;
   const Image spread = Image::dense(scratch + spread_offset_, patch.size, c.inputs * spread_step());
   c.kernels->spread({.rows = volume(patch.size),
@@ -170,7 +171,6 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       .count = windows[3].outputs,
       .channels = in_place_ ? channels.size() : round_up(channels.size(), c.kernels->lanes),
       .input = patch.image.data,
-      .input_type = patch.image.type,
       .position_bytes = patch.position_bytes(),
       .positions = patch.size[3],
       .first = patch.first[3],
@@ -229,16 +229,17 @@ void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bo
   Sink sink = pass.output.from(box.corner, channels.begin);
   const Bounds bounds = sink.residual || sink.preactivation ? Bounds{} : bounds_of(sink.activation);
   if (bounds.apply) sink.activation = {};
+  const DataType type = in_place_ ? pass.input.image.type : DataType::f32;
   const bool rounds_in_kernel =
-      in_place_ && pass.input.image.type == DataType::bf16 && sink.output.channel_stride == 1 &&
+      type != DataType::f32 && sink.output.type == type && sink.output.channel_stride == 1 &&
       !sink.residual && !sink.preactivation && sink.activation.kind == Activation::Kind::none;
   const bool fits = in_place_ || channels.size() % kernels.lanes == 0;
   const Image sums = rounds_in_kernel || (sink.can_hold_sums() && fits)
                          ? sink.output
                          : Image::dense(scratch + pixels_offset_, box.size, pixel_stride());
   correlation_.for_each_phase(box, [&](const Windows& windows) {
-    run_lines(kernels.depthwise, read(pass.input, windows, channels, scratch), windows, channels,
-              sums, weights_.image(pass.weights).from({}, channels.begin),
+    run_lines(kernels.of(type).depthwise, read(pass.input, windows, channels, scratch), windows,
+              channels, sums, weights_.image(pass.weights).from({}, channels.begin),
               {may_stream, pass.bias + channels.begin, bounds}, scratch);
   });
   sink.finish(kernels, box.size, channels.size(), sums);
@@ -249,12 +250,12 @@ void Depthwise::add_gradient(const Source& input, const Source& output, const Bo
   const Correlation& c = correlation_;
   const Source factor = output.from(box.corner, channels.begin);
   Image pixels = factor.image;
-  if (!factor.has_f32_pixels(c.rounds()) || channels.size() % c.kernels->lanes != 0) {
+  if (!factor.has_f32_pixels(c.rounding()) || channels.size() % c.kernels->lanes != 0) {
     pixels = Image::dense(scratch + pixels_offset_, box.size, channels_.largest());
     if (channels.size() % c.kernels->lanes != 0) {
       std::memset(pixels.data, 0, volume(box.size) * channels_.largest() * 4);
     }
-    factor.copy(*c.kernels, box.size, channels.size(), pixels, c.rounds());
+    factor.copy(*c.kernels, box.size, channels.size(), pixels, c.rounding());
   }
   const Windows windows = c.windows(box);
   // Each box is added up on its own, so that no chain of additions runs through the whole batch.

@@ -4,7 +4,7 @@
 
 #include "base/memory.hpp"
 #include "ops/conv/regions.hpp"
-#include "ops/lookahead.hpp"
+#include "ops/prefetch.hpp"
 
 namespace treadle {
 namespace {
@@ -42,7 +42,7 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Forma
       is_short ? std::clamp(sums_floats / larger(1, c.outputs), box_pixels / 2, 4 * box_pixels)
                : box_pixels;
   return boxes_for_patches(c, extents.output, pixels * phases, 128,
-                           patch_bytes / (format.pixel_stride * element_bytes(format.type)));
+                           patch_bytes / format.pixel_bytes());
 }
 
 TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const Boxes& boxes,
@@ -77,14 +77,13 @@ void join_terms(Contraction& work, Term* terms) {
 DirectWeights::DirectWeights(const Correlation& correlation)
     : correlation_(correlation),
       first_layer_(correlation.inputs > 0 && suits_first_layer(correlation)),
-      // Weights stay f32 without bf16 instructions: many pixels share them, and widening would
+      // Weights stay f32 without narrow instructions: many pixels share them, and widening would
       // cost.
-      row_kernel_(uses_bf16_instructions(*correlation.kernels, correlation.math) && !first_layer_
-                      ? &correlation.kernels->bf16_rows
-                      : &correlation.kernels->f32),
+      row_kernel_(&correlation.kernels->select(
+          {.math = first_layer_ ? Math::f32 : correlation.math, .has_plain_a = true})),
       chunk_(chunk_inputs(correlation)),
-      panels_(row_kernel_->b.group > 1 ? correlation.kernels->bf16 : *row_kernel_,
-              correlation.kernels->lanes,
+      // A pointwise product may interleave its rows, and reads the same panels.
+      panels_(correlation.kernels->select({.math = first_layer_ ? Math::f32 : correlation.math}),
               round_up(correlation.inputs, row_kernel_->b.group) * correlation.taps(),
               correlation.outputs),
       group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
@@ -94,7 +93,7 @@ Patch::Format DirectWeights::patch_format() const {
   const DataType type = kernel().a.type;
   // With no gaps between a few channels, a line of taps is one term.
   const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
-  return {type, is_dense ? c.inputs : spread_stride(chunk_, type), 0, c.rounds()};
+  return {AStage(kernel(), c.rounding()), is_dense ? c.inputs : spread_stride(chunk_, type)};
 }
 
 void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
@@ -105,12 +104,11 @@ void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) 
           const Range chunk = chunk_at(input);
           const Index depth = smaller(chunk.end, inputs.end) - input;
           for (Index tap = 0; tap < taps; ++tap) {
-            Panels target = at(data, group, chunk, outputs.begin);
-            target.data += (tap * tap_depth(chunk) + input - chunk.begin) / kernel().b.group *
-                           target.group_bytes;
             const Matrix source =
                 f32_rows(piece.floats({input - inputs.begin, 0, 0, tap}), piece.stride[0]);
-            kernel().pack_b({source, depth, outputs.size(), target, kernel().b.width, false});
+            at(data, group, chunk, outputs.begin)
+                .from(tap * tap_depth(chunk) + input - chunk.begin, 0)
+                .pack(source, depth, outputs.size());
           }
           input += depth;
         }
@@ -162,7 +160,7 @@ class Direct::Tile {
     const Coordinates& size = plan_.extents_.input;
     const bool has_lines = !weights_.first_layer_ || source.image.stride[3] == c_.inputs;
     if (source.is_plain() && has_lines && source.image.channel_stride == 1 &&
-        reads_a_in_place(kernel_, source.image.rows(size), chunk.size(), c_.rounds()) &&
+        plan_.format_.stage.reads_in_place(source.image.rows(size), chunk.size()) &&
         !needs_padding && source.image) {
       return Patch::in_place(source.image, size, windows);
     }
@@ -188,15 +186,15 @@ class Direct::Tile {
     const Index depth = chunk.size() * (weights_.first_layer_ ? windows[3].taps : 1);
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
     const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
-                            weights_.at(pass_.weights, group_, chunk, 0).group_bytes;
+                            weights_.at(pass_.weights, group_, chunk, 0).panels().group_bytes;
     Block block;
-    Stretch upcoming = windows[2].place + windows[3].place == 0 ? next_input(chunk) : Stretch{};
+    PrefetchRange upcoming =
+        windows[2].place + windows[3].place == 0 ? next_input(chunk) : PrefetchRange{};
     const auto flush = [&] {
-      const Contraction work{
-          .depth = depth,
-          .a = {patch.image.data, kernel_.a.group * element_bytes(kernel_.a.type), 0},
-          .accumulate = accumulates,
-          .places = places};
+      const Contraction work{.depth = depth,
+                             .a = plan_.format_.stage.placed_rows(patch.image.data),
+                             .accumulate = accumulates,
+                             .places = places};
       multiply(work, block, regions, chunk, tap_bytes, std::exchange(upcoming, {}));
       accumulates = true;
       block.count = 0;
@@ -216,24 +214,26 @@ class Direct::Tile {
   }
 
   void multiply(const Contraction& common, const Block& block, std::span<const Region> regions,
-                Range chunk, Index tap_bytes, const Stretch& input) const {
+                Range chunk, Index tap_bytes, const PrefetchRange& input) const {
+    const KernelScope scope(kernel_);
     const Index column_bytes =
         larger(1, block.count * common.depth) * element_bytes(kernel_.b.type);
     const Index step = larger(64, round_down(block_bytes / column_bytes, 64));
     for (Index output = outputs_.begin; output < outputs_.end; output += step) {
       const Index columns = smaller(step, outputs_.end - output);
-      // Edges leave taps out, and so have fewer turns.
-      const Index turns =
-          kernel_.turns(regions.back().rows.end, columns, common.depth) * block.count * 3 / 4;
+      // Edges leave taps out, and so have fewer slots for prefetching.
+      const Index slots = kernel_.prefetch_slots(regions.back().rows.end, columns, common.depth) *
+                          block.count * 3 / 4;
       const Index part = (output - outputs_.begin) / step;
       const Index parts = ceil_div(outputs_.size(), step);
       const bool is_last = chunk.end == c_.inputs && !common.accumulate && !c_.scatters;
-      const Stretch written = is_last ? pass_.output.output.from(next_box_.corner)
-                                            .stretch(next_box_.size, c_.groups * c_.outputs)
-                                      : Stretch{};
-      Lookahead ahead =
-          look_ahead(turns, {next_weights(block, chunk, tap_bytes, {output, output + columns}),
-                             part_of(input, parts, part), part_of(written, parts, part)});
+      const PrefetchRange written =
+          is_last ? pass_.output.output.from(next_box_.corner)
+                        .prefetch_range(next_box_.size, c_.groups * c_.outputs)
+                  : PrefetchRange{};
+      Prefetcher prefetcher =
+          make_prefetcher(slots, {next_weights(block, chunk, tap_bytes, {output, output + columns}),
+                                  part_of(input, parts, part), part_of(written, parts, part)});
       for (const Region& region : regions) {
         Term terms[most_block_terms];
         Contraction work = common;
@@ -244,35 +244,36 @@ class Direct::Tile {
         if (work.term_count == 0 && work.accumulate) continue;
         work.rows = region.rows.size();
         work.columns = columns;
-        work.b = weights_.at(pass_.weights, group_, chunk, output);
+        work.b = weights_.at(pass_.weights, group_, chunk, output).panels();
         work.sums = sums_.floats() + (output - outputs_.begin);
         work.bias = pass_.bias + group_ * c_.outputs + output;
         work.places += region.rows.begin;
         work.terms = terms;
-        work.lookahead = &ahead;
+        work.prefetcher = &prefetcher;
         if (kernel_.b.group == 1) join_terms(work, terms);
-        kernel_.contract(work);
+        scope.contract(work);
       }
     }
   }
 
-  Stretch next_input(Range chunk) const {
+  PrefetchRange next_input(Range chunk) const {
     const bool has_more = chunk.end < c_.inputs;
     if (!has_more && (volume(next_box_.size) == 0 || c_.groups > 1)) return {};
     const Range next = weights_.chunk_at(has_more ? chunk.end : 0);
-    return stretch_read_by(c_, has_more ? box_ : next_box_,
-                           pass_.input.image.from({}, group_ * c_.inputs + next.begin),
-                           plan_.extents_.input, next.size());
+    return range_read_by(c_, has_more ? box_ : next_box_,
+                         pass_.input.image.from({}, group_ * c_.inputs + next.begin),
+                         plan_.extents_.input, next.size());
   }
 
   /// The same taps of the next outputs or, after the last, what follows them for the first.
-  Stretch next_weights(const Block& block, Range chunk, Index tap_bytes, Range outputs) const {
+  PrefetchRange next_weights(const Block& block, Range chunk, Index tap_bytes,
+                             Range outputs) const {
     if (block.count == 0 || weights_.bytes() <= block_bytes) return {};
     const Index first = smaller(block.terms[0].b, block.terms[block.count - 1].b);
     const Index bytes = block.terms[0].b + block.terms[block.count - 1].b - 2 * first + tap_bytes;
     const bool is_last = outputs.end == outputs_.end;
     const Panels next =
-        weights_.at(pass_.weights, group_, chunk, is_last ? outputs_.begin : outputs.end);
+        weights_.at(pass_.weights, group_, chunk, is_last ? outputs_.begin : outputs.end).panels();
     return {next.data + first + (is_last ? bytes : 0), ceil_div(outputs.size(), kernel_.b.width),
             bytes, next.panel_bytes};
   }
@@ -303,8 +304,7 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
   const Windows windows = correlation_.largest_windows(box);
   const Index rows = volume(each(windows, &Window::outputs));
   Layout layout;
-  patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_stride *
-                             element_bytes(format_.type));
+  patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_bytes());
   sums_offset_ = layout.add_floats(volume(box) * spread_stride(grid_.channels().largest()));
   places_offset_ = layout.add(rows * Index{sizeof(RowPlace)});
   regions_offset_ = layout.add(rows * Index{sizeof(Region)});
@@ -347,7 +347,7 @@ std::optional<Product> Direct::as_product(const DirectWeights& weights, const Ex
                  .math = c.math,
                  .a = pass.input.image.rows(size),
                  .b = plain != nullptr ? plain->at(0).rows(filter_size(c, c.inputs)) : Matrix{},
-                 .packed = plain != nullptr ? nullptr : &weights.panels_,
+                 .packed = plain != nullptr ? PackedMatrix{} : weights.panels_,
                  .bias = f32_rows(&some_bias, 0),
                  .residual = sink.residual.rows(size),
                  .preactivation = sink.preactivation.rows(size),

@@ -33,8 +33,9 @@ class DirectWeights {
   }
   /// The depth of one tap of a chunk.
   Index tap_depth(Range chunk) const { return round_up(chunk.size(), row_kernel_->b.group); }
-  Panels at(std::byte* data, Index group, Range chunk, Index output) const {
-    return panels_.at(data + group * group_bytes_, chunk.begin * correlation_.taps(), output);
+  PackedMatrix at(std::byte* data, Index group, Range chunk, Index output) const {
+    return panels_.placed_at(data + group * group_bytes_)
+        .from(chunk.begin * correlation_.taps(), output);
   }
 
  private:
@@ -44,7 +45,7 @@ class DirectWeights {
   bool first_layer_;
   const ContractionKernel* row_kernel_;
   Index chunk_;
-  PanelFormat panels_;
+  PackedMatrix panels_;
   Index group_bytes_;
 };
 

@@ -75,7 +75,7 @@ class FilterPieces {
         const Coordinates size = filter_size(c, inputs.size());
         const Image piece = Image::dense(worker.own_scratch(), size, stride());
         Source{filter.at(tile / blocks, input, first)}.copy(*c.kernels, size, outputs.size(), piece,
-                                                            c.rounds());
+                                                            c.rounding());
         body(tile / blocks, inputs, outputs, piece);
       }
     });

@@ -52,7 +52,9 @@ inline Coordinates place_of(const Windows& windows, Coordinates output) {
 /// The batch is axis 0, with one tap.
 struct Correlation {
   Index taps() const { return volume(kernel); }
-  bool rounds() const { return math == Math::bf16; }
+  DataType rounding() const { return rounding_of(math); }
+  /// For the algorithms that multiply in f32, whatever instructions the CPU has.
+  AStage f32_stage() const { return AStage(kernels->select(), rounding()); }
 
   /// The other form, from the outputs back to the inputs.
   Correlation reversed() const;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "base/tensor_matrix.hpp"
-#include "ops/lookahead.hpp"
+#include "ops/epilogue.hpp"
+#include "ops/prefetch.hpp"
 
 namespace treadle {
 namespace {
@@ -38,16 +40,30 @@ void for_each_run(Coordinates size, std::array<Image, Count> images, const Body&
 }
 
 /// Pixels that follow each other with no gap are one long row, which fills its vectors.
-void finish_run(const KernelTable& kernels, Epilogue run) {
+template <std::size_t Count>
+void join_gapless(Index& rows, Index& columns, const std::array<Matrix, Count>& run) {
   const auto is_gapless = [&](const Matrix& matrix) {
-    return !matrix || (matrix.column_stride == 1 && matrix.row_stride == run.columns);
+    return !matrix || (matrix.column_stride == 1 && matrix.row_stride == columns);
   };
-  if (is_gapless(run.values) && is_gapless(run.residual) && is_gapless(run.preactivation) &&
-      is_gapless(run.output)) {
-    run.columns *= run.rows;
-    run.rows = 1;
-  }
-  kernels.finish(run);
+  if (std::ranges::all_of(run, is_gapless)) columns *= std::exchange(rows, 1);
+}
+
+/// Calls `convert(rows, columns, from, to)` on runs of pixels.
+template <class Convert>
+void copy_runs(const KernelTable& kernels, const Source& source, const Coordinates& size,
+               Index channels, const Image& target, DataType rounding, const Convert& convert) {
+  const Image preactivation = source.is_plain() ? Image{} : source.preactivation;
+  for_each_run<3>(size, {source.image, preactivation, target}, [&](Index rows, auto run) {
+    auto& [from, before_activation, to] = run;
+    if (!source.is_plain()) {
+      kernels.activation_gradient({rows, channels, from, before_activation, to, source.activation});
+      if (!needs_rounding(to.type, rounding)) return;
+      from = to;
+    }
+    Index columns = channels;
+    join_gapless<2>(rows, columns, {from, to});
+    convert(rows, columns, from, to);
+  });
 }
 
 }  // namespace
@@ -93,33 +109,29 @@ Matrix Image::rows(const Coordinates& size) const {
   return {data, type, size[axis] == 1 ? 0 : stride[axis], channel_stride};
 }
 
-Stretch Image::stretch(const Coordinates& size, Index channels) const {
+PrefetchRange Image::prefetch_range(const Coordinates& size, Index channels) const {
   if (data == nullptr || volume(size) <= 0) return {};
   const auto [runs, run] = split_axes(size, even_axes(size));
-  const Stretch first = stretch_of(rows(run), volume(run), channels);
+  const PrefetchRange first = range_of(rows(run), volume(run), channels);
   if (volume(runs) == 1 || first.runs != 1) return first;
   const Coordinates lines = split_axes(runs, even_axes(runs))[1];
   return {data, volume(lines), first.run_bytes, rows(lines).row_bytes()};
 }
 
 void Source::copy(const KernelTable& kernels, const Coordinates& size, Index channels,
-                  const Image& target, bool round_to_bf16) const {
-  const bool rounds =
-      round_to_bf16 && target.type == DataType::f32 && (image.type == DataType::f32 || !is_plain());
-  for_each_run<3>(
-      size, {image, is_plain() ? Image{} : preactivation, target},
-      [&](Index rows, std::array<Matrix, 3> run) {
-        if (!is_plain()) {
-          kernels.activation_gradient({rows, channels, run[0], run[1], run[2], activation});
-          if (!rounds) return;
-          run[0] = run[2];
-        }
-        finish_run(kernels, {.rows = rows,
-                             .columns = channels,
-                             .values = run[0],
-                             .output = run[2],
-                             .round_to_bf16 = rounds});
-      });
+                  const Image& target, DataType rounding) const {
+  copy_runs(kernels, *this, size, channels, target, rounding,
+            [&](Index rows, Index columns, const Matrix& from, const Matrix& to) {
+              kernels.convert({rows, columns, from, to, rounding});
+            });
+}
+
+void Source::stage(const KernelTable& kernels, const AStage& a_stage, const Coordinates& size,
+                   Index channels, const Image& target) const {
+  copy_runs(kernels, *this, size, channels, target, a_stage.rounding(),
+            [&](Index rows, Index columns, const Matrix& from, const Matrix& to) {
+              a_stage.convert_rows(rows, columns, from, to);
+            });
 }
 
 void Sink::finish(const KernelTable& kernels, const Coordinates& size, Index channels,
@@ -128,8 +140,10 @@ void Sink::finish(const KernelTable& kernels, const Coordinates& size, Index cha
     return;
   for_each_run<4>(size, {sums, residual, preactivation, output},
                   [&](Index rows, const std::array<Matrix, 4>& run) {
-                    finish_run(kernels,
-                               {rows, channels, run[0], run[1], run[2], run[3], activation});
+                    Index columns = channels;
+                    join_gapless(rows, columns, run);
+                    treadle::finish(kernels,
+                                    {rows, columns, run[0], run[1], run[2], run[3], activation});
                   });
 }
 

@@ -8,6 +8,7 @@
 #include "base/checks.hpp"
 #include "base/memory.hpp"
 #include "kernels/kernels.hpp"
+#include "ops/product/a_stage.hpp"
 
 namespace treadle {
 
@@ -51,7 +52,7 @@ struct Image {
   Matrix rows(const Coordinates& size) const;
 
   /// A box from the corner on, as far as equal runs can describe it.
-  Stretch stretch(const Coordinates& size, Index channels) const;
+  PrefetchRange prefetch_range(const Coordinates& size, Index channels) const;
 
   std::byte* data = nullptr;
   DataType type = DataType::f32;
@@ -87,11 +88,16 @@ struct Source {
   }
   bool is_plain() const { return activation.kind == Activation::Kind::none; }
   /// Whether f32 kernels can read it in place.
-  bool has_f32_pixels(bool rounds) const { return is_plain() && image.has_f32_pixels() && !rounds; }
+  bool has_f32_pixels(DataType rounding = DataType::f32) const {
+    return is_plain() && image.has_f32_pixels() && rounding == DataType::f32;
+  }
 
   /// Copies a box of pixels, from the corner on.
   void copy(const KernelTable& kernels, const Coordinates& size, Index channels,
-            const Image& target, bool round_to_bf16 = false) const;
+            const Image& target, DataType rounding = DataType::f32) const;
+  /// The same, into a kernel's A.
+  void stage(const KernelTable& kernels, const AStage& a_stage, const Coordinates& size,
+             Index channels, const Image& target) const;
 
   Image image;
   Image preactivation = {};

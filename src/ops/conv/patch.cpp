@@ -35,12 +35,12 @@ Patch Patch::copy(const KernelTable& kernels, const Source& source, const Coordi
                   Index channels, const Windows& windows, const Format& format,
                   std::byte* scratch) {
   const Coordinates copied = copy_size(windows);
-  Patch patch =
-      in_place(Image::dense(scratch, copied, format.pixel_stride, format.type), copied, windows);
+  Patch patch = in_place(Image::dense(scratch, copied, format.pixel_stride, format.stage.type()),
+                         copied, windows);
   patch.first = {};
   if (volume(copied) == 0) return patch;
   if (format.written_channels > channels || !is_inside(windows, size)) {
-    std::memset(scratch, 0, volume(copied) * format.pixel_stride * element_bytes(format.type));
+    std::memset(scratch, 0, volume(copied) * format.pixel_bytes());
   }
 
   Coordinates runs{1, 1, 1, 1};
@@ -73,13 +73,13 @@ Patch Patch::copy(const KernelTable& kernels, const Source& source, const Coordi
       part.image.stride[axis] *= steps[axis];
       part.preactivation.stride[axis] *= steps[axis];
     }
-    part.copy(kernels, count, channels, patch.image.from(to), format.round_to_bf16);
+    part.stage(kernels, format.stage, count, channels, patch.image.from(to));
   });
   return patch;
 }
 
-Stretch stretch_read_by(const Correlation& correlation, const Box& box, const Image& image,
-                        const Coordinates& size, Index channels) {
+PrefetchRange range_read_by(const Correlation& correlation, const Box& box, const Image& image,
+                            const Coordinates& size, Index channels) {
   const Windows windows = correlation.windows(box);
   Box read{};
   Image stepped = image;
@@ -94,7 +94,7 @@ Stretch stretch_read_by(const Correlation& correlation, const Box& box, const Im
     if (read.size[axis] > 1) stepped.stride[axis] *= step;
   }
   stepped.data = image.from(read.corner).data;
-  return stepped.stretch(read.size, channels);
+  return stepped.prefetch_range(read.size, channels);
 }
 
 Boxes boxes_for_patches(const Correlation& correlation, const Coordinates& size, Index pixels,

@@ -17,10 +17,11 @@ struct Patch {
   static Coordinates copy_size(const Windows& windows);
 
   struct Format {
-    DataType type;
+    AStage stage;
     Index pixel_stride;
-    Index written_channels;  ///< Those past the source's are zeros.
-    bool round_to_bf16;
+    Index written_channels = 0;  ///< Those past the source's are zeros.
+
+    Index pixel_bytes() const { return pixel_stride * element_bytes(stage.type()); }
   };
 
   static Patch copy(const KernelTable& kernels, const Source& source, const Coordinates& size,
@@ -47,9 +48,9 @@ struct Patch {
   Coordinates dilation;
 };
 
-/// The part of an image of this size that a box reads, to fetch ahead.
-Stretch stretch_read_by(const Correlation& correlation, const Box& box, const Image& image,
-                        const Coordinates& size, Index channels);
+/// The part of an image of this size that a box reads, to prefetch.
+PrefetchRange range_read_by(const Correlation& correlation, const Box& box, const Image& image,
+                            const Coordinates& size, Index channels);
 
 /// Boxes of up to `pixels` outputs, or fewer if copies of their patches would pass `patch_pixels`.
 Boxes boxes_for_patches(const Correlation& correlation, const Coordinates& size, Index pixels,

@@ -4,13 +4,13 @@
 
 #include "ops/conv/slices.hpp"
 #include "ops/conv/winograd_guard.hpp"
-#include "ops/lookahead.hpp"
+#include "ops/prefetch.hpp"
 
 namespace treadle {
 namespace {
 
 /// The outputs that a copy of the output's box holds: whole panels on every ISA.
-constexpr Index step_outputs = 64;
+constexpr Index factor_columns = 64;
 
 const WinogradKernels* choose_winograd(const Correlation& c, const Candidates& candidates,
                                        const Extents& extents) {
@@ -67,7 +67,7 @@ WeightGradient::WeightGradient(const Correlation& correlation, const Candidates&
                     block_inputs(correlation, form_)),
       output_blocks_(depthwise_
                          ? depthwise_->channels()
-                         : ChannelBlocks(outputs_, step_outputs,
+                         : ChannelBlocks(outputs_, factor_columns,
                                          form_ != nullptr ? WinogradTiles::most_channels : 256)),
       boxes_(depthwise_ ? depthwise_->boxes()
                         : cut_boxes(correlation, form_, extents, input_blocks_.largest())),
@@ -153,7 +153,7 @@ void WeightGradient::plan_direct(Layout& layout) {
   const Coordinates& box = boxes_.largest();
   const Index copied = volume(Patch::copy_size(correlation_.largest_windows(box)));
   direct_.patch = layout.add_floats(copied * spread_stride(input_blocks_.largest()));
-  direct_.factor = layout.add_floats(volume(box) * step_outputs);
+  direct_.factor = layout.add_floats(volume(box) * factor_columns);
   direct_.places =
       layout.add(input_blocks_.largest() * correlation_.taps() * Index{sizeof(RowPlace)});
   direct_.terms = layout.add(volume(box) / box[3] * Index{sizeof(Term)});
@@ -170,12 +170,12 @@ void WeightGradient::add_direct(const Tile& tile) const {
 void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
                              bool accumulate) const {
   const Correlation& c = correlation_;
-  const ContractionKernel& kernel = c.kernels->f32;
+  const ContractionKernel& kernel = c.kernels->select();
   auto* places = reinterpret_cast<RowPlace*>(tile.scratch + direct_.places);
   auto* terms = reinterpret_cast<Term*>(tile.scratch + direct_.terms);
   // Pixels that are further apart crowd into a few sets of L2.
   const auto is_compact = [&](const Source& source) {
-    return source.has_f32_pixels(c.rounds()) && source.image.stride[3] < 4096;
+    return source.has_f32_pixels(c.rounding()) && source.image.stride[3] < 4096;
   };
   const Windows windows = c.windows(box);
   const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
@@ -183,27 +183,27 @@ void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
       is_compact(tile.input) && Patch::is_inside(windows, extents_.input)
           ? Patch::in_place(tile.input.image, extents_.input, windows)
           : Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs, windows,
-                        {DataType::f32, stride, 0, c.rounds()}, tile.scratch + direct_.patch);
+                        {c.f32_stage(), stride}, tile.scratch + direct_.patch);
   Index rows = 0;
   for_each_position(c.kernel, [&](const Coordinates& tap) {
     const RowPlace first{patch.tap_bytes(tap), tile.sums.offset(tap)};
     for (Index i = 0; i < tile.inputs; ++i)
       places[rows++] = {first.a + i * 4, first.sums + i * tile.sums.stride[0]};
   });
-  const Stretch next_input =
-      stretch_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
+  const PrefetchRange next_input =
+      range_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
   Image steps = patch.image;
   for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
 
-  for (Index first = 0; first < tile.outputs; first += step_outputs) {
-    const Index columns = smaller(step_outputs, tile.outputs - first);
+  for (Index first = 0; first < tile.outputs; first += factor_columns) {
+    const Index columns = smaller(factor_columns, tile.outputs - first);
     const Source source = tile.output.from(box.corner, first);
     Image factor = source.image;
     if (!is_compact(source) || columns % c.kernels->lanes != 0) {
       const Index padded = round_up(columns, c.kernels->lanes);
       factor = Image::dense(tile.scratch + direct_.factor, box.size, padded);
       if (padded > columns) std::memset(factor.data, 0, volume(box.size) * padded * 4);
-      source.copy(*c.kernels, box.size, columns, factor, c.rounds());
+      source.copy(*c.kernels, box.size, columns, factor, c.rounding());
     }
     // A term is a run of pixels that is evenly spaced in both factors.
     const auto [runs, run] =
@@ -215,22 +215,23 @@ void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
     const bool has_more = first + columns < tile.outputs;
     const Box& next_output = has_more ? box : next;
     const Index next_first = has_more ? first + columns : 0;
-    Lookahead ahead = look_ahead(
-        kernel.turns(rows, columns, volume(run)) * term_count,
+    Prefetcher prefetcher = make_prefetcher(
+        kernel.prefetch_slots(rows, columns, volume(run)) * term_count,
         {tile.output.image.from(next_output.corner, next_first)
-             .stretch(next_output.size, smaller(step_outputs, tile.outputs - next_first)),
-         part_of(next_input, ceil_div(tile.outputs, step_outputs), first / step_outputs)});
-    kernel.contract({.rows = rows,
-                     .columns = columns,
-                     .depth = volume(run),
-                     .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
-                     .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
-                     .sums = tile.sums.floats() + first,
-                     .accumulate = accumulate,
-                     .places = places,
-                     .terms = terms,
-                     .term_count = term_count,
-                     .lookahead = &ahead});
+             .prefetch_range(next_output.size, smaller(factor_columns, tile.outputs - next_first)),
+         part_of(next_input, ceil_div(tile.outputs, factor_columns), first / factor_columns)});
+    KernelScope(kernel).contract(
+        {.rows = rows,
+         .columns = columns,
+         .depth = volume(run),
+         .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
+         .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
+         .sums = tile.sums.floats() + first,
+         .accumulate = accumulate,
+         .places = places,
+         .terms = terms,
+         .term_count = term_count,
+         .prefetcher = &prefetcher});
   }
 }
 
@@ -285,7 +286,7 @@ void WeightGradient::add_winograd(const Tile& tile) const {
 bool WeightGradient::add_planes(const Tile& tile, const Box& box, const Planes& sums,
                                 bool accumulate) const {
   const Correlation& c = correlation_;
-  const ContractionKernel& kernel = c.kernels->f32;
+  const ContractionKernel& kernel = c.kernels->select();
   const WinogradTiles tiles(c, *form_);
   const Index rows = c.kernel[1] * tile.inputs;
   const Index count = tiles.count(box.size);
@@ -303,20 +304,21 @@ bool WeightGradient::add_planes(const Tile& tile, const Box& box, const Planes& 
     return false;
   }
   for (Index plane = 0; plane < tiles.planes(); ++plane) {
-    Lookahead ahead = look_ahead(kernel.turns(rows, tile.outputs, count),
-                                 {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
-                                  {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
-                                  {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
-    kernel.contract(
+    Prefetcher prefetcher =
+        make_prefetcher(kernel.prefetch_slots(rows, tile.outputs, count),
+                        {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
+                         {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
+                         {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
+    KernelScope(kernel).contract(
         {.rows = rows,
          .columns = tile.outputs,
          .depth = count,
-         .a = a_in_place(kernel, f32_rows(inputs.at(plane), inputs.tile_stride).transposed()),
+         .a = AStage(kernel).in_place(f32_rows(inputs.at(plane), inputs.tile_stride).transposed()),
          .b = {as_bytes(outputs.at(plane)), outputs.tile_stride * 4, Index{kernel.b.width} * 4},
          .sums = sums.at(plane),
          .sums_stride = sums.tile_stride,
          .accumulate = accumulate,
-         .lookahead = &ahead});
+         .prefetcher = &prefetcher});
   }
   return true;
 }

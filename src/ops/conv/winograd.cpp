@@ -5,7 +5,8 @@
 #include "base/memory.hpp"
 #include "ops/conv/patch.hpp"
 #include "ops/conv/winograd_guard.hpp"
-#include "ops/lookahead.hpp"
+#include "ops/prefetch.hpp"
+#include "ops/product/blocking.hpp"
 
 namespace treadle {
 namespace {
@@ -54,7 +55,7 @@ WinogradWeights::WinogradWeights(const Correlation& correlation, const WinogradK
       form_(form),
       depth_(correlation.kernel[1] * correlation.inputs),
       plane_depth_(depth_ | 1),
-      panels_(correlation.kernels->f32, correlation.kernels->lanes,
+      panels_(correlation.kernels->select(),
               WinogradTiles(correlation, form).planes() * plane_depth_, correlation.outputs),
       group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
 
@@ -62,7 +63,7 @@ void WinogradWeights::pack(Worker& worker, const Filter& filter, std::byte* data
                            std::atomic_ref<bool> is_refused) const {
   const Correlation& c = correlation_;
   const Index slice_taps = c.kernel[2] * c.kernel[3];
-  const Index width = c.kernels->f32.b.width;
+  const Index width = panels_.kernel().b.width;
   const Index row_floats = at(data, 0, 0, 0, 0).group_bytes / 4;
   Index plane_points[WinogradTiles::most_points];
   for (Index plane = 0; plane < WinogradTiles(c, form_).planes(); ++plane) {
@@ -176,8 +177,8 @@ void Winograd::run_tile(const Worker& worker, const DataPass& pass,
     const auto column_of = [&](Index group) { return larger(group * c.outputs - step.begin, 0); };
     const Planes products(scratch + products_offset_, tiles, step.size());
     const Sink sink = pass.output.from(box.corner, channel);
-    const Stretch written = sink.output.stretch(box.size, step.size());
-    const Stretch upcoming = upcoming_input(pass, tile, step.end);
+    const PrefetchRange written = sink.output.prefetch_range(box.size, step.size());
+    const PrefetchRange upcoming = upcoming_input(pass, tile, step.end);
     for (Index group = groups.begin, part = 0; group < groups.end; ++group, ++part) {
       multiply(inputs.from(part * weights_.depth_), tiles, tripped[part], pass.weights, group,
                outputs_of(group), products.from(column_of(group)),
@@ -217,8 +218,8 @@ void Winograd::read(const DataPass& pass, const Box& box, Range groups, const Pl
   }
 }
 
-Stretch Winograd::upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
-                                 Index next_channel) const {
+PrefetchRange Winograd::upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
+                                       Index next_channel) const {
   const Correlation& c = correlation_;
   const Boxes& boxes = grid_.boxes();
   const Index group = quotient(next_channel, c.outputs);
@@ -226,14 +227,14 @@ Stretch Winograd::upcoming_input(const DataPass& pass, const TileGrid::Tile& til
   if (group * c.outputs < next_channel || (ends_box && tile.box_number + 1 == boxes.count())) {
     return {};
   }
-  return stretch_read_by(c, ends_box ? boxes.at(tile.box_number + 1) : tile.box,
-                         pass.input.image.from({}, ends_box ? 0 : group * c.inputs), extents_.input,
-                         groups_per_step(c) * c.inputs);
+  return range_read_by(c, ends_box ? boxes.at(tile.box_number + 1) : tile.box,
+                       pass.input.image.from({}, ends_box ? 0 : group * c.inputs), extents_.input,
+                       groups_per_step(c) * c.inputs);
 }
 
 void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skipped,
                         std::byte* weights, Index group, Range outputs, const Planes& products,
-                        const Stretch& written, const Stretch& upcoming) const {
+                        const PrefetchRange& written, const PrefetchRange& upcoming) const {
   RowPlace places[most_box_tiles];
   Index rows = 0;
   for (Index tile = 0; tile < tiles; ++tile) {
@@ -242,7 +243,8 @@ void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skippe
   }
   if (rows == 0) return;
 
-  const ContractionKernel& kernel = correlation_.kernels->f32;
+  const ContractionKernel& kernel = weights_.panels_.kernel();
+  const KernelScope scope(kernel);
   const WinogradKernels& form = tiles_.form();
   const Index depth = weights_.depth_;
   const Index block = depth_block(kernel, depth);
@@ -252,19 +254,19 @@ void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skippe
   std::byte* const next_outputs = outputs.end < correlation_.outputs
                                       ? weights_.at(weights, group, 0, 0, outputs.end).data
                                       : weights_.at(weights, group + 1, 0, 0, 0).data;
-  // Small planes are fetched a row at a time, since a lookahead for each would cost too much.
+  // Small planes are fetched a row at a time, since a prefetcher for each would cost too much.
   const Index span = depth == block && depth * outputs.size() <= 4 * kib ? form.plane_columns : 1;
   const Index spans = quotient(tiles_.planes(), span);
   const Index panels = ceil_div(outputs.size(), kernel.b.width);
-  const Index turns = span * kernel.turns(rows, outputs.size(), block);
+  const Index slots = span * kernel.prefetch_slots(rows, outputs.size(), block);
 
   Contraction work{.rows = rows,
                    .columns = outputs.size(),
                    .b = corner,
                    .sums_stride = products.tile_stride,
                    .places = rows < tiles ? places : nullptr};
-  Lookahead ahead;
-  work.lookahead = &ahead;
+  Prefetcher prefetcher;
+  work.prefetcher = &prefetcher;
   for (Index row = 0, plane = 0, part = 0; row < form.plane_rows; ++row) {
     for (Index column = 0; column < form.plane_columns; ++column, ++plane) {
       std::byte* const b = corner.data + row * row_bytes + column * plane_bytes;
@@ -275,17 +277,17 @@ void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skippe
                                   : row + 1 < form.plane_rows ? corner.data + (row + 1) * row_bytes
                                                               : next_outputs;
           const Index bytes = (span - 1) * plane_bytes + block * corner.group_bytes;
-          ahead = look_ahead(turns, {{next, panels, bytes, corner.panel_bytes},
-                                     part_of(written, spans, part),
-                                     part_of(upcoming, spans, part)});
+          prefetcher = make_prefetcher(slots, {{next, panels, bytes, corner.panel_bytes},
+                                               part_of(written, spans, part),
+                                               part_of(upcoming, spans, part)});
           if (k + block >= depth) ++part;
         }
         work.depth = smaller(block, depth - k);
-        work.a = a_in_place(kernel, f32_rows(inputs.at(plane) + k, inputs.tile_stride));
+        work.a = AStage(kernel).in_place(f32_rows(inputs.at(plane) + k, inputs.tile_stride));
         work.b.data = b + k * corner.group_bytes;
         work.sums = products.at(plane);
         work.accumulate = k > 0;
-        kernel.contract(work);
+        scope.contract(work);
       }
     }
   }

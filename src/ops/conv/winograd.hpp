@@ -9,7 +9,7 @@
 #include "ops/conv/tile_grid.hpp"
 #include "ops/conv/winograd_fallback.hpp"
 #include "ops/conv/winograd_tiles.hpp"
-#include "ops/product/factors.hpp"
+#include "ops/product/packed_matrix.hpp"
 
 namespace treadle {
 
@@ -27,14 +27,16 @@ class WinogradWeights {
   friend class Winograd;
 
   Panels at(std::byte* data, Index group, Index plane, Index k, Index output) const {
-    return panels_.at(data + group * group_bytes_, plane * plane_depth_ + k, output);
+    return panels_.placed_at(data + group * group_bytes_)
+        .from(plane * plane_depth_ + k, output)
+        .panels();
   }
 
   const Correlation& correlation_;
   const WinogradKernels& form_;
   Index depth_;
   Index plane_depth_;  ///< Odd, so that the planes fall into different sets of the cache.
-  PanelFormat panels_;
+  PackedMatrix panels_;
   Index group_bytes_;
 };
 
@@ -60,11 +62,11 @@ class Winograd {
   void read(const DataPass& pass, const Box& box, Range groups, const Planes& inputs,
             TileSet* tripped, std::byte* scratch) const;
   /// What is read next, if the outputs before that channel are the last to need this input.
-  Stretch upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
-                         Index next_channel) const;
+  PrefetchRange upcoming_input(const DataPass& pass, const TileGrid::Tile& tile,
+                               Index next_channel) const;
   void multiply(const Planes& inputs, Index tiles, const TileSet& skipped, std::byte* weights,
-                Index group, Range outputs, const Planes& products, const Stretch& written,
-                const Stretch& upcoming) const;
+                Index group, Range outputs, const Planes& products, const PrefetchRange& written,
+                const PrefetchRange& upcoming) const;
 
   const WinogradWeights& weights_;
   const Correlation& correlation_;

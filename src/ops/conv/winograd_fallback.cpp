@@ -56,8 +56,7 @@ Index Fallback::scratch_bytes(const DirectWeights& format, const Coordinates& si
   const Correlation& c = format.correlation();
   const Patch::Format copy = format.patch_format();
   const Index pixels = volume(Patch::copy_size(c.largest_windows(size)));
-  return larger(FilterPieces(c).scratch_bytes(),
-                places_bytes(size) + pixels * copy.pixel_stride * element_bytes(copy.type));
+  return larger(FilterPieces(c).scratch_bytes(), places_bytes(size) + pixels * copy.pixel_bytes());
 }
 
 void Fallback::run(const Worker& worker) const {
@@ -77,7 +76,7 @@ void Fallback::run(const Worker& worker) const {
         Patch::copy(*c.kernels, pass.input.from({}, group * c.inputs + chunk.begin), input_size,
                     chunk.size(), windows, copy, worker.own_scratch() + places_bytes(box.size));
     if (chunk.begin == 0) rows = write_places(*this, patch, bounds.corner, places);
-    const Panels b = format.at(pass.fallback_weights, group, chunk, outputs.begin);
+    const Panels b = format.at(pass.fallback_weights, group, chunk, outputs.begin).panels();
     const Index tap_bytes = format.tap_depth(chunk) / kernel.b.group * b.group_bytes;
     // A slice of taps at a time keeps each chain of additions as short as the direct algorithm's.
     for (Index slice = 0; slice < c.kernel[1]; ++slice) {
@@ -87,17 +86,17 @@ void Fallback::run(const Worker& worker) const {
         tap[1] = slice;
         terms[term_count++] = {patch.tap_bytes(tap), c.tap_number(windows, tap) * tap_bytes};
       });
-      kernel.contract({.rows = rows,
-                       .columns = outputs.size(),
-                       .depth = chunk.size(),
-                       .a = {patch.image.data, kernel.a.group * element_bytes(kernel.a.type), 0},
-                       .b = b,
-                       .sums = sums.floats(),
-                       .bias = pass.bias + group * c.outputs + outputs.begin,
-                       .accumulate = chunk.begin > 0 || slice > 0,
-                       .places = places,
-                       .terms = terms,
-                       .term_count = term_count});
+      KernelScope(kernel).contract({.rows = rows,
+                                    .columns = outputs.size(),
+                                    .depth = chunk.size(),
+                                    .a = copy.stage.placed_rows(patch.image.data),
+                                    .b = b,
+                                    .sums = sums.floats(),
+                                    .bias = pass.bias + group * c.outputs + outputs.begin,
+                                    .accumulate = chunk.begin > 0 || slice > 0,
+                                    .places = places,
+                                    .terms = terms,
+                                    .term_count = term_count});
     }
   }
 }

@@ -42,16 +42,16 @@ void WinogradTiles::read_input(const Source& input, const Coordinates& input_siz
                                std::byte* scratch) const {
   const Correlation& c = correlation_;
   const Windows windows = c.windows(box);
-  const bool in_place = input.has_f32_pixels(c.rounds());
+  const bool in_place = input.has_f32_pixels(c.rounding());
   const Index step = in_place ? most_channels : copied_channels;
   float* spare = zeroed_spare(scratch);
   for (Index channel = 0; channel < channels; channel += step) {
     const Index count = smaller(step, channels - channel);
     const Source source = input.from({}, channel);
-    const Patch patch = in_place ? Patch::in_place(source.image, input_size, windows)
-                                 : Patch::copy(*c.kernels, source, input_size, count, windows,
-                                               {DataType::f32, copied_channels, 0, c.rounds()},
-                                               scratch + spare_bytes);
+    const Patch patch = in_place
+                            ? Patch::in_place(source.image, input_size, windows)
+                            : Patch::copy(*c.kernels, source, input_size, count, windows,
+                                          {c.f32_stage(), copied_channels}, scratch + spare_bytes);
     magnitudes.include(patch.image, patch.size, patch.first, {channel, channel + count});
     Canvas canvas{patch.image,      patch.size,          patch.first,
                   form_.plane_rows, form_.plane_columns, spare};
@@ -70,7 +70,7 @@ void WinogradTiles::read_output(const Source& output, const Coordinates& size, I
                                 const Planes& planes, MagnitudeMap& magnitudes,
                                 std::byte* scratch) const {
   const Correlation& c = correlation_;
-  const bool in_place = output.has_f32_pixels(c.rounds());
+  const bool in_place = output.has_f32_pixels(c.rounding());
   const Index step = in_place ? most_channels : copied_channels;
   Canvas canvas{Image::dense(scratch + spare_bytes, size, copied_channels),
                 size,
@@ -83,7 +83,7 @@ void WinogradTiles::read_output(const Source& output, const Coordinates& size, I
     if (in_place) {
       canvas.image = output.image.from({}, channel);
     } else {
-      output.from({}, channel).copy(*c.kernels, size, count, canvas.image, c.rounds());
+      output.from({}, channel).copy(*c.kernels, size, count, canvas.image, c.rounding());
     }
     magnitudes.include(canvas.image, size, {}, {channel, channel + count});
     transform(form_.output_gradient, true, canvas, grid(size), count, planes, channel, nullptr);

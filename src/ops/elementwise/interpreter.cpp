@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/copy_block.hpp"
+#include "ops/epilogue.hpp"
 #include "runtime/cpu.hpp"
 
 namespace treadle {
@@ -93,11 +94,11 @@ Operand Interpreter::read(int number, Block block, const Matrix& input) {
 
 void Interpreter::execute(const Application& application, const Activation& activation) const {
   if (application.function != Function::activation) return kernels_.apply(application);
-  kernels_.finish({.rows = 1,
-                   .columns = application.count,
-                   .values = f32_rows(application.arguments[0].data, 0),
-                   .output = f32_rows(application.result, 0),
-                   .activation = activation});
+  finish(kernels_, {.rows = 1,
+                    .columns = application.count,
+                    .values = f32_rows(application.arguments[0].data, 0),
+                    .output = f32_rows(application.result, 0),
+                    .activation = activation});
 }
 
 void Interpreter::compute(Block block, const Matrix& output) {

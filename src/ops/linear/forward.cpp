@@ -24,7 +24,7 @@ void Linear::Operator::forward(Product product, const ConstTensorView& input, co
            [&](Worker& worker) { run_product(worker, product, plan, worker.shared_scratch()); });
   trace.finish("linear forward", "kernel=", plan.kernel->name, " rows=", product.rows,
                " in=", product.depth, " out=", product.columns,
-               " weights=", product.packed != nullptr ? "packed" : "plain", " math=", spec.math,
+               " weights=", product.packed ? "packed" : "plain", " math=", spec.math,
                " workers=", plan.needs.workers);
 }
 

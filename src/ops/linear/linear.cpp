@@ -24,15 +24,18 @@ std::string describe(const LinearSpec& spec) {
               " math=", spec.math, " output_type=", spec.output_type);
 }
 
+const ContractionKernel& kernel_for(const KernelTable& kernels, const LinearSpec& spec) {
+  const ContractionKernel& tiles = kernel_for_packing(kernels, spec.math, spec.weight_type);
+  if (!suits_dots(tiles, spec.in_features, spec.out_features)) return tiles;
+  return kernel_for_packing(kernels, spec.math, spec.weight_type, KernelForm::dots);
+}
+
 }  // namespace
 
 Linear::Operator::Operator(const LinearSpec& checked_spec)
     : spec(checked_spec),
       kernels(active_kernels()),
-      layer(
-          kernels,
-          linear_kernel(kernels, spec.math, spec.weight_type, spec.in_features, spec.out_features),
-          spec.math, spec.in_features, spec.out_features),
+      layer(kernels, kernel_for(kernels, spec), spec.math, spec.in_features, spec.out_features),
       frame(describe(spec), layer.bytes()) {}
 
 Linear::Linear(const LinearSpec& spec) {

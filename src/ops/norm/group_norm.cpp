@@ -28,10 +28,7 @@ struct Moments {
 Moments* moments_in(std::byte* shared) { return reinterpret_cast<Moments*>(shared); }
 
 float element_or(const Matrix& row, Index column, float otherwise) {
-  if (!row) return otherwise;
-  const std::byte* element = row.at(0, column);
-  return row.type == DataType::f32 ? *reinterpret_cast<const float*>(element)
-                                   : reinterpret_cast<const BFloat16*>(element)->to_float();
+  return row ? element_at(row, 0, column) : otherwise;
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ void PoolCall::add_piece(const Image& input, const Box& box, Index piece, Index 
   }
   const Patch patch = in_place_ ? Patch::in_place(input, extents_.input, windows)
                                 : Patch::copy(kernels, {input}, extents_.input, channels, windows,
-                                              {DataType::f32, channels_.largest(), 0, false},
+                                              {geometry_.f32_stage(), channels_.largest()},
                                               scratch + patch_offset_);
 
   const bool divides = spec_.kind == PoolKind::average && piece + 1 == pieces_.count();

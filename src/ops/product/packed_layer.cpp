@@ -1,6 +1,7 @@
 #include "ops/product/packed_layer.hpp"
 
 #include "ops/copy_block.hpp"
+#include "ops/product/blocking.hpp"
 
 namespace treadle {
 
@@ -12,11 +13,11 @@ PackedLayer::PackedLayer(const KernelTable& kernels, const ContractionKernel& ke
       units_(units),
       gates_(gates),
       columns_(gates == 1 ? units : gates * round_up(units, gate_block)),
-      panels_(kernel, kernels.lanes, depth, columns_),
+      panels_(kernel, depth, columns_),
       bias_offset_(round_up(panels_.bytes(), cache_line_bytes)) {}
 
 void PackedLayer::pack(Worker& worker, std::byte* data, const Product& plain) const {
-  constexpr Index tile_units = 64;  // Whole panels on every ISA.
+  constexpr Index tile_units = widest_panel;
   static constexpr float zero = 0;
   const Matrix zeros{as_bytes(&zero), DataType::f32, 0, 0};
   const Index block = gates_ == 1 ? tile_units : gate_block;
@@ -36,11 +37,12 @@ void PackedLayer::pack(Worker& worker, std::byte* data, const Product& plain) co
 
 void PackedLayer::pack_columns(std::byte* data, Index column, Index count, const Matrix& b,
                                const Matrix& bias) const {
-  if (is_dot(kernel())) {
+  const PackedMatrix columns = panels_.placed_at(data).from(0, column);
+  if (kernel().is_dot()) {
     copy_block(*kernels_, count, depth_, b.transposed(),
-               {panels_.at(data, 0, column).data, kernel().b.type, depth_});
+               {columns.panels().data, kernel().b.type, depth_});
   } else {
-    panels_.pack(data, b, {column, column + count}, false);
+    columns.pack(b, depth_, count);
   }
   const Matrix packed_bias = f32_rows(data + bias_offset_, 0).from(0, column);
   copy_block(*kernels_, 1, count, bias, packed_bias);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cell_step.hpp"
-#include "ops/product/product.hpp"
+#include "ops/product/b_access.hpp"
 
 namespace treadle {
 
@@ -14,8 +14,8 @@ class PackedLayer {
               Index units, Index gates = 1);
   PackedLayer(const KernelTable& kernels, Math math, DataType weight_type, Index depth, Index units,
               Index gates = 1)
-      : PackedLayer(kernels, packed_kernel(kernels, math, weight_type), math, depth, units, gates) {
-  }
+      : PackedLayer(kernels, kernel_for_packing(kernels, math, weight_type), math, depth, units,
+                    gates) {}
 
   const ContractionKernel& kernel() const { return panels_.kernel(); }
   /// A multiple of the cache line.
@@ -30,8 +30,7 @@ class PackedLayer {
     return {.columns = columns_,
             .depth = depth_,
             .math = math_,
-            .b = {data},
-            .packed = &panels_,
+            .packed = panels_.placed_at(data),
             .bias = f32_rows(data + bias_offset_, 0)};
   }
 
@@ -45,7 +44,7 @@ class PackedLayer {
   Index units_;
   Index gates_;
   Index columns_;
-  PanelFormat panels_;
+  PackedMatrix panels_;
   Index bias_offset_;
 };
 

@@ -1,324 +1,252 @@
-#include <cstdlib>
-
+// The blocking of a GEMM. `run.cpp` has the loops that it is for:
+//
+//   for each tile of the output, on any worker         row_blocks x column_blocks
+//     for each block of depth                          depth_block: A's block is read or staged
+//       for each step of the tile's columns            column_step: B's block is in L2
+//         for each strip of the tile's rows            strip_rows: its sums are in L1
+//           contract, and after the last depth, finish
 #include "base/memory.hpp"
 #include "ops/bounds.hpp"
-#include "ops/product/product.hpp"
+#include "ops/product/a_stage.hpp"
+#include "ops/product/b_access.hpp"
+#include "ops/product/blocking.hpp"
+#include "ops/product/sharing.hpp"
 
 namespace treadle {
 namespace {
-
-using Reading = ProductPlan::Reading;
-
-// A block of A, the block of B in use and the next one share L2, which is 512 KiB or more.
-constexpr Index a_block_bytes = 320 * kib;
-constexpr Index b_block_bytes = 128 * kib;
-constexpr Index max_tile_rows = 480;
-constexpr Index max_tile_columns = 1024;
-/// Sums that cannot be kept in the output.
-constexpr Index sums_block_bytes = 512 * kib;
-constexpr Index strip_sums = 3 * kib;
 
 constexpr Index max_slices = 64;
 constexpr Index least_slice_depth = 2048;
 constexpr Index max_sliced_outputs = 64 * kib;
 constexpr Index max_partial_sums = 1024 * kib;
 
-/// The widest panel of any ISA.
-constexpr Index widest_panel = 64;
+/// A dot product has a chain for each lane, so its blocks can be deeper than a tile's.
+constexpr Index dot_depth_block = 4 * kib;
 
-/// Rows up to which packing plain weights would cost more than it gains.
-constexpr Index few_rows = 12;
+class Planner {
+ public:
+  Planner(const KernelTable& kernels, const Product& product, Index batch)
+      : Planner(kernels, product, batch, choose_kernel(kernels, product)) {}
 
-/// Dot products spare the packing of B, and pay for adding up the lanes of each result.
-bool prefers_dot(const KernelTable& kernels, const Product& product) {
-  if (product.b.row_stride != 1 || product.depth < kernels.lanes) return false;
-  if (product.columns <= 4) return true;
-  const Index most_rows =
-      uses_bf16_instructions(kernels, product.math) ? few_rows / 2 : 2 * few_rows;
-  return product.rows <= smaller(most_rows, larger(4, product.depth / 16));
-}
-
-/// Columns that fill little of a vector go to dot products, if enough rows share the copy.
-bool repays_turning(const KernelTable& kernels, const Product& product) {
-  return product.rows > few_rows && product.columns <= 4 &&
-         product.depth >= 8 * Index{kernels.lanes} &&
-         suits_dots(kernels, packed_kernel(kernels, product.math, DataType::f32), product.depth,
-                    product.columns);
-}
-
-/// The last rows of B that whole vectors cannot be read from.
-Index rows_near_end(const KernelTable& kernels, const Product& product) {
-  const Index past = round_up(product.columns, kernels.lanes) - product.columns;
-  if (past == 0) return 0;
-  return product.b.row_stride > 0 ? ceil_div(past, product.b.row_stride) : product.depth;
-}
-
-/// Staging just those rows takes a second pass over the sums, which a long depth repays.
-bool repays_second_pass(const KernelTable& kernels, const Product& product) {
-  const Index staged = rows_near_end(kernels, product);
-  const Index vectors = ceil_div(product.columns, kernels.lanes);
-  return staged == 0 || (product.depth - staged - 2 * product.rows) * vectors > 32;
-}
-
-void choose_kernel(const KernelTable& kernels, const Product& product, ProductPlan& plan) {
-  const auto choose = [&](const ContractionKernel& kernel, Reading reading) {
-    plan.kernel = &kernel;
-    plan.reading = reading;
-  };
-  if (product.packed != nullptr) {
-    const ContractionKernel& kernel = product.packed->kernel();
-    if (is_dot(kernel)) return choose(kernel, Reading::dot);
-    const bool widens_once = &kernel == &kernels.widening && product.rows > 4 * few_rows;
-    return widens_once ? choose(kernels.f32, Reading::widened) : choose(kernel, Reading::packed);
+  ProductPlan plan(int workers) && {
+    plan_.slices = count_slices();
+    if (product_.rows == 0 || product_.columns == 0 || batch_ == 0) return plan_;
+    plan_.stages_a = !a_stage_.reads_in_place(product_.a, product_.depth);
+    plan_.streams_rows = streams_rows();
+    plan_.needs.workers = workers_for(cycles(), workers);
+    choose_epilogue();
+    choose_depth_block();
+    choose_column_step();
+    cut_for_cache();
+    share_among_workers(product_, batch_ * plan_.slices, plan_);
+    lay_out_scratch();
+    plan_.needs.workers =
+        static_cast<int>(smaller(plan_.needs.workers, batch_ * plan_.slices * plan_.tiles()));
+    return plan_;
   }
-  const bool b_is_bf16 = product.b.type == DataType::bf16;
-  const bool rounds_b = product.math == Math::bf16 && !b_is_bf16;
-  if (prefers_dot(kernels, product)) {
-    if (b_is_bf16) return choose(kernels.dot_bf16, Reading::dot);
-    return choose(rounds_b ? kernels.dot_rounding : kernels.dot_f32, Reading::dot);
-  }
-  if (repays_turning(kernels, product)) return choose(kernels.dot_f32, Reading::turned);
-  const bool b_has_rows =
-      product.b.column_stride == 1 && !rounds_b && repays_second_pass(kernels, product);
-  const ContractionKernel& plain = b_is_bf16 ? kernels.widening : kernels.f32;
-  if (b_has_rows && product.rows <= few_rows / 2) return choose(plain, Reading::in_place);
-  if (uses_bf16_instructions(kernels, product.math)) return choose(kernels.bf16, Reading::staged);
-  const bool b_is_compact = std::abs(product.b.row_bytes()) <= 4 * cache_line_bytes ||
-                            std::abs(product.b.row_bytes()) * product.depth <= 32 * kib;
-  // Rows that are a multiple of 1 KiB apart fall into so few sets that L2 cannot keep a block.
-  const Index most_rows = product.b.row_bytes() % kib == 0 ? few_rows : 4 * few_rows;
-  if (b_has_rows && (b_is_compact || product.rows <= most_rows)) {
-    return choose(plain, Reading::in_place);
-  }
-  choose(kernels.f32, Reading::staged);
-}
 
-/// A long sum into a small output is cut into slices, for parallelism and for accuracy.
-Index count_slices(const Product& product, Index batch) {
-  const Index outputs = product.rows * product.columns;
-  if (product.depth < 2 * least_slice_depth || product.packed != nullptr || batch > 1 ||
-      outputs == 0 || outputs > max_sliced_outputs ||
-      product.depth < 4 * larger(product.rows, product.columns)) {
-    return 1;
+ private:
+  Planner(const KernelTable& kernels, const Product& product, Index batch, KernelChoice choice)
+      : product_(product),
+        batch_(batch),
+        kernel_(choice.kernel),
+        a_stage_(kernel_, rounding_of(product.math)) {
+    plan_.kernels = &kernels;
+    plan_.kernel = &kernel_;
+    plan_.b_access = choice.access;
   }
-  return smaller(product.depth / least_slice_depth,
-                 smaller(max_slices, max_partial_sums / outputs));
-}
 
-/// The kernel does what it can while the sums are in its registers.
-void choose_epilogue(const Product& product, ProductPlan& plan) {
-  const bool kernel_can = plan.slices == 1 && !is_dot(*plan.kernel);
-  plan.adds_residual = kernel_can && product.residual && product.residual.has_f32_rows();
-  // The residual may be the output itself, so sums must not overwrite it.
-  const bool residual_waits = product.residual && !plan.adds_residual;
-  if (kernel_can && !residual_waits && !product.preactivation)
-    plan.bounds = bounds_of(product.activation);
-  plan.sums_in_output = plan.slices > 1 || (product.output.has_f32_rows() && !residual_waits);
-  const bool activates = product.activation.kind != Activation::Kind::none && !plan.bounds.apply;
-  plan.has_epilogue =
-      plan.slices == 1 && (!plan.sums_in_output || product.preactivation || activates);
-}
-
-void choose_blocks(const Product& product, Index batch, ProductPlan& plan) {
-  const ContractionKernel& kernel = *plan.kernel;
-  const Index depth = ceil_div(product.depth, plan.slices);
-  plan.depth_block = depth_block(kernel, depth);
-  plan.column_unit = kernel.b.width;
-  if (is_dot(kernel)) {
-    // Turned columns stay in L1.
-    plan.depth_block = smaller(depth, (plan.reading == Reading::turned ? 2 : 4) * kib);
-    plan.column_unit = cache_line_bytes / 4;
-    plan.column_step = max_tile_columns;
-    return;
-  }
-  if (plan.reading == Reading::in_place && product.rows <= few_rows &&
-      product.columns > widest_panel && batch * product.depth > 1024 * kib / product.columns) {
-    // From memory, few rows of B at a time, each read at length, are streams that the hardware can
-    // follow.
-    plan.depth_block = smaller(plan.depth_block, larger(32, depth / 256));
-  }
-  if (plan.reading == Reading::in_place) {
-    plan.staged_depth = rows_near_end(*plan.kernels, product);
-    plan.depth_block = smaller(plan.depth_block, larger(1, product.depth - plan.staged_depth));
-  }
-  if (plan.reading == Reading::staged && plan.stages_a && product.a.column_stride != 1) {
-    // Half the depth leaves room for twice the rows, which share each staged block of B.
-    plan.depth_block = ceil_div(depth_block(kernel, 2 * depth), 2);
-  }
-  const Index column_bytes = round_up(plan.depth_block, 4) * element_bytes(kernel.b.type);
-  const Index fitting = round_down(b_block_bytes / column_bytes, widest_panel);
-  // One row tile reads B just once, so it need not stay in the cache.
-  const bool streams = plan.reading == Reading::packed && product.rows <= kernel.tile_rows;
-  plan.column_step = streams ? max_tile_columns : smaller(fitting, max_tile_columns);
-}
-
-/// The size of the largest of `parts` even parts.
-Index largest_part(Index size, Index parts, Index unit) {
-  return parts == 1 ? size : ceil_div(ceil_div(size, unit), parts) * unit;
-}
-
-/// With about as many workers as tiles, looks for the cut whose last tile ends first. It may give
-/// each tile just a part of a packed panel.
-void even_out(const Product& product, Index repeats, Index fewest_row_blocks, ProductPlan& plan) {
-  const Index tile_rows = plan.kernel->tile_rows;
-  const Index lanes = plan.kernels->lanes;
-  const Index most_row_blocks = smaller(2 * plan.row_blocks, ceil_div(product.rows, tile_rows));
-  // A tile pays for its loads as for about two more rows and half a vector.
-  const auto duration = [&](const ProductPlan& cut) {
-    return ceil_div(repeats * cut.tiles(), cut.needs.workers) *
-           (largest_part(product.rows, cut.row_blocks, tile_rows) + 2) *
-           (largest_part(product.columns, cut.column_blocks, cut.column_unit) + lanes / 2);
-  };
-  for (ProductPlan cut = plan;; cut.column_blocks = ceil_div(product.columns, cut.column_unit)) {
-    for (cut.row_blocks = fewest_row_blocks; cut.row_blocks <= most_row_blocks; ++cut.row_blocks) {
-      if (duration(cut) < duration(plan)) plan = cut;
+  /// A long sum into a small output is cut into slices, for parallelism and for accuracy.
+  Index count_slices() const {
+    constexpr Index least_depth_per_side = 4;
+    const Index outputs = product_.rows * product_.columns;
+    const bool is_long =
+        product_.depth >= 2 * least_slice_depth &&
+        product_.depth >= least_depth_per_side * larger(product_.rows, product_.columns);
+    if (!is_long || product_.packed || batch_ > 1 || outputs == 0 || outputs > max_sliced_outputs) {
+      return 1;
     }
-    if (plan.reading != Reading::packed || cut.column_unit % (2 * lanes) != 0) return;
-    cut.column_unit /= 2;
+    return smaller(product_.depth / least_slice_depth,
+                   smaller(max_slices, max_partial_sums / outputs));
   }
-}
 
-/// Cuts the output into tiles that fit the cache, then further until the workers can share them
-/// evenly. Each cut of the columns reads A once more, and each cut of the rows B.
-void choose_tiles(const Product& product, Index repeats, ProductPlan& plan) {
-  const ContractionKernel& kernel = *plan.kernel;
-  const Index row_units = ceil_div(product.rows, kernel.tile_rows);
-  const Index column_units = ceil_div(product.columns, plan.column_unit);
-  const Index a_row_bytes = plan.depth_block * element_bytes(kernel.a.type);
-  Index most_rows = smaller(max_tile_rows, a_block_bytes / a_row_bytes);
-  const bool stages_b = plan.reading == Reading::staged || plan.reading == Reading::widened;
-  if (plan.streams_rows && !stages_b) {
-    // Two blocks of A and of the output share L2 with B. If all of B stays there, they can be
-    // small.
-    const bool keeps_b =
-        product.depth * product.columns * element_bytes(kernel.b.type) <= 2 * b_block_bytes;
-    const Index row_bytes = a_row_bytes + 4 * smaller(product.columns, plan.column_step);
-    most_rows = smaller(most_rows, larger(24, (keeps_b ? 64 : 224) * kib / row_bytes));
+  bool streams_rows() const {
+    constexpr Index cached_floats = 192 * kib;
+    return product_.rows > many_rows &&
+           product_.rows * (product_.depth + product_.columns) > cached_floats;
   }
-  plan.row_blocks = ceil_div(row_units, most_rows / kernel.tile_rows);
-  Index most_columns = max_tile_columns;
-  if (!plan.sums_in_output && plan.depth_block < product.depth) {
-    const Index rows = ceil_div(row_units, plan.row_blocks) * kernel.tile_rows;
-    most_columns = smaller(most_columns, sums_block_bytes / 4 / rows);
-  }
-  plan.column_blocks = ceil_div(column_units, most_columns / plan.column_unit);
 
-  const Index fewest_row_blocks = plan.row_blocks;
-  const Index workers = plan.needs.workers;
-  if (workers == 1) return;
-  // What reading an element once more costs, in multiply-adds.
-  const double a_cost = plan.stages_a ? 4 : 0.5;
-  const double b_cost = stages_b ? 5 : 2;
-  constexpr double tolerable_share = 0.01;
-  constexpr double impossible = 1e30;
-  for (Index tiles = repeats * plan.tiles(); tiles < 8 * workers; tiles = repeats * plan.tiles()) {
-    const double by_columns = plan.column_blocks < column_units
-                                  ? a_cost * double(plan.column_blocks) / double(product.columns)
-                                  : impossible;
-    const double by_rows = plan.row_blocks < row_units
-                               ? b_cost * double(plan.row_blocks) / double(product.rows)
-                               : impossible;
-    const double share = by_columns < by_rows ? by_columns : by_rows;
-    const bool even = tiles % workers == 0 && plan.column_blocks * 2 <= column_units;
-    if (share == impossible || (share > tolerable_share && (even || tiles >= 4 * workers))) break;
-    if (by_columns < by_rows) {
-      plan.column_blocks = smaller(column_units, 2 * plan.column_blocks);
+  double cycles() const {
+    // Reading the weights costs as much as these rows, and writing a result as this depth.
+    constexpr Index reading_rows = 3;
+    constexpr Index writing_depth = 8;
+    constexpr double multiply_adds_per_cycle = 16;
+    return double(batch_) * double(product_.rows + reading_rows) *
+           double(product_.depth + writing_depth) *
+           double(round_up(product_.columns, kernel_.lanes)) / multiply_adds_per_cycle;
+  }
+
+  /// The kernel does what it can while the sums are in its registers.
+  void choose_epilogue() {
+    const bool kernel_can = plan_.slices == 1 && !kernel_.is_dot();
+    plan_.adds_residual = kernel_can && product_.residual && product_.residual.has_f32_rows();
+    // The residual may be the output itself, so sums must not overwrite it.
+    const bool residual_waits = product_.residual && !plan_.adds_residual;
+    if (kernel_can && !residual_waits && !product_.preactivation) {
+      plan_.bounds = bounds_of(product_.activation);
+    }
+    plan_.sums_in_output = plan_.slices > 1 || (product_.output.has_f32_rows() && !residual_waits);
+    const bool activates =
+        product_.activation.kind != Activation::Kind::none && !plan_.bounds.apply;
+    plan_.has_epilogue =
+        plan_.slices == 1 && (!plan_.sums_in_output || product_.preactivation || activates);
+  }
+
+  void choose_depth_block() {
+    const Index depth = ceil_div(product_.depth, plan_.slices);
+    if (kernel_.is_dot()) {
+      // Transposed columns have to stay in L1.
+      const bool is_copy = plan_.b_access == BAccess::transposed;
+      plan_.depth_block = smaller(depth, is_copy ? dot_depth_block / 2 : dot_depth_block);
+    } else if (plan_.b_access == BAccess::in_place) {
+      plan_.staged_depth = rows_near_end(product_, kernel_.lanes);
+      plan_.depth_block =
+          smaller(depth_block_in_place(depth), larger(1, product_.depth - plan_.staged_depth));
+    } else if (plan_.b_access == BAccess::staged && plan_.stages_a &&
+               product_.a.column_stride != 1) {
+      // Half the depth leaves room for twice the rows, which share each staged block of B.
+      plan_.depth_block = ceil_div(depth_block(kernel_, 2 * depth), 2);
     } else {
-      plan.row_blocks = smaller(row_units, 2 * plan.row_blocks);
+      plan_.depth_block = depth_block(kernel_, depth);
     }
   }
-  if (!keeps_busy(repeats * plan.tiles(), plan.needs.workers))
-    even_out(product, repeats, fewest_row_blocks, plan);
-}
 
-Index staged_b_bytes(const ProductPlan& plan, Index columns) {
-  const int lanes = plan.kernels->lanes;
-  if (plan.reading == Reading::packed || plan.reading == Reading::dot) return 0;
-  if (plan.reading == Reading::turned) return columns * round_up(plan.depth_block, lanes) * 4;
-  return PanelFormat(*plan.kernel, lanes, plan.depth_block, columns).bytes();
-}
-
-void lay_out_scratch(const Product& product, ProductPlan& plan) {
-  const ContractionKernel& kernel = *plan.kernel;
-  const Index rows = largest_part(product.rows, plan.row_blocks, kernel.tile_rows);
-  const Index columns = largest_part(product.columns, plan.column_blocks, plan.column_unit);
-  plan.tile_rows = rows;
-  plan.tile_columns = columns;
-  const Index step = smaller(columns, plan.column_step);
-  // Sums outlive a step of columns only if more depth follows.
-  plan.sums_stride = round_up(plan.depth_block < product.depth ? columns : step, 32) + 16;
-  plan.strip_rows = larger(1, strip_sums / (step * kernel.tile_rows)) * kernel.tile_rows;
-
-  Layout layout;
-  plan.a_offset = layout.add(plan.stages_a ? staged_a_bytes(kernel, rows, plan.depth_block) : 0);
-  plan.b_offset = layout.add(staged_b_bytes(plan, step));
-  const Index sums_rows =
-      plan.depth_block < product.depth ? rows : smaller(rows, plan.strip_rows + kernel.tile_rows);
-  plan.sums_offset = layout.add_floats(plan.sums_in_output ? 0 : sums_rows * plan.sums_stride);
-  plan.bias_offset = layout.add_floats(product.bias && !product.bias.has_f32_rows() ? columns : 0);
-  plan.needs.worker_bytes = layout.bytes();
-  if (plan.slices > 1) {
-    Layout shared;
-    shared.add_floats(plan.slices * product.rows * product.columns);
-    plan.needs.shared_bytes = shared.bytes();
+  /// From memory, few rows of B at a time, each read at length, are streams that the hardware's
+  /// prefetcher can follow.
+  Index depth_block_in_place(Index depth) const {
+    constexpr Index cached_elements = 1024 * kib;
+    constexpr Index most_streams = 32;
+    constexpr Index most_blocks = 256;  // Adding up more would lose digits.
+    const bool comes_from_memory = product_.rows <= few_rows && product_.columns > widest_panel &&
+                                   batch_ * product_.depth > cached_elements / product_.columns;
+    const Index usual = depth_block(kernel_, depth);
+    return comes_from_memory ? smaller(usual, larger(most_streams, depth / most_blocks)) : usual;
   }
-}
 
-ProductPlan plan_upright(const KernelTable& kernels, const Product& product, int workers,
-                         Index batch) {
-  ProductPlan plan{};
-  plan.kernels = &kernels;
-  plan.slices = count_slices(product, batch);
-  choose_kernel(kernels, product, plan);
-  if (product.rows == 0 || product.columns == 0 || batch == 0) return plan;
+  void choose_column_step() {
+    // Workers that cut dot products share no cache line of the output.
+    plan_.column_unit =
+        kernel_.is_dot() ? cache_line_bytes / Index{sizeof(float)} : kernel_.b.width;
+    // One row of tiles reads B just once, so it need not stay in the cache.
+    const bool is_read_once =
+        plan_.b_access == BAccess::packed && product_.rows <= kernel_.tile_rows;
+    plan_.column_step = max_tile_columns;
+    if (kernel_.is_dot() || is_read_once) return;
+    const Index column_bytes =
+        round_up(plan_.depth_block, deepest_group) * element_bytes(kernel_.b.type);
+    plan_.column_step =
+        smaller(max_tile_columns, round_down(b_block_bytes / column_bytes, widest_panel));
+  }
 
-  plan.stages_a =
-      !reads_a_in_place(*plan.kernel, product.a, product.depth, product.math == Math::bf16) ||
-      (is_dot(*plan.kernel) && product.a.column_stride != 1);
-  choose_epilogue(product, plan);
-  // Reading the weights costs as much as about three rows, and writing a result as a depth of 8.
-  const double cycles = double(batch) * double(product.rows + 3) * double(product.depth + 8) *
-                        double(round_up(product.columns, kernels.lanes)) / 16;
-  plan.needs.workers = workers_for(cycles, workers);
+  void cut_for_cache() {
+    const Index row_units = ceil_div(product_.rows, kernel_.tile_rows);
+    plan_.row_blocks = ceil_div(row_units, most_tile_rows() / kernel_.tile_rows);
+    Index most_columns = max_tile_columns;
+    if (!plan_.sums_in_output && has_more_depth()) {
+      const Index rows = ceil_div(row_units, plan_.row_blocks) * kernel_.tile_rows;
+      most_columns = smaller(most_columns, sums_block_bytes / Index{sizeof(float)} / rows);
+    }
+    plan_.column_blocks =
+        ceil_div(ceil_div(product_.columns, plan_.column_unit), most_columns / plan_.column_unit);
+  }
 
-  plan.streams_rows =
-      product.rows > 4 * few_rows && product.rows * (product.depth + product.columns) > 192 * kib;
-  choose_blocks(product, batch, plan);
-  choose_tiles(product, batch * plan.slices, plan);
-  lay_out_scratch(product, plan);
-  plan.needs.workers =
-      static_cast<int>(smaller(plan.needs.workers, batch * plan.slices * plan.tiles()));
-  return plan;
-}
+  Index most_tile_rows() const {
+    const Index a_row_bytes = plan_.depth_block * element_bytes(kernel_.a.type);
+    const Index most = smaller(max_tile_rows, a_block_bytes / a_row_bytes);
+    if (!plan_.streams_rows || plan_.packs_b()) return most;
+    // This block of A and of the output and the prefetched next share L2 with B. If all of B stays
+    // there, they can be small.
+    const bool keeps_b =
+        product_.depth * product_.columns * element_bytes(kernel_.b.type) <= 2 * b_block_bytes;
+    const Index block_bytes = keeps_b ? 64 * kib : 224 * kib;
+    const Index row_bytes =
+        a_row_bytes + Index{sizeof(float)} * smaller(product_.columns, plan_.column_step);
+    return smaller(most, larger(2 * few_rows, block_bytes / row_bytes));
+  }
+
+  void lay_out_scratch() {
+    constexpr Index strip_sums = 3 * kib;  // They share L1 with a panel of B.
+    const Index rows = largest_part(product_.rows, plan_.row_blocks, kernel_.tile_rows);
+    const Index columns = largest_part(product_.columns, plan_.column_blocks, plan_.column_unit);
+    const Index step = smaller(columns, plan_.column_step);
+    plan_.tile_rows = rows;
+    plan_.tile_columns = columns;
+    plan_.strip_rows = larger(1, strip_sums / (step * kernel_.tile_rows)) * kernel_.tile_rows;
+    // Sums outlive their strip only if more depth follows.
+    plan_.sums_stride = spread_stride(has_more_depth() ? columns : step);
+    const Index sums_rows =
+        has_more_depth() ? rows : smaller(rows, plan_.strip_rows + kernel_.tile_rows);
+
+    Layout own;
+    plan_.a_offset = own.add(plan_.stages_a ? a_stage_.bytes(rows, plan_.depth_block) : 0);
+    plan_.b_offset = own.add(b_copy_bytes(step));
+    plan_.sums_offset = own.add_floats(plan_.sums_in_output ? 0 : sums_rows * plan_.sums_stride);
+    plan_.bias_offset =
+        own.add_floats(product_.bias && !product_.bias.has_f32_rows() ? columns : 0);
+    plan_.needs.worker_bytes = own.bytes();
+    Layout shared;
+    if (plan_.slices > 1) shared.add_floats(plan_.slices * product_.rows * product_.columns);
+    plan_.needs.shared_bytes = shared.bytes();
+  }
+
+  Index b_copy_bytes(Index columns) const {
+    if (plan_.b_access == BAccess::transposed) {
+      return columns * round_up(plan_.depth_block, kernel_.lanes) * Index{sizeof(float)};
+    }
+    if (plan_.b_access == BAccess::packed || kernel_.is_dot()) return 0;
+    return PackedMatrix(kernel_, plan_.depth_block, columns).bytes();
+  }
+
+  bool has_more_depth() const { return plan_.depth_block < product_.depth; }
+
+  const Product& product_;
+  Index batch_;
+  const ContractionKernel& kernel_;
+  AStage a_stage_;
+  ProductPlan plan_{};
+};
 
 }  // namespace
 
 ProductPlan plan_product(const KernelTable& kernels, const Product& product, int workers,
                          Index batch) {
-  const bool column_major = product.output.row_stride == 1 && product.output.column_stride != 1;
-  if (!column_major || product.packed != nullptr || product.bias) {
-    return plan_upright(kernels, product, workers, batch);
+  const bool is_column_major = product.output.row_stride == 1 && product.output.column_stride != 1;
+  if (!is_column_major || product.packed || product.bias) {
+    return Planner(kernels, product, batch).plan(workers);
   }
-  ProductPlan plan = plan_upright(kernels, transposed(product), workers, batch);
+  ProductPlan plan = Planner(kernels, transposed(product), batch).plan(workers);
   plan.transposed = true;
   return plan;
 }
 
 ProductPlan plan_blocks(const KernelTable& kernels, const Product& product) {
   constexpr Index several = 2;  // A batch is never sliced.
-  return plan_upright(kernels, product, 1, several);
+  return Planner(kernels, product, several).plan(1);
 }
 
 TeamNeeds product_needs_bound(Index rows, Index columns, Index depth, int workers) {
   // Either side may become the rows, and every size may be padded.
+  constexpr Index float_bytes = sizeof(float);
+  constexpr Index a_padding_bytes =
+      (max_tile_rows + deepest_group) * 3 * cache_line_bytes + 8 * kib;
+  constexpr Index sums_padding_bytes = max_tile_rows * widest_panel * float_bytes;
   const Index side = smaller(larger(rows, columns), max_tile_columns) + widest_panel;
   const Index other_side = smaller(smaller(rows, columns), max_tile_columns) + widest_panel;
-  const Index factor_bytes = side * (smaller(depth, 4 * kib) + widest_panel) * 4;
+  const Index factor_bytes = side * (smaller(depth, dot_depth_block) + widest_panel) * float_bytes;
   Layout own;
-  own.add(
-      smaller(factor_bytes, a_block_bytes + (max_tile_rows + 4) * 3 * cache_line_bytes + 8 * kib));
+  own.add(smaller(factor_bytes, a_block_bytes + a_padding_bytes));
   own.add(smaller(factor_bytes, b_block_bytes));
-  own.add(smaller(side * other_side * 4, sums_block_bytes + max_tile_rows * widest_panel * 4));
+  own.add(smaller(side * other_side * float_bytes, sums_block_bytes + sums_padding_bytes));
   own.add_floats(side);
   Layout shared;
   if (depth >= 2 * least_slice_depth) {

@@ -7,7 +7,8 @@
 // on the rows either.
 #pragma once
 
-#include "ops/product/factors.hpp"
+#include "kernels/kernels.hpp"
+#include "ops/product/packed_matrix.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
@@ -18,9 +19,9 @@ struct Product {
   Index depth = 0;
   Math math = Math::f32;
   Matrix a = {};
-  Matrix b = {};  ///< If `packed` is set, only its data counts.
-  const PanelFormat* packed = nullptr;
-  Matrix bias = {};  ///< One row.
+  Matrix b = {};
+  PackedMatrix packed = {};  ///< In place of `b`.
+  Matrix bias = {};          ///< One row.
   Matrix residual = {};
   Matrix preactivation = {};
   Matrix output = {};
@@ -54,20 +55,19 @@ inline Product outer_sums(Math math, Index rows, const Matrix& left, Index left_
           .output = sums};
 }
 
-struct ProductPlan {
-  /// How the kernel gets at B.
-  enum class Reading : std::uint8_t {
-    packed,
-    in_place,  ///< In whole vectors, so a row's last one may run on into the next rows.
-    dot,
-    turned,   ///< For dot products, each block is copied with its depth contiguous.
-    staged,   ///< Each block is packed into scratch, just before its use.
-    widened,  ///< The same, from packed bf16 to f32.
-  };
+/// How the kernel gets at B.
+enum class BAccess : std::uint8_t {
+  packed,
+  in_place,    ///< Tiles read whole vectors, so a row's last one may run on into the next rows.
+  transposed,  ///< For dot products, each block is copied with its depth contiguous.
+  staged,      ///< Each block is packed into scratch, just before its use.
+  widened,     ///< The same, from narrow packed weights to f32.
+};
 
+struct ProductPlan {
   const KernelTable* kernels;
   const ContractionKernel* kernel;
-  Reading reading;
+  BAccess b_access;
   bool transposed;  ///< It computes the transpose, whose rows are contiguous.
   bool stages_a;
   bool adds_residual;  ///< The kernel does, with the first block of depth.
@@ -97,6 +97,7 @@ struct ProductPlan {
   TeamNeeds needs;
 
   Index tiles() const { return row_blocks * column_blocks; }
+  bool packs_b() const { return b_access == BAccess::staged || b_access == BAccess::widened; }
 };
 
 /// For `batch` products that differ only in their addresses.
@@ -125,10 +126,10 @@ void run_product_block(const Product& product, const ProductPlan& plan, Range ro
 
 /// One of `plan.tiles()`, for a plan of one slice. It fetches `then` rather than for the next tile.
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
-                      std::byte* scratch, const Stretch& then = {});
+                      std::byte* scratch, const PrefetchRange& then = {});
 
 /// The packed weights that a tile starts with.
-Stretch first_weights(const Product& product, const ProductPlan& plan, Index tile);
+PrefetchRange first_weights(const Product& product, const ProductPlan& plan, Index tile);
 
 /// The same values, computed as (b^T * a^T)^T. Not with a bias or packed weights.
 Product transposed(const Product& product);

@@ -1,14 +1,15 @@
-#include "ops/lookahead.hpp"
+#include "ops/epilogue.hpp"
+#include "ops/prefetch.hpp"
+#include "ops/product/a_stage.hpp"
 #include "ops/product/product.hpp"
 
 namespace treadle {
 namespace {
 
-using Reading = ProductPlan::Reading;
-
-void finish(const ProductPlan& plan, const Product& product, const Matrix& sums, Range rows,
-            Range columns) {
-  plan.kernels->finish(
+void finish_block(const ProductPlan& plan, const Product& product, const Matrix& sums, Range rows,
+                  Range columns) {
+  finish(
+      *plan.kernels,
       {.rows = rows.size(),
        .columns = columns.size(),
        .values = sums,
@@ -35,34 +36,37 @@ class Tile {
       : product_(product),
         plan_(plan),
         kernel_(*plan.kernel),
+        a_stage_(kernel_, rounding_of(product.math)),
         scratch_(scratch),
         rows_(rows),
-        columns_(columns),
-        rounds_(product.math == Math::bf16) {}
+        columns_(columns) {}
 
-  Stretch first_weights() const {
+  PrefetchRange first_weights() const {
     constexpr Index most_bytes = 256 * kib;
-    Stretch b = b_stretch(
+    PrefetchRange b = b_range(
         depth_from(0), {columns_.begin, smaller(columns_.end, columns_.begin + plan_.column_step)});
     b.runs = smaller(b.runs, most_bytes / larger(1, b.run_bytes));
     return b;
   }
 
-  void run(const Stretch& then = {}) const {
+  void run(const PrefetchRange& then = {}) const {
+    const KernelScope scope(kernel_);
     const float* bias = tile_bias();
     Index k = 0;
     do {
       const Range depth = depth_from(k);
       const Matrix a_block = product_.a.from(rows_.begin, k);
-      const Panels a = plan_.stages_a ? stage_a(kernel_, a_block, rows_.size(), depth.size(),
-                                                rounds_, scratch_ + plan_.a_offset)
-                                      : a_in_place(kernel_, a_block);
+      const Panels a = plan_.stages_a ? a_stage_.convert(a_block, rows_.size(), depth.size(),
+                                                         scratch_ + plan_.a_offset)
+                                      : a_stage_.in_place(a_block);
       for (Range step = step_from(columns_.begin); step.size() > 0; step = step_from(step.end)) {
         const bool is_last = depth.end == product_.depth && step.end == columns_.end;
-        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
+        multiply(scope, a, depth, step,
+                 bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
                  is_last && then.runs > 0
-                     ? look_ahead(kernel_.turns(rows_.size(), step.size(), depth.size()), {then})
-                     : lookahead(depth, step));
+                     ? make_prefetcher(
+                           kernel_.prefetch_slots(rows_.size(), step.size(), depth.size()), {then})
+                     : prefetcher_for(depth, step));
       }
       k = depth.end;
     } while (k < product_.depth);
@@ -83,48 +87,43 @@ class Tile {
     const Matrix bias = product_.bias.from(0, columns_.begin);
     if (!bias || bias.has_f32_rows()) return bias.floats();
     const Matrix copy = f32_rows(scratch_ + plan_.bias_offset, 0);
-    plan_.kernels->finish({.rows = 1, .columns = columns_.size(), .values = bias, .output = copy});
+    plan_.kernels->convert({1, columns_.size(), bias, copy});
     return copy.floats();
   }
 
   /// The kernel loads whole vectors, so the last one of a block may reach past its columns.
   bool ends_inside_b(Range depth, Range step) const {
-    const Index past = step.begin + round_up(step.size(), plan_.kernels->lanes) - product_.columns;
+    const Index past = step.begin + round_up(step.size(), kernel_.lanes) - product_.columns;
     return past <= larger(0, (product_.depth - depth.end) * product_.b.row_stride);
   }
 
   Panels b_block(Range depth, Range step) const {
-    if (product_.packed != nullptr && plan_.reading != Reading::widened) {
-      return product_.packed->at(product_.b.data, depth.begin, step.begin);
-    }
-    const int lanes = plan_.kernels->lanes;
+    std::byte* const copy = scratch_ + plan_.b_offset;
     const Matrix plain = product_.b.from(depth.begin, step.begin);
-    if (plan_.reading == Reading::dot ||
-        (plan_.reading == Reading::in_place && ends_inside_b(depth, step))) {
-      return b_in_place(kernel_, plain);
-    }
-    std::byte* staged = scratch_ + plan_.b_offset;
-    if (plan_.reading == Reading::turned) {
-      const Matrix columns = f32_rows(staged, round_up(depth.size(), lanes));
-      plan_.kernels->finish({.rows = step.size(),
-                             .columns = depth.size(),
-                             .values = plain.transposed(),
-                             .output = columns,
-                             .round_to_bf16 = rounds_});
-      return b_in_place(kernel_, columns.transposed());
-    }
-    const PanelFormat format(kernel_, lanes, depth.size(), step.size());
-    if (plan_.reading == Reading::widened) {
-      for (Index column = 0; column < step.size(); column += kernel_.b.width) {
-        const Panels panel = product_.packed->at(product_.b.data, depth.begin, step.begin + column);
-        const Matrix halves{panel.data, DataType::bf16, panel.group_bytes / 2, 1};
-        format.pack(staged, halves, {column, smaller(column + kernel_.b.width, step.size())},
-                    false);
+    const auto packed = [&] { return product_.packed.from(depth.begin, step.begin); };
+    switch (plan_.b_access) {
+      case BAccess::packed:
+        return packed().panels();
+      case BAccess::in_place:
+        if (kernel_.is_dot() || ends_inside_b(depth, step)) return b_in_place(kernel_, plain);
+        break;
+      case BAccess::transposed: {
+        const Matrix columns = f32_rows(copy, round_up(depth.size(), kernel_.lanes));
+        plan_.kernels->convert(
+            {step.size(), depth.size(), plain.transposed(), columns, a_stage_.rounding()});
+        return b_in_place(kernel_, columns.transposed());
       }
-    } else {
-      format.pack(staged, plain, {0, step.size()}, rounds_);
+      case BAccess::staged:
+      case BAccess::widened:
+        break;
     }
-    return format.at(staged);
+    const PackedMatrix staged = PackedMatrix(kernel_, depth.size(), step.size()).placed_at(copy);
+    if (product_.packed) {
+      staged.repack(packed(), depth.size(), step.size());
+    } else {
+      staged.pack(plain, depth.size(), step.size(), a_stage_.rounding());
+    }
+    return staged.panels();
   }
 
   struct Block {
@@ -147,30 +146,28 @@ class Tile {
             first_step(0)};
   }
 
-  Stretch b_stretch(Range depth, Range columns) const {
-    if (product_.packed == nullptr) {
-      return stretch_of(product_.b.from(depth.begin, columns.begin), depth.size(), columns.size());
+  PrefetchRange b_range(Range depth, Range columns) const {
+    if (product_.packed) {
+      return product_.packed.from(depth.begin, columns.begin).range(depth.size(), columns.size());
     }
-    const Panels b = product_.packed->at(product_.b.data, depth.begin, columns.begin);
-    return {b.data, ceil_div(columns.size(), kernel_.b.width),
-            ceil_div(depth.size(), kernel_.b.group) * b.group_bytes, b.panel_bytes};
+    return range_of(product_.b.from(depth.begin, columns.begin), depth.size(), columns.size());
   }
 
   /// One row tile reads B just once. The hardware keeps up with the several panels of a low tile,
   /// but not with a single one from beyond L2.
-  Lookahead lead_stream() const {
+  Prefetcher stream_prefetcher() const {
     constexpr Index cached_bytes = 2048 * kib;
     const Index b_bytes = product_.depth * product_.columns * element_bytes(kernel_.b.type);
-    Lookahead ahead;
-    ahead.leads_b = b_bytes > cached_bytes;
-    return ahead;
+    Prefetcher prefetcher;
+    prefetcher.stream_b = b_bytes > cached_bytes;
+    return prefetcher;
   }
 
   /// The next step's B and, of a product too large for L2, its output and a share of the next A.
-  Lookahead lookahead(Range depth, Range step) const {
-    if (is_dot(kernel_) || depth.size() == 0) return {};
-    if (plan_.reading == Reading::packed && rows_.size() <= kernel_.tile_rows) {
-      return lead_stream();
+  Prefetcher prefetcher_for(Range depth, Range step) const {
+    if (kernel_.is_dot() || depth.size() == 0) return {};
+    if (plan_.b_access == BAccess::packed && rows_.size() <= kernel_.tile_rows) {
+      return stream_prefetcher();
     }
     const Block next_a = after(depth);
     const Block next =
@@ -178,21 +175,21 @@ class Tile {
             ? next_a
             : Block{rows_, depth, {step.end, smaller(columns_.end, step.end + plan_.column_step)}};
     if (next.rows.size() == 0) return {};
-    const Index turns = kernel_.turns(rows_.size(), step.size(), depth.size());
+    const Index slots = kernel_.prefetch_slots(rows_.size(), step.size(), depth.size());
     const bool same_b = next.columns.begin == step.begin && next.depth.begin == depth.begin;
-    const Stretch b = same_b ? Stretch{} : b_stretch(next.depth, next.columns);
-    if (!plan_.streams_rows) return look_ahead(turns, {b});
+    const PrefetchRange b = same_b ? PrefetchRange{} : b_range(next.depth, next.columns);
+    if (!plan_.streams_rows) return make_prefetcher(slots, {b});
 
-    const Stretch a = stretch_of(product_.a.from(next_a.rows.begin, next_a.depth.begin),
-                                 next_a.rows.size(), next_a.depth.size());
+    const PrefetchRange a = range_of(product_.a.from(next_a.rows.begin, next_a.depth.begin),
+                                     next_a.rows.size(), next_a.depth.size());
     const Index steps = ceil_div(columns_.size(), plan_.column_step);
     const bool writes =
         plan_.sums_in_output ? next.depth.begin == 0 : next.depth.end == product_.depth;
     const Matrix output =
         writes ? product_.output.from(next.rows.begin, next.columns.begin) : Matrix{};
-    return look_ahead(turns,
-                      {b, part_of(a, steps, (step.begin - columns_.begin) / plan_.column_step),
-                       stretch_of(output, next.rows.size(), next.columns.size())});
+    return make_prefetcher(slots,
+                           {b, part_of(a, steps, (step.begin - columns_.begin) / plan_.column_step),
+                            range_of(output, next.rows.size(), next.columns.size())});
   }
 
   Matrix sums_at(Index row, Index column) const {
@@ -202,8 +199,8 @@ class Tile {
     return kept ? sums.from(row - rows_.begin, column - columns_.begin) : sums;
   }
 
-  void multiply(const Panels& a, Range depth, Range step, const float* bias,
-                Lookahead ahead) const {
+  void multiply(const KernelScope& scope, const Panels& a, Range depth, Range step,
+                const float* bias, Prefetcher prefetcher) const {
     const Panels b = b_block(depth, step);
     const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
     const Matrix residual = plan_.adds_residual ? product_.residual : Matrix{};
@@ -211,30 +208,30 @@ class Tile {
       rows = rows_.end - row;
       if (finishes && rows >= plan_.strip_rows + kernel_.tile_rows) rows = plan_.strip_rows;
       const Matrix sums = sums_at(row, step.begin);
-      kernel_.contract({.rows = rows,
-                        .columns = step.size(),
-                        .depth = depth.size(),
-                        .a = rows_from(kernel_, a, row - rows_.begin),
-                        .b = b,
-                        .sums = sums.floats(),
-                        .sums_stride = sums.row_stride,
-                        .bias = bias,
-                        .residual = residual.from(row, step.begin).floats(),
-                        .residual_stride = residual.row_stride,
-                        .accumulate = depth.begin > 0,
-                        .bounds = depth.end == product_.depth ? plan_.bounds : Bounds{},
-                        .lookahead = &ahead});
-      if (finishes) finish(plan_, product_, sums, {row, row + rows}, step);
+      scope.contract({.rows = rows,
+                      .columns = step.size(),
+                      .depth = depth.size(),
+                      .a = a_stage_.from_row(a, row - rows_.begin),
+                      .b = b,
+                      .sums = sums.floats(),
+                      .sums_stride = sums.row_stride,
+                      .bias = bias,
+                      .residual = residual.from(row, step.begin).floats(),
+                      .residual_stride = residual.row_stride,
+                      .accumulate = depth.begin > 0,
+                      .bounds = depth.end == product_.depth ? plan_.bounds : Bounds{},
+                      .prefetcher = &prefetcher});
+      if (finishes) finish_block(plan_, product_, sums, {row, row + rows}, step);
     }
   }
 
   const Product& product_;
   const ProductPlan& plan_;
   const ContractionKernel& kernel_;
+  AStage a_stage_;
   std::byte* scratch_;
   Range rows_;
   Range columns_;
-  bool rounds_;
 };
 
 void run_in_slices(Worker& worker, const Product& product, const ProductPlan& plan,
@@ -260,20 +257,20 @@ void run_in_slices(Worker& worker, const Product& product, const ProductPlan& pl
     const Range rows = even_part(product.rows, parts, part);
     const Matrix total = partial(0).from(rows.begin, 0);
     for (Index slice = 1; slice < plan.slices; ++slice) {
-      plan.kernels->finish({.rows = 1,
-                            .columns = rows.size() * product.columns,
-                            .values = partial(slice).from(rows.begin, 0),
-                            .residual = total,
-                            .output = total});
+      finish(*plan.kernels, {.rows = 1,
+                             .columns = rows.size() * product.columns,
+                             .values = partial(slice).from(rows.begin, 0),
+                             .residual = total,
+                             .output = total});
     }
-    finish(plan, product, total, rows, {0, product.columns});
+    finish_block(plan, product, total, rows, {0, product.columns});
   });
 }
 
 }  // namespace
 
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
-                      std::byte* scratch, const Stretch& then) {
+                      std::byte* scratch, const PrefetchRange& then) {
   if (plan.transposed) {
     Tile(transposed(product), plan, tile, scratch).run(then);
   } else {
@@ -281,8 +278,8 @@ void run_product_tile(const Product& product, const ProductPlan& plan, Index til
   }
 }
 
-Stretch first_weights(const Product& product, const ProductPlan& plan, Index tile) {
-  if (product.packed == nullptr || tile >= plan.tiles()) return {};
+PrefetchRange first_weights(const Product& product, const ProductPlan& plan, Index tile) {
+  if (!product.packed || tile >= plan.tiles()) return {};
   return Tile(product, plan, tile, nullptr).first_weights();
 }
 
@@ -306,7 +303,7 @@ void run_product(Worker& worker, const Product& product, const ProductPlan& plan
   const Index last = worker.own_stripe(plan.tiles()).end - 1;
   worker.phase(plan.tiles(), [&](Index tile) {
     run_product_tile(product, plan, tile, worker.own_scratch(),
-                     tile == last ? worker.upcoming : Stretch{});
+                     tile == last ? worker.upcoming : PrefetchRange{});
   });
 }
 

@@ -61,8 +61,7 @@ class BandColumns {
                        .depth = depth.size(),
                        .math = whole_.math,
                        .a = state.from(0, depth.begin),
-                       .b = {whole_.packed->at(whole_.b.data, depth.begin).data},
-                       .packed = whole_.packed,
+                       .packed = whole_.packed.from(depth.begin, 0),
                        .bias = depth.begin == band_.begin ? whole_.bias : Matrix{},
                        .residual = residual,
                        .output = sums};
@@ -89,7 +88,7 @@ HiddenProduct::HiddenProduct(const RnnModel& model, const Operands& first, const
     : operands_{&first, &second},
       batch_size_(first.product.rows),
       units_(model.hidden),
-      pairs_(first.product.packed != nullptr && band_units(model) < units_ && options.steps > 2 &&
+      pairs_(first.product.packed && band_units(model) < units_ && options.steps > 2 &&
              batch_size_ <= most_paired_rows),
       band_units_(pairs_ || options.fixed_order ? band_units(model) : units_),
       starts_from_zeros_(options.starts_from_zeros),

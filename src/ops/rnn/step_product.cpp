@@ -10,7 +10,7 @@ StepProduct::StepProduct(const KernelTable& kernels, const Product& first, const
       units_(units),
       gates_(gates),
       depth_(first.depth),
-      interleaved_(first.packed != nullptr && gates > 1) {
+      interleaved_(first.packed && gates > 1) {
   const Index width = plans_[0].kernel->b.width;
   unit_ = gate_block * width / std::gcd(width, gate_block * (interleaved_ ? gates : 1));
   // A quarter of L2 or so, and wide enough for the tiles of one row.

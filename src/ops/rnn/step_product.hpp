@@ -3,6 +3,7 @@
 // needs just one meeting.
 #pragma once
 
+#include "ops/epilogue.hpp"
 #include "ops/product/packed_layer.hpp"
 
 namespace treadle {
@@ -20,8 +21,8 @@ struct Chain {
 inline void add_block(const KernelTable& kernels, Index rows, Index columns, const Matrix& values,
                       const Matrix& total) {
   if (!values) return;
-  kernels.finish(
-      {.rows = rows, .columns = columns, .values = total, .residual = values, .output = total});
+  finish(kernels,
+         {.rows = rows, .columns = columns, .values = total, .residual = values, .output = total});
 }
 
 class StepProduct {

@@ -62,6 +62,13 @@ inline __m256i _mm512_maskz_cvtepi32_epi16(__mmask16 mask, __m512i words) {
   return convert_masked<__m256i, std::uint16_t, std::uint32_t>(mask, words);
 }
 
+inline __m512 _mm512_maskz_cvtph_ps(__mmask16 mask, __m256i halves) {
+  return convert_masked<__m512, float, _Float16>(mask, halves);
+}
+inline __m256i _mm512_maskz_cvtps_ph(__mmask16 mask, __m512 values, int /*to_nearest*/) {
+  return convert_masked<__m256i, _Float16, float>(mask, values);
+}
+
 /// Rounds to nearest, ties to even. A denormal becomes zero, and NaN becomes quiet.
 inline __m256i _mm512_cvtneps_pbh(__m512 values) {
   auto words = __builtin_bit_cast(LaneArray<std::uint32_t>, values);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <sstream>
 
+#include "base/types.hpp"
 #include "treadle/runtime.hpp"
 
 namespace treadle::test {
@@ -33,8 +34,11 @@ std::string describe(const Dims& dims) {
 
 bool may_round(Math math) { return math == Math::fast && isa().ends_with("_bf16"); }
 
-double accuracy(DataType type, bool coarse) {
-  return coarse || type == DataType::bf16 ? bf16_accuracy : f32_accuracy;
+DataType rounding_in(Math math) { return may_round(math) ? DataType::bf16 : rounding_of(math); }
+
+double accuracy(DataType type, DataType rounding) {
+  if (type == DataType::bf16 || rounding == DataType::bf16) return bf16_accuracy;
+  return type == DataType::f16 || rounding == DataType::f16 ? f16_accuracy : f32_accuracy;
 }
 
 double largest_magnitude(const Values& values) {
@@ -69,16 +73,16 @@ testing::AssertionResult same_bits(const Values& actual, const Values& expected)
 
 std::string describe(const Tensor& tensor) {
   if (!tensor.given()) return "none";
-  return (tensor.type() == DataType::f32 ? "f32" : "bf16") + describe(tensor.shape()) + '/' +
+  return traits_of(tensor.type()).name + describe(tensor.shape()) + '/' +
          describe(tensor.view().strides);
 }
 
 double root(Index count) { return std::sqrt(static_cast<double>(std::max<Index>(count, 1))); }
 
-void expect_result(const char* name, const Tensor& result, const Values& expected, bool coarse,
-                   double typical) {
+void expect_result(const char* name, const Tensor& result, const Values& expected,
+                   DataType rounding, double typical) {
   if (!result.given()) return;
-  EXPECT_TRUE(is_close(result.values(), expected, accuracy(result.type(), coarse), typical))
+  EXPECT_TRUE(is_close(result.values(), expected, accuracy(result.type(), rounding), typical))
       << name << ' ' << describe(result);
   EXPECT_TRUE(result.written_exactly()) << name << ' ' << describe(result);
 }

@@ -11,12 +11,14 @@ namespace treadle::test {
 
 inline constexpr double f32_accuracy = 1e-5;
 inline constexpr double bf16_accuracy = 1e-2;
+inline constexpr double f16_accuracy = 2e-3;
 
 /// Whether this arithmetic is free to round on the table in use.
 bool may_round(Math math);
-/// For a result of this type, which is `coarse` if bf16 rounding that the reference lacks led to
-/// it.
-double accuracy(DataType type, bool coarse = false);
+/// The type that this arithmetic rounds to, or may.
+DataType rounding_in(Math math);
+/// For a result of this type, to which a `rounding` that the reference lacks may have led.
+double accuracy(DataType type, DataType rounding = DataType::f32);
 
 double largest_magnitude(const Values& values);
 
@@ -35,7 +37,7 @@ std::string describe(const Tensor& tensor);
 /// The typical size of a sum of this many terms of size 1.
 double root(Index count);
 /// If `result` is given, it is close to `expected`, and nothing beside it was written.
-void expect_result(const char* name, const Tensor& result, const Values& expected, bool coarse,
-                   double typical);
+void expect_result(const char* name, const Tensor& result, const Values& expected,
+                   DataType rounding, double typical);
 
 }  // namespace treadle::test

@@ -34,8 +34,8 @@ class Random {
   /// Whole numbers in [-limit, limit].
   Values integers(Index count, Index limit);
 
-  DataType type() { return one_in(3) ? DataType::bf16 : DataType::f32; }
-  Math math() { return pick({Math::f32, Math::f32, Math::bf16, Math::fast}); }
+  DataType type() { return pick({DataType::f32, DataType::f32, DataType::bf16, DataType::f16}); }
+  Math math() { return pick({Math::f32, Math::f32, Math::bf16, Math::fast, Math::f16}); }
   Edge edge() { return pick({Edge::front, Edge::back}); }
   Activation activation();
   /// From 1 to 64, and often few.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/types.hpp"
+
 namespace treadle::test {
 namespace {
 
@@ -93,13 +95,15 @@ Values transpose(const Values& matrix, Index rows, Index columns) {
 Values rounded(Values values, DataType type) {
   for (double& value : values) {
     const auto single = static_cast<float>(value);
-    value = type == DataType::f32 ? single : BFloat16::from_float(single).to_float();
+    value = type == DataType::f32    ? single
+            : type == DataType::bf16 ? BFloat16::from_float(single).to_float()
+                                     : Float16::from_float(single).to_float();
   }
   return values;
 }
 
 Values factor(const Tensor& tensor, Math math) {
-  return math == Math::bf16 ? rounded(tensor.values(), DataType::bf16) : tensor.values();
+  return rounded(tensor.values(), rounding_of(math));
 }
 
 }  // namespace treadle::test

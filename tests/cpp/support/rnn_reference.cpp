@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/types.hpp"
 #include "support/reference.hpp"
 
 namespace treadle::test {
@@ -45,7 +46,8 @@ void RnnReference::apply_mask(Index layer, Values& values) const {
 }
 
 Values RnnReference::factors(const Values& values) const {
-  return spec_.math == Math::bf16 ? rounded(values, DataType::bf16) : values;
+  return rounding_of(spec_.math) == DataType::f32 ? values
+                                                  : rounded(values, rounding_of(spec_.math));
 }
 
 Values RnnReference::affine(const Values& weight, const Values& bias, const Values& input,

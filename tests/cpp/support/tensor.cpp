@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <span>
 
+#include "base/matrix.hpp"
+
 namespace treadle::test {
 namespace {
 
-constexpr std::uint16_t blank_bf16 = 0x7fa5;
+constexpr std::uint16_t blank_half = 0x7fa5;
 constexpr std::uint32_t blank_f32 = 0x7fa57fa5;
-
-Index element_bytes(DataType type) { return type == DataType::f32 ? 4 : 2; }
 
 template <class Word>
 std::span<Word> as_words(std::span<std::byte> bytes) {
@@ -76,8 +76,7 @@ Values Tensor::values() const {
   Values result(element_count(shape()));
   double* next = result.data();
   for_each_offset(view_, [&](Index offset) {
-    *next++ = type() == DataType::f32 ? static_cast<float*>(view_.data)[offset]
-                                      : static_cast<BFloat16*>(view_.data)[offset].to_float();
+    *next++ = element_at({as_bytes(view_.data), type()}, 0, offset);
   });
   return result;
 }
@@ -88,6 +87,8 @@ Tensor& Tensor::assign(const Values& values) {
     const auto value = static_cast<float>(values.at(next++));
     if (type() == DataType::f32) {
       static_cast<float*>(view_.data)[offset] = value;
+    } else if (type() == DataType::f16) {
+      static_cast<Float16*>(view_.data)[offset] = Float16::from_float(value);
     } else {
       static_cast<BFloat16*>(view_.data)[offset] = BFloat16::from_float(value);
     }
@@ -104,7 +105,7 @@ Index Tensor::written_count() const {
     return std::ssize(words) - std::ranges::count(words, blank);
   };
   return type() == DataType::f32 ? differing(as_words<std::uint32_t>(buffer_.pages()), blank_f32)
-                                 : differing(as_words<std::uint16_t>(buffer_.pages()), blank_bf16);
+                                 : differing(as_words<std::uint16_t>(buffer_.pages()), blank_half);
 }
 
 bool Tensor::written_exactly() const {
@@ -112,7 +113,7 @@ bool Tensor::written_exactly() const {
   for_each_offset(view_, [&](Index offset) {
     all_written &= type() == DataType::f32
                        ? static_cast<std::uint32_t*>(view_.data)[offset] != blank_f32
-                       : static_cast<BFloat16*>(view_.data)[offset].bits != blank_bf16;
+                       : static_cast<std::uint16_t*>(view_.data)[offset] != blank_half;
   });
   return all_written && written_count() == element_count(shape());
 }

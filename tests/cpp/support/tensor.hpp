@@ -10,7 +10,7 @@
 
 namespace treadle::test {
 
-/// A tensor's elements, last axis fastest. They hold any f32 or bf16 exactly.
+/// A tensor's elements, last axis fastest. They hold a value of any type exactly.
 using Values = std::vector<double>;
 
 Index element_count(const Dims& shape);

@@ -1,14 +1,14 @@
-// AVX2 with FMA: Haswell, Zen and all since.
+// AVX2 with FMA and F16C: Haswell, Zen and all since.
+#pragma once
+
 #include <immintrin.h>
 
-#include "kernels/make_table.hpp"
+#include "kernels/vectors.hpp"
 
-namespace treadle {
+namespace treadle::kernels::avx2 {
 namespace {
 
-using kernels::bits_as;
-
-struct Avx2 : kernels::GenericIsa<Avx2, 8> {
+struct Isa : GenericIsa<Isa, 8> {
   // 16 registers: 12 sums, 2 of B and 1 of A. Two FMA pipes of latency 4 need at least 8 sums, so
   // fewer rows take more columns.
   static constexpr int tile_rows = 6;
@@ -48,22 +48,26 @@ struct Avx2 : kernels::GenericIsa<Avx2, 8> {
   }
 
   /// A broadcast load and one shuffle, where a zero extension and a shift would take two pipes.
-  TREADLE_INLINE static Vec widen(Halves halves) {
+  TREADLE_INLINE static Vec as_upper_halves(Halves halves) {
     const __m256i places =
         _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
                          -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
     return bits_as<Vec>(
         _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bits_as<__m128i>(halves)), places));
   }
-  TREADLE_INLINE static Halves narrow(Vec x) {
-    const auto words = bits_as<__m256i>(rounded_words(x) >> 16);
+  TREADLE_INLINE static Halves lower_halves(Words words) {
+    const auto all = bits_as<__m256i>(words);
     return bits_as<Halves>(
-        _mm_packus_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+        _mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
+  }
+
+  TREADLE_INLINE static Vec widen_f16(Halves halves) {
+    return _mm256_cvtph_ps(bits_as<__m128i>(halves));
+  }
+  TREADLE_INLINE static Halves narrow_to_f16(Vec x) {
+    return bits_as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 };
 
 }  // namespace
-
-constinit const KernelTable avx2_kernels = kernels::make_table<Avx2>("avx2");
-
-}  // namespace treadle
+}  // namespace treadle::kernels::avx2

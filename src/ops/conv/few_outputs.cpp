@@ -1,4 +1,4 @@
-#include "ops/conv/last_layer.hpp"
+#include "ops/conv/few_outputs.hpp"
 
 #include "base/memory.hpp"
 
@@ -6,7 +6,7 @@ namespace treadle {
 namespace {
 
 /// The inputs of one chain of additions.
-constexpr Index chunk_inputs = 64;
+constexpr Index chain_inputs = 64;
 
 constexpr Index most_columns = 1024;
 
@@ -19,13 +19,13 @@ Index scattering_tap(const Correlation& c, Index tap) {
 
 }  // namespace
 
-LastLayerWeights::LastLayerWeights(const Correlation& correlation)
+FewOutputsWeights::FewOutputsWeights(const Correlation& correlation)
     : correlation_(correlation),
-      panels_(correlation.kernels->f32, correlation.kernels->lanes,
+      panels_(correlation.kernels->select(),
               correlation.kernel[1] * correlation.kernel[2] * correlation.inputs,
               line_columns(correlation)) {}
 
-bool LastLayerWeights::applies(const Correlation& c) {
+bool FewOutputsWeights::applies(const Correlation& c) {
   const Index lanes = c.kernels->lanes;
   if (c.groups != 1 || c.inputs == 0 || c.outputs == 0 || c.outputs >= lanes || c.kernel[3] == 1 ||
       line_columns(c) > most_columns || c.dilation[3] != 1 ||
@@ -35,11 +35,11 @@ bool LastLayerWeights::applies(const Correlation& c) {
   if (c.scatters && c.outputs <= 4) return true;
   // In multiply-adds for each input pixel. Adding to sums that were just written stalls.
   constexpr Index stall = 24;
-  const Index depth = smaller(c.inputs, chunk_inputs) * c.kernel[1] * c.kernel[2];
+  const Index depth = smaller(c.inputs, chain_inputs) * c.kernel[1] * c.kernel[2];
   return ceil_div(line_columns(c), lanes) * (depth + stall) < c.kernel[3] * depth;
 }
 
-void LastLayerWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
+void FewOutputsWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
   const Correlation& c = correlation_;
   const Index lines = c.kernel[1] * c.kernel[2];
   const Coordinates size{1, 1, 1, c.kernel[3]};
@@ -50,15 +50,15 @@ void LastLayerWeights::pack(Worker& worker, const Filter& filter, std::byte* dat
     if (!c.scatters) taps.stride[3] = -c.outputs;
     for (Index input = 0; input < c.inputs; ++input) {
       Source{filter.at(0).from({input, line / c.kernel[2], line % c.kernel[2], 0})}.copy(
-          *c.kernels, size, c.outputs, taps, c.rounds());
-      const ContractionKernel& kernel = panels_.kernel();
-      kernel.pack_b({f32_rows(columns, 0), 1, line_columns(c),
-                     panels_.at(data, line * c.inputs + input), kernel.b.width, false});
+          *c.kernels, size, c.outputs, taps, c.rounding());
+      panels_.placed_at(data)
+          .from(line * c.inputs + input, 0)
+          .pack(f32_rows(columns, 0), 1, line_columns(c));
     }
   });
 }
 
-LastLayer::LastLayer(const LastLayerWeights& weights, const Extents& extents)
+FewOutputs::FewOutputs(const FewOutputsWeights& weights, const Extents& extents)
     : weights_(weights),
       correlation_(weights.correlation_),
       extents_(extents),
@@ -69,30 +69,30 @@ LastLayer::LastLayer(const LastLayerWeights& weights, const Extents& extents)
   size[3] = padded_width();
   Layout layout;
   patch_offset_ =
-      layout.add_floats(volume(Patch::copy_size(windows)) * spread_stride(chunk_inputs));
+      layout.add_floats(volume(Patch::copy_size(windows)) * spread_stride(chain_inputs));
   sums_offset_ = layout.add_floats(volume(size) * correlation_.outputs);
   terms_offset_ = layout.add(correlation_.kernel[1] * correlation_.kernel[2] * Index{sizeof(Term)});
   worker_bytes_ = layout.bytes();
 }
 
 /// The most inputs that reach a line of a box.
-Index LastLayer::input_width() const {
+Index FewOutputs::input_width() const {
   return ceil_div(boxes_.largest()[3] + correlation_.kernel[3] - 1, correlation_.stride[3]);
 }
 
 /// A line of sums has room for all that those inputs reach.
-Index LastLayer::padded_width() const {
+Index FewOutputs::padded_width() const {
   return boxes_.largest()[3] + 2 * (correlation_.kernel[3] - 1);
 }
 
-void LastLayer::run(Worker& worker, const DataPass& pass) const {
+void FewOutputs::run(Worker& worker, const DataPass& pass) const {
   worker.phase(boxes_.count(),
                [&](Index box) { run_box(pass, boxes_.at(box), worker.own_scratch()); });
 }
 
-void LastLayer::run_box(const DataPass& pass, const Box& box, std::byte* scratch) const {
+void FewOutputs::run_box(const DataPass& pass, const Box& box, std::byte* scratch) const {
   const Correlation& c = correlation_;
-  const ContractionKernel& kernel = c.kernels->f32;
+  const ContractionKernel& kernel = weights_.panels_.kernel();
   const Index margin = c.kernel[3] - 1;
   const Coordinates padded{box.size[0], box.size[1], box.size[2], box.size[3] + 2 * margin};
   const Image lines = Image::dense(scratch + sums_offset_, padded, c.outputs);
@@ -106,16 +106,16 @@ void LastLayer::run_box(const DataPass& pass, const Box& box, std::byte* scratch
                      smaller(extents_.input[3], ceil_div(start + box.size[3], c.stride[3]))};
   auto* terms = reinterpret_cast<Term*>(scratch + terms_offset_);
   const auto add_phase = [&](Windows windows, Index first_input) {
-    const Index depth = smaller(chunk_inputs, c.inputs - first_input);
+    const Index depth = smaller(chain_inputs, c.inputs - first_input);
     windows[3] = {
         .outputs = inputs.size(), .taps = 1, .first = inputs.begin, .stride = 1, .dilation = 1};
     const Source source = pass.input.from({}, first_input);
-    const Patch patch = source.has_f32_pixels(c.rounds())
-                            ? Patch::in_place(source.image, extents_.input, windows)
-                            : Patch::copy(*c.kernels, source, extents_.input, depth, windows,
-                                          {DataType::f32, spread_stride(depth), 0, c.rounds()},
-                                          scratch + patch_offset_);
-    const Panels weights = weights_.panels_.at(pass.weights, first_input);
+    const Patch patch =
+        source.has_f32_pixels(c.rounding())
+            ? Patch::in_place(source.image, extents_.input, windows)
+            : Patch::copy(*c.kernels, source, extents_.input, depth, windows,
+                          {c.f32_stage(), spread_stride(depth)}, scratch + patch_offset_);
+    const Panels weights = weights_.panels_.placed_at(pass.weights).from(first_input, 0).panels();
     for_each_line(windows, [&](const Coordinates& output, Coordinates place) {
       Index term_count = 0;
       for_taps_inside(windows, output, extents_.input, [&](const Coordinates& tap) {
@@ -124,21 +124,21 @@ void LastLayer::run_box(const DataPass& pass, const Box& box, std::byte* scratch
             c.tap_number(windows, tap) / c.kernel[3] * c.inputs * weights.group_bytes};
       });
       place[3] = inputs.begin * c.stride[3] - start;
-      // The rows' sums overlap, which is sound because the kernel adds them one after another.
-      kernel.contract({.rows = inputs.size(),
-                       .columns = line_columns(c),
-                       .depth = depth,
-                       .a = {patch.image.data, sizeof(float), patch.position_bytes()},
-                       .b = weights,
-                       .sums = sums.floats(place),
-                       .sums_stride = c.stride[3] * c.outputs,
-                       .accumulate = true,
-                       .terms = terms,
-                       .term_count = term_count});
+      KernelScope(kernel).contract({.rows = inputs.size(),
+                                    .columns = line_columns(c),
+                                    .depth = depth,
+                                    .a = {patch.image.data, sizeof(float), patch.position_bytes()},
+                                    .b = weights,
+                                    .sums = sums.floats(place),
+                                    .sums_stride = c.stride[3] * c.outputs,
+                                    .accumulate = true,
+                                    .rows_overlap = true,
+                                    .terms = terms,
+                                    .term_count = term_count});
     });
   };
   const Box one_column{box.corner, {box.size[0], box.size[1], box.size[2], 1}};
-  for (Index input = 0; input < c.inputs && inputs.size() > 0; input += chunk_inputs) {
+  for (Index input = 0; input < c.inputs && inputs.size() > 0; input += chain_inputs) {
     c.for_each_phase(one_column, [&](const Windows& windows) { add_phase(windows, input); });
   }
   pass.output.from(box.corner).finish(*c.kernels, box.size, c.outputs, sums);

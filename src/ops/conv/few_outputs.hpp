@@ -5,14 +5,14 @@
 
 #include "ops/conv/algorithm.hpp"
 #include "ops/conv/patch.hpp"
-#include "ops/product/factors.hpp"
+#include "ops/product/packed_matrix.hpp"
 
 namespace treadle {
 
 /// Panels of [line of taps][input] by [tap of the line][output].
-class LastLayerWeights {
+class FewOutputsWeights {
  public:
-  explicit LastLayerWeights(const Correlation& correlation);
+  explicit FewOutputsWeights(const Correlation& correlation);
 
   static bool applies(const Correlation& correlation);
 
@@ -20,15 +20,15 @@ class LastLayerWeights {
   void pack(Worker& worker, const Filter& filter, std::byte* data) const;
 
  private:
-  friend class LastLayer;
+  friend class FewOutputs;
 
   const Correlation& correlation_;
-  PanelFormat panels_;
+  PackedMatrix panels_;
 };
 
-class LastLayer {
+class FewOutputs {
  public:
-  LastLayer(const LastLayerWeights& weights, const Extents& extents);
+  FewOutputs(const FewOutputsWeights& weights, const Extents& extents);
 
   Index tiles() const { return boxes_.count(); }
   Index worker_bytes() const { return worker_bytes_; }
@@ -39,7 +39,7 @@ class LastLayer {
   Index input_width() const;
   Index padded_width() const;
 
-  const LastLayerWeights& weights_;
+  const FewOutputsWeights& weights_;
   const Correlation& correlation_;
   Extents extents_;
   Boxes boxes_;

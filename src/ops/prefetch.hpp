@@ -8,10 +8,10 @@
 namespace treadle {
 
 /// A block of a matrix. It is empty unless rows or columns are contiguous.
-inline Stretch stretch_of(const Matrix& matrix, Index rows, Index columns) {
+inline PrefetchRange range_of(const Matrix& matrix, Index rows, Index columns) {
   if (!matrix || rows <= 0 || columns <= 0) return {};
   if (matrix.column_stride != 1) {
-    return matrix.row_stride == 1 ? stretch_of(matrix.transposed(), columns, rows) : Stretch{};
+    return matrix.row_stride == 1 ? range_of(matrix.transposed(), columns, rows) : PrefetchRange{};
   }
   const Index bytes = columns * element_bytes(matrix.type);
   const Index gap = matrix.row_bytes() - bytes;
@@ -20,7 +20,7 @@ inline Stretch stretch_of(const Matrix& matrix, Index rows, Index columns) {
 }
 
 /// One of `parts` pieces of it.
-inline Stretch part_of(const Stretch& whole, Index parts, Index part) {
+inline PrefetchRange part_of(const PrefetchRange& whole, Index parts, Index part) {
   if (whole.runs == 1) {
     const Range bytes = even_part(whole.run_bytes, parts, part, cache_line_bytes);
     return {whole.run + bytes.begin, 1, bytes.size(), 0};
@@ -30,31 +30,31 @@ inline Stretch part_of(const Stretch& whole, Index parts, Index part) {
           whole.run_stride};
 }
 
-/// Fetches these in order, spread over that many turns.
-inline Lookahead look_ahead(Index turns, std::initializer_list<Stretch> stretches) {
-  Lookahead ahead;
+/// Fetches up to three ranges in order, spread over that many of a kernel's slots.
+inline Prefetcher make_prefetcher(Index slots, std::initializer_list<PrefetchRange> ranges) {
+  Prefetcher made;
   // More at once would fill the queue of misses, and stall the loads that are needed now.
   constexpr Index most_bytes = 10 * cache_line_bytes;
   Index bytes = 0;
-  for (const auto* stretch = stretches.end(); stretch-- != stretches.begin();) {
-    if (stretch->runs <= 0 || stretch->run_bytes <= 0) continue;
-    if (ahead.current.runs > 0) ahead.later[ahead.later_count++] = ahead.current;
-    ahead.current = *stretch;
-    bytes += stretch->runs * stretch->run_bytes;
+  for (const auto* range = ranges.end(); range-- != ranges.begin();) {
+    if (range->runs <= 0 || range->run_bytes <= 0) continue;
+    if (made.current.runs > 0) made.later[made.later_count++] = made.current;
+    made.current = *range;
+    bytes += range->runs * range->run_bytes;
   }
-  if (bytes == 0 || turns == 0) return {};
-  // A turn ends with its run, so short runs need more than their share.
+  if (bytes == 0 || slots == 0) return {};
+  // A slot ends with its run, so short runs need more than their share.
   const auto fits = [&] {
     Index needed = 0;
-    for (const Stretch& stretch : stretches) {
-      needed += stretch.runs * ceil_div(stretch.run_bytes, ahead.bytes_per_turn);
+    for (const PrefetchRange& range : ranges) {
+      needed += range.runs * ceil_div(range.run_bytes, made.bytes_per_slot);
     }
-    return needed <= turns;
+    return needed <= slots;
   };
-  ahead.bytes_per_turn = smaller(most_bytes, round_up(ceil_div(bytes, turns), cache_line_bytes));
-  while (ahead.bytes_per_turn < most_bytes && !fits()) ahead.bytes_per_turn += cache_line_bytes;
-  ahead.begin_run();
-  return ahead;
+  made.bytes_per_slot = smaller(most_bytes, round_up(ceil_div(bytes, slots), cache_line_bytes));
+  while (made.bytes_per_slot < most_bytes && !fits()) made.bytes_per_slot += cache_line_bytes;
+  made.begin_run();
+  return made;
 }
 
 }  // namespace treadle

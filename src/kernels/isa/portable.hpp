@@ -1,10 +1,14 @@
 // Any CPU: four lanes of the compiler's own vectors, with separate multiplies and adds.
-#include "kernels/make_table.hpp"
+#pragma once
 
-namespace treadle {
+#include "kernels/vectors.hpp"
+
+namespace treadle::kernels::portable {
 namespace {
 
-struct Portable : kernels::GenericIsa<Portable, 4> {
+struct Isa : GenericIsa<Isa, 4> {
+  static constexpr bool is_tuned = false;
+
   // SSE2's 16 registers: 10 sums, 2 of B, 1 of A and 1 for the product, with 2 to spare.
   static constexpr int tile_rows = 5;
   static constexpr int panel_vectors = 2;
@@ -15,7 +19,4 @@ struct Portable : kernels::GenericIsa<Portable, 4> {
 };
 
 }  // namespace
-
-constinit const KernelTable portable_kernels = kernels::make_table<Portable>("portable");
-
-}  // namespace treadle
+}  // namespace treadle::kernels::portable

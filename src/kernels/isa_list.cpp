@@ -1,0 +1,15 @@
+#include "kernels/isa_list.hpp"
+
+namespace treadle {
+
+KernelTable make_table(CpuFeatures features) {
+  KernelTable table{};
+  for (const IsaEntry& entry : isa_list()) {
+    if (entry.units.empty() || (entry.features & ~features) != 0) continue;
+    table.name = entry.name;
+    for (AddKernels* add_kernels : entry.units) add_kernels(table);
+  }
+  return table;
+}
+
+}  // namespace treadle

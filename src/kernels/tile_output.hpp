@@ -1,0 +1,123 @@
+// The end of a register tile: the addends, the bounds and the stores.
+#pragma once
+
+#include "kernels/access.hpp"
+#include "kernels/contraction.hpp"
+
+namespace treadle::kernels {
+
+/// Where a tile's results go.
+struct TilePlace {
+  float* const* sums;  ///< The first column of each of its rows.
+  Index row;
+  Index column;
+};
+
+/// The rare cases take their values from memory, so that all tiles can share one loop for them.
+template <class Isa>
+[[gnu::noinline]] void write_spilled(const Contraction& work, const TilePlace& place,
+                                     const typename Isa::Vec* values, Index rows, int vectors) {
+  const float* const bias = work.accumulate ? nullptr : work.bias;
+  const float* const residual = work.accumulate ? nullptr : work.residual;
+  const bool accumulate = work.accumulate;
+  const Bounds bounds = work.bounds;
+  const Index first = place.column;
+  const Index columns = smaller(Index{vectors} * Isa::lanes, work.columns - first);
+  for (Index r = 0; r < rows; ++r) {
+    float* sums = place.sums[r] + first;
+    for_each_vector<Isa>(columns, [&](Index at, Index count) TREADLE_LAMBDA {
+      typename Isa::Vec value = *values++;
+      if (accumulate) value += load<Isa>(sums + at, count);
+      if (bias != nullptr) value += load<Isa>(bias + first + at, count);
+      if (residual != nullptr) {
+        value += load<Isa>(residual + (place.row + r) * work.residual_stride + first + at, count);
+      }
+      store<Isa>(sums + at, bounded<Isa>(value, bounds), count);
+    });
+  }
+}
+
+/// The rows from `SureRows` on may lie past the contraction's last, and are then dropped.
+template <class Method, int Rows, int Vectors, int SureRows = Rows>
+class TileOutput {
+  using Isa = typename Method::Isa;
+  using Vec = typename Isa::Vec;
+  using Tile = typename Method::template Tile<Rows, Vectors>;
+
+ public:
+  TREADLE_INLINE static void write(const Contraction& work, const TilePlace& place,
+                                   const Tile& tile) {
+    if constexpr (Method::b.type == DataType::f32 && Rows > 1) {
+      if (work.rows_overlap) [[unlikely]] {
+        return spill<0>(work, place, tile);
+      }
+    }
+    if constexpr (Vectors > 1) write_whole<0, Vectors - 1>(work, place, tile);
+    if (place.column + Index{Vectors} * Isa::lanes > work.columns) [[unlikely]] {
+      return spill<Vectors - 1>(work, place, tile);
+    }
+    write_whole<Vectors - 1, 1>(work, place, tile);
+  }
+
+ private:
+  /// `Count` whole vectors of each row, from the `First` on.
+  template <int First, int Count>
+  TREADLE_INLINE static void write_whole(const Contraction& work, const TilePlace& place,
+                                         const Tile& tile) {
+    const Index column = place.column + Index{First} * Isa::lanes;
+    const Index rows = work.rows - place.row;
+    Vec values[Rows][Count];
+    const auto for_all = [&](const auto& body) TREADLE_LAMBDA {
+      TREADLE_UNROLL
+      for (int i = 0; i < Rows * Count; ++i) {
+        const int r = i / Count;
+        if (r < SureRows || r < rows)
+          body(values[r][i % Count], r, column + i % Count * Isa::lanes);
+      }
+    };
+    TREADLE_UNROLL
+    for (int i = 0; i < Rows * Count; ++i) {
+      values[i / Count][i % Count] = tile.sum(i / Count, First + i % Count);
+    }
+    if (work.accumulate) {
+      for_all([&](Vec& value, int r, Index at)
+                  TREADLE_LAMBDA { value += load_bytes<Vec>(place.sums[r] + at); });
+    } else {
+      if (work.bias != nullptr) {
+        for_all([&](Vec& value, int, Index at)
+                    TREADLE_LAMBDA { value += load_bytes<Vec>(work.bias + at); });
+      }
+      if (work.residual != nullptr) {
+        for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
+          value += load_bytes<Vec>(work.residual + (place.row + r) * work.residual_stride + at);
+        });
+      }
+    }
+    if (work.bounds.apply) {
+      const Vec min = Isa::splat(work.bounds.min);
+      const Vec max = Isa::splat(work.bounds.max);
+      for_all([&](Vec& value, int, Index)
+                  TREADLE_LAMBDA { value = Isa::at_most(Isa::at_least(value, min), max); });
+    }
+    for_all([&](Vec& value, int r, Index at)
+                TREADLE_LAMBDA { store_bytes(place.sums[r] + at, value); });
+  }
+
+  /// The vectors of each row from the `First` on.
+  template <int First>
+  TREADLE_INLINE static void spill(const Contraction& work, const TilePlace& place,
+                                   const Tile& tile) {
+    constexpr int count = Vectors - First;
+    Vec values[Rows * count];
+    float* sums[Rows];  // A copy, or the tile's own would have to live in memory.
+    TREADLE_UNROLL
+    for (int i = 0; i < Rows * count; ++i) {
+      values[i] = tile.sum(i / count, First + i % count);
+      sums[i / count] = place.sums[i / count];
+    }
+    write_spilled<Isa>(work, {sums, place.row, place.column + Index{First} * Isa::lanes}, values,
+                       smaller(Rows, work.rows - place.row), count);
+  }
+};
+
+}  // namespace treadle::kernels

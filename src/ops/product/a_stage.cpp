@@ -1,0 +1,55 @@
+#include "ops/product/a_stage.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "base/memory.hpp"
+
+namespace treadle {
+
+bool AStage::reads_in_place(const Matrix& a, Index depth) const {
+  const PanelLayout& layout = kernel_->a;
+  if (layout.width != 1 || a.type != layout.type || needs_rounding(a.type, rounding_)) return false;
+  if (kernel_->is_dot() || layout.group > 1)
+    return a.column_stride == 1 && depth % layout.group == 0;
+  // With a longer step, each multiply-add would bring in a cache line of its own.
+  return std::abs(a.column_bytes()) <= cache_line_bytes;
+}
+
+Index AStage::row_stride(Index depth) const { return spread_stride(depth, type()); }
+
+Index AStage::bytes(Index rows, Index depth) const {
+  // Interleaved rows are packed a whole vector at a time.
+  const Index written_rows = kernel_->a.width == 1 ? rows : round_up(rows, kernel_->lanes);
+  return written_rows * row_stride(depth) * element_bytes(type());
+}
+
+Panels AStage::convert(const Matrix& a, Index rows, Index depth, std::byte* scratch) const {
+  const PanelLayout& layout = kernel_->a;
+  const Matrix target{scratch, layout.type, row_stride(depth)};
+  if (depth > 0) convert_rows(rows, depth, a, target);
+  if (const Index padding = -depth & (layout.group - 1); padding > 0 && layout.width == 1) {
+    for (Index row = 0; row < rows; ++row) {
+      std::memset(target.at(row, depth), 0, padding * target.column_bytes());
+    }
+  }
+  return {scratch, layout.width * layout.group_bytes(), layout.width * target.row_bytes()};
+}
+
+Index AStage::column_bytes(Index rows, Index depth) const {
+  if (kernel_->multiplies_in_f32()) return 0;
+  return round_up(rows, kernel_->lanes) * ceil_div(depth, kernel_->a.group) *
+         kernel_->a.group_bytes();
+}
+
+Panels AStage::read_columns(const Matrix& a, Index rows, Index depth, std::byte* scratch) const {
+  if (kernel_->multiplies_in_f32()) return in_place(a);
+  // One wide panel of B has each row's groups just as A needs them.
+  const Index width = round_up(rows, kernel_->lanes);
+  const Index group_bytes = kernel_->a.group_bytes();
+  const Panels panel{scratch, width * group_bytes, kernel_->a.width * group_bytes};
+  kernel_->pack_b({a.transposed(), depth, width, panel, width});
+  return panel;
+}
+
+}  // namespace treadle

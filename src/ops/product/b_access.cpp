@@ -1,0 +1,108 @@
+#include "ops/product/b_access.hpp"
+
+#include <cstdlib>
+
+#include "ops/product/blocking.hpp"
+
+namespace treadle {
+namespace {
+
+/// The columns of a tile of dot products, and the rows that always suit one.
+constexpr Index dot_tile_side = 4;
+constexpr Index one_tile_rows = few_rows / 2;
+
+/// Dot products spare the packing of B, and pay for adding up the lanes of each result.
+bool prefers_dots(const ContractionKernel& tiles, const Product& product) {
+  if (product.b.row_stride != 1 || product.depth < tiles.lanes) return false;
+  if (product.columns <= dot_tile_side) return true;
+  // Narrow instructions multiply twice as fast as dot products do, so packing repays itself sooner.
+  const Index most_rows = tiles.multiplies_in_f32() ? 2 * few_rows : one_tile_rows;
+  constexpr Index least_depth_per_row = 16;
+  return product.rows <=
+         smaller(most_rows, larger(dot_tile_side, product.depth / least_depth_per_row));
+}
+
+/// Columns that fill little of a vector go to dot products, if enough rows share the copy.
+bool repays_transposing(const ContractionKernel& tiles, const Product& product) {
+  constexpr Index least_vectors = 8;
+  return product.rows > few_rows && product.columns <= dot_tile_side &&
+         product.depth >= least_vectors * tiles.lanes &&
+         suits_dots(tiles, product.depth, product.columns);
+}
+
+/// Staging just the rows near the end takes a second pass over the sums, which a long depth repays.
+bool repays_second_pass(const Product& product, Index lanes) {
+  constexpr Index cost_in_vectors = 32;
+  const Index staged = rows_near_end(product, lanes);
+  const Index spared_rows = product.depth - staged - 2 * product.rows;
+  return staged == 0 || spared_rows * ceil_div(product.columns, lanes) > cost_in_vectors;
+}
+
+/// Whether B's rows stay in the cache as they lie, for as long as this many rows of A need them.
+bool stays_cached_in_place(const Product& product) {
+  constexpr Index adjacent_row_bytes = 4 * cache_line_bytes;
+  constexpr Index l1_bytes = 32 * kib;
+  const Index row_bytes = std::abs(product.b.row_bytes());
+  if (row_bytes <= adjacent_row_bytes || row_bytes * product.depth <= l1_bytes) return true;
+  // Rows that are a multiple of 1 KiB apart fall into so few sets that L2 cannot keep a block.
+  return product.rows <= (row_bytes % kib == 0 ? few_rows : many_rows);
+}
+
+KernelChoice choose_for_packed(const KernelTable& kernels, const Product& product) {
+  const ContractionKernel& own = product.packed.kernel();
+  const bool widens = !own.is_dot() && own.b.type != own.a.type;
+  if (widens && product.rows > many_rows) return {kernels.select(), BAccess::widened};
+  return {own, BAccess::packed};
+}
+
+KernelChoice choose_for_plain(const KernelTable& kernels, const Product& product) {
+  const ContractionKernel& tiles = kernels.select({.math = product.math});
+  const DataType b_type = product.b.type;
+  const bool rounds_b = needs_rounding(b_type, rounding_of(product.math));
+  if (prefers_dots(tiles, product)) {
+    const DataType rounding = rounds_b ? rounding_of(product.math) : DataType::f32;
+    const ContractionKernel* dots = kernels.contractions.find(
+        {.form = KernelForm::dots, .b_type = b_type, .b_rounding = rounding});
+    if (dots != nullptr) return {*dots, BAccess::in_place};
+  }
+  if (repays_transposing(tiles, product)) {
+    return {kernels.select({.form = KernelForm::dots}), BAccess::transposed};
+  }
+  const bool has_rows =
+      product.b.column_stride == 1 && !rounds_b && repays_second_pass(product, tiles.lanes);
+  const bool stays_in_place = product.rows <= one_tile_rows ||
+                              (tiles.multiplies_in_f32() && stays_cached_in_place(product));
+  if (has_rows && stays_in_place) return {kernels.select({.b_type = b_type}), BAccess::in_place};
+  return {tiles, BAccess::staged};
+}
+
+}  // namespace
+
+const ContractionKernel& kernel_for_packing(const KernelTable& kernels, Math math,
+                                            DataType weight_type, KernelForm form) {
+  const DataType rounding = rounding_of(math);
+  return kernels.select(
+      {.form = form, .math = math, .b_type = rounding == DataType::f32 ? weight_type : rounding});
+}
+
+bool suits_dots(const ContractionKernel& tiles, Index depth, Index columns) {
+  // In multiply-adds for each row.
+  constexpr Index adding_up_lanes = 4;
+  const Index by_dots = (columns == 1 ? 1 : round_up(columns, dot_tile_side)) *
+                        (ceil_div(depth, tiles.lanes) + adding_up_lanes);
+  const Index by_tiles = ceil_div(columns, tiles.lanes) * depth / tiles.b.group;
+  // Dots load more for each multiply-add, so they have to spare a fifth.
+  return 5 * by_dots < 4 * by_tiles;
+}
+
+KernelChoice choose_kernel(const KernelTable& kernels, const Product& product) {
+  return product.packed ? choose_for_packed(kernels, product) : choose_for_plain(kernels, product);
+}
+
+Index rows_near_end(const Product& product, Index lanes) {
+  const Index past = round_up(product.columns, lanes) - product.columns;
+  if (past == 0) return 0;
+  return product.b.row_stride > 0 ? ceil_div(past, product.b.row_stride) : product.depth;
+}
+
+}  // namespace treadle

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+namespace treadle {
+
+/// A set of the bits below.
+using CpuFeatures = std::uint32_t;
+
+namespace feature {
+
+inline constexpr CpuFeatures avx2 = 1 << 0;    ///< With FMA and F16C.
+inline constexpr CpuFeatures avx512 = 1 << 1;  ///< F, BW, DQ and VL.
+inline constexpr CpuFeatures avx512_bf16 = 1 << 2;
+inline constexpr CpuFeatures neon = 1 << 3;
+inline constexpr CpuFeatures neon_bf16 = 1 << 4;
+
+}  // namespace feature
+
+/// What this CPU has and its operating system allows, by CPUID or getauxval alone.
+CpuFeatures detect_cpu_features();
+
+}  // namespace treadle
