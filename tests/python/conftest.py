@@ -4,8 +4,8 @@ import hypothesis
 import pytest
 import torch
 
+from treadle._bridge import internals
 from treadle._compile import fallback
-from treadle._torch import internals
 
 pytest.register_assert_rewrite("compiling", "convolution", "differential", "support")
 

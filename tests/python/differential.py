@@ -1,6 +1,7 @@
 """Compares a compiled random graph with eager, in all that a caller can see."""
 
 import itertools
+import re
 from typing import NamedTuple
 from unittest import mock
 
@@ -10,7 +11,7 @@ from torch._dynamo.exc import BackendCompilerFailed
 import treadle
 from compiling import MODEL_ERROR, compiled
 from random_graphs import random_graph
-from support import BF16_ERROR, counting
+from support import BF16_ERROR, F16_ERROR, counting
 from treadle._compile import fallback, inference
 
 COMPILERS = {
@@ -49,9 +50,11 @@ def check_graph(graph, compiler):
     torch.compiler.reset()
     stock, model, ran = graph.model(), graph.model(), []
     fast = COMPILERS[compiler](model, freeze=not graph.trains and graph.seed % 4 > 0)
-    # Eager rounds to bf16 after each operator, and a fused chain only at its end.
-    uses_bf16 = graph.dtype is torch.bfloat16 or graph.autocast or "bfloat16" in graph.source()
-    limit = BF16_ERROR * len(graph.statements) if uses_bf16 else MODEL_ERROR
+    # Eager rounds after each operator, and a fused one only at its end.
+    casts = re.search(r"float16|\.half", graph.source())
+    narrow_error = F16_ERROR if graph.narrow is torch.float16 else BF16_ERROR
+    is_narrow = graph.dtype is graph.narrow or graph.autocast or casts
+    limit = narrow_error * len(graph.statements) if is_narrow else MODEL_ERROR
     for sizes in graph.sizes:
         try:
             expected = _outcome(graph, stock, stock, sizes)
@@ -71,7 +74,7 @@ def _pytorch_can_trace(graph):
         for dynamic, sizes in itertools.product((False, True), graph.sizes):
             torch.compiler.reset()
             traced = torch.compile(graph.model(), backend="aot_eager", dynamic=dynamic)
-            with torch.autocast("cpu", enabled=graph.autocast):
+            with torch.autocast("cpu", graph.narrow, enabled=graph.autocast):
                 traced(*graph.inputs(*sizes)[0])
     except BackendCompilerFailed:
         return False
@@ -80,7 +83,7 @@ def _pytorch_can_trace(graph):
 
 def _outcome(graph, call, model, sizes):
     (x, y, mask), leaves = graph.inputs(*sizes)
-    with torch.autocast("cpu", enabled=graph.autocast):
+    with torch.autocast("cpu", graph.narrow, enabled=graph.autocast):
         *results, count = call(x, y, mask)
     tensors = {f"result {place}": result for place, result in enumerate(results)}
     tensors |= {"x": x, "y": y, "state": model.state}

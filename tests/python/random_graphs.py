@@ -85,6 +85,10 @@ class Layers(nn.Module):
         self.register_buffer("state", torch.randn(WIDTH))
 
 
+# From this seed on, the narrow type is float16.
+FIRST_F16_SEED = 1_000_000
+
+
 @dataclass
 class RandomGraph:
     seed: int
@@ -95,6 +99,7 @@ class RandomGraph:
     has_special_values: bool
     statements: list[str] = field(default_factory=list)  # Each gives the next of `v0`, `v1`, ...
     results: list[str] = field(default_factory=list)
+    narrow: torch.dtype = torch.bfloat16  # Of casts and autocast.
 
     def source(self, results=None):
         lines = ["n, _, m, _ = x.shape"]
@@ -138,6 +143,9 @@ def random_graph(seed):
     dtype = torch.bfloat16 if draw.random() < 0.15 else torch.float32
     autocast, trains = draw.random() < 0.1, draw.random() < 0.25
     graph = RandomGraph(seed, sizes, dtype, autocast, trains, not trains and draw.random() < 0.3)
+    if seed >= FIRST_F16_SEED:
+        graph.narrow = torch.float16
+        graph.dtype = torch.float32 if autocast or draw.random() < 0.2 else torch.float16
     ranks, length = {"x": 4, "y": 3}, draw.randint(4, 12)
     while len(graph.statements) < length:
         (kind,) = draw.choices(list(_KINDS), list(_KINDS.values()))
@@ -146,7 +154,7 @@ def random_graph(seed):
         if "rand" in template and "rand" in graph.source(["x"]):
             continue
         for _ in range(4):  # Most templates fit only some operands.
-            graph.statements.append(_filled(template, ranks, draw))
+            graph.statements.append(_filled(template, ranks, draw, graph.narrow))
             if (rank := _rank_if_valid(graph, [*ranks, name])) is not None:
                 ranks[name] = rank
                 break
@@ -155,7 +163,9 @@ def random_graph(seed):
     return graph
 
 
-def _filled(template, ranks, draw):
+def _filled(template, ranks, draw, narrow):
+    if narrow is torch.float16:
+        template = template.replace(".bfloat16()", ".half()").replace("bfloat16", "float16")
     a, b = draw.choices(list(ranks), [1.5**place for place in range(len(ranks))], k=2)
     i, j = (draw.randrange(-ranks[a], ranks[a]) if ranks[a] else 0 for _ in range(2))
     count = f"({draw.choice(_templates(COUNTS))})"
@@ -167,7 +177,7 @@ def _rank_if_valid(graph, names):
     model = graph.model(names)
     for sizes in graph.sizes:
         try:
-            with torch.autocast("cpu", enabled=graph.autocast):
+            with torch.autocast("cpu", graph.narrow, enabled=graph.autocast):
                 *_, result = values = model(*graph.inputs(*sizes)[0])
             if graph.trains:
                 sum(each.sum() for each in values).backward()

@@ -13,7 +13,7 @@ import torch
 import treadle
 from treadle import _native
 
-F32_ERROR, BF16_ERROR = 1e-5, 1e-2
+F32_ERROR, BF16_ERROR, F16_ERROR = 1e-5, 1e-2, 2e-3
 HAS_BF16_INSTRUCTIONS = treadle.isa().endswith("bf16")
 
 

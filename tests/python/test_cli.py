@@ -11,9 +11,9 @@ import torch
 import treadle
 from support import counting, run_python
 from treadle._bench import measure, modules, timing, torch_calls
+from treadle._bridge import internals
 from treadle._cli import bench
 from treadle._cli.main import main
-from treadle._torch import internals
 
 THREADS = str(torch.get_num_threads())
 

@@ -131,7 +131,7 @@ def test_what_is_skipped_is_counted_and_named():
         logged("reorder", "undef", sizes="2x3"),
         logged("reorder", "undef", sizes="4x5"),
         logged(tensors=IMAGES.replace("f32", "s8")),
-        logged(tensors=IMAGES.replace("f32", "f16")),
+        logged(tensors=IMAGES.replace("f32", "f64")),
         logged(start="onednn_verbose,exec,gpu"),
         logged(sizes="ic2oc"),
         "onednn_verbose,v1,graph,exec,cpu,100002,conv_post_ops,a;b,,,fpm:strict,x,y,0.1\n",
@@ -140,7 +140,7 @@ def test_what_is_skipped_is_counted_and_named():
     assert [(reason[:16], *rest) for reason, rest in skips.items()] == [
         ("reorder", 2, "given:1"),
         ("int8", 1, "given:3"),
-        ("f16", 1, "given:4"),
+        ("f64", 1, "given:4"),
         ("on the engine gp", 1, "given:5"),
         ("cannot read 'oc'", 1, "given:6"),
         ("graph", 1, "given:7"),

@@ -10,8 +10,8 @@ from torch import nn
 import treadle
 from compiling import check, compiled, with_seeded_statistics
 from support import assert_close, mlp, runs
+from treadle._bridge import frozen
 from treadle._compile import backend
-from treadle._torch import frozen
 
 IMAGES = 2, 3, 6, 6
 

@@ -8,9 +8,9 @@ from torch import nn
 
 from compiling import check, compiled, computed_by_pytorch
 from support import BF16_ERROR, assert_close, counting, mlp, run_python, runs
+from treadle._bridge import internals
 from treadle._compile.observe import observe
 from treadle._native import Math
-from treadle._torch import internals
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +62,7 @@ def test_what_is_unsupported_runs_in_pytorch_with_a_reason():
         reasons(seen).items()
         >= {
             "aten.cumsum.default": "Treadle has no such operator",
-            "aten.exp.default": "it works on float64",
+            "aten.exp.default": "float64 is not supported",
             "aten.sqrt.default": "a tensor has more than 8 axes",
             "aten.pow.Tensor_Scalar": "it raises to the power 0.3",
             "aten.max_pool2d_with_indices.default": "its indices or statistics are used",

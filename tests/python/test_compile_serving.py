@@ -18,8 +18,8 @@ from torch import nn
 import treadle
 from compiling import twins
 from support import assert_close, counting, mlp, run_python, runs
+from treadle._bridge import frozen
 from treadle._compile import backend, inference, turns
-from treadle._torch import frozen
 
 
 @pytest.fixture

@@ -159,9 +159,7 @@ def test_sizes_set_to_integers_later():
     assert_matches(layer, torch.randn(2, 4, 8, 8))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "batch"), [(torch.float64, 2), (torch.float16, 2), (torch.float32, 0)]
-)
+@pytest.mark.parametrize(("dtype", "batch"), [(torch.float64, 2), (torch.float32, 0)])
 @pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
 def test_calls_that_are_left_to_pytorch(kind, dtype, batch):
     stock, x = kind(4, 5, 3), torch.randn(batch, 4, 6, 6, dtype=dtype)

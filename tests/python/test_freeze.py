@@ -11,7 +11,7 @@ from torch import nn
 
 import treadle
 from support import BF16_ERROR, assert_close, exact_linear, mlp, runs
-from treadle._torch import frozen
+from treadle._bridge import frozen
 
 
 @pytest.fixture

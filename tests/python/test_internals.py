@@ -5,7 +5,7 @@ import torch
 
 import treadle
 from support import assert_close, exact_linear, run_python, runs
-from treadle._torch import internals
+from treadle._bridge import internals
 
 
 def test_no_private_name_has_moved():
@@ -38,7 +38,7 @@ def test_probes_notice_names_that_act_otherwise_in_any_mode():
         torch.UntypedStorage._swap_data_ptr_ = lambda *_: None
         torch.Tensor.numpy = lambda tensor: tensor.clone()  # It would leave a mark in place.
         with torch.inference_mode(), torch.device("meta"), torch.autograd.forward_ad.dual_level():
-            from treadle._torch import internals
+            from treadle._bridge import internals
         assert internals.missing == [
             "_C._is_any_autocast_enabled",
             "_C._is_tracing",
@@ -56,11 +56,11 @@ def test_layers_are_right_on_the_stand_ins_alone():
         from torch import nn
 
         # The package is imported whole, so the probes are put in its place first.
-        spec = importlib.util.find_spec("treadle._torch")
+        spec = importlib.util.find_spec("treadle._bridge")
         sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
-        from treadle._torch import probes
+        from treadle._bridge import probes
         probes.passes = lambda probe: False
-        from treadle._torch import internals
+        from treadle._bridge import internals
         internals._in_functorch, internals._has_forward_level = lambda: False, True
         spec.loader.exec_module(package)
         internals.has_amx = False

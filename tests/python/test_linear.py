@@ -111,11 +111,6 @@ class Tagged(torch.Tensor):
     pass
 
 
-def under_f16_autocast(layer, x):
-    with torch.autocast("cpu", torch.float16):
-        return layer(x)
-
-
 def tangent(layer, x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.cos()))).tangent
@@ -123,8 +118,6 @@ def tangent(layer, x):
 
 LEFT_TO_PYTORCH = {
     "f64": lambda layer, x: layer.double()(x.double()),
-    "f16": lambda layer, x: layer.half()(x.half()),
-    "f16 autocast": under_f16_autocast,
     "meta": lambda layer, x: layer.to("meta")(x.to("meta")),
     "sparse": lambda layer, x: layer(x.to_sparse()),
     "nested": lambda layer, x: layer(torch.nested.nested_tensor([x, x[:1]])).unbind(),

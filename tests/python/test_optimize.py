@@ -191,7 +191,7 @@ def test_a_layer_that_cannot_be_frozen_is_named():
 
 @pytest.mark.filterwarnings("error")
 def test_work_that_is_meant_for_pytorch_gives_no_warning(monkeypatch):
-    monkeypatch.setattr("treadle._torch.internals.has_amx", True)
+    monkeypatch.setattr("treadle._bridge.internals.has_amx", True)
     model = mlp()
     model[0].bfloat16()
     model[2].weight = nn.Parameter(model[2].weight.detach().to_sparse())

@@ -13,9 +13,9 @@ from support import (
     exact_linear,
     runs,
 )
+from treadle._bridge import frozen, internals
+from treadle._bridge.precision import choose_math
 from treadle._native import Math
-from treadle._torch import frozen, internals
-from treadle._torch.precision import choose_math
 
 
 @pytest.mark.parametrize(

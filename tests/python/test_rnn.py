@@ -22,8 +22,8 @@ from recurrent import (
     twins,
 )
 from support import BF16_ERROR, assert_close, runs
+from treadle._bridge import frozen, internals
 from treadle._native import Math
-from treadle._torch import frozen, internals
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 

@@ -10,8 +10,8 @@ import treadle
 import treadle.nn
 from recurrent import assert_all_close, assert_same, results_and_gradients, twins
 from support import BF16_ERROR, run_python, runs
-from treadle._torch import internals
-from treadle._torch.rnn_form import Form
+from treadle._bridge import internals
+from treadle._bridge.rnn_form import Form
 
 ops = torch.ops.treadle
 F32 = torch.float32

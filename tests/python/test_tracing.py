@@ -56,7 +56,7 @@ def test_ops_follow_autocast():
     for result in results:
         assert result.dtype is BF16
         assert_close(result, x @ weight.t(), BF16_ERROR)
-    with runs(), torch.autocast("cpu", torch.float16):
+    with runs(linear=1), torch.autocast("cpu", torch.float16):
         assert ops.linear(x, weight).dtype is torch.float16
 
 

@@ -15,8 +15,8 @@ from torch import nn
 import treadle
 from support import assert_close, counting, exact_linear, runs
 from treadle import _native
+from treadle._bridge import frozen, holders
 from treadle._compile.observe import observe
-from treadle._torch import frozen, holders
 
 
 @pytest.fixture(params=[False, True], ids=["eager", "compiled"])

@@ -13,6 +13,7 @@ from treadle._bench.errors import CannotRunError, WrongAnswerError
 Array = NDArray[Any]
 
 BF16_TOLERANCE = 1e-2
+F16_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)

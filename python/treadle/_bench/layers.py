@@ -78,10 +78,10 @@ def _data_type(problem: Problem) -> str:
     given = problem.options.get("dt", "f32")
     types = set(_DATA_TYPE.findall(given.lower())[:2])
     if not types:
-        raise WorkloadError(problem.place, f"--dt is {given[:60]!r}; expected f32 or bf16")
-    if others := types - {"f32", "bf16"}:
+        raise WorkloadError(problem.place, f"--dt is {given[:60]!r}; expected f32, bf16 or f16")
+    if others := types - {"f32", "bf16", "f16"}:
         raise UnsupportedError(problem.place, "int8" if others & {"s8", "u8"} else min(others))
-    return "bf16" if "bf16" in types else "f32"
+    return min(types - {"f32"}, default="f32")
 
 
 def _sizes(problem: Problem) -> tuple[Sizes, int, float]:

@@ -13,12 +13,12 @@ from treadle._bench.contenders import Array, Contender, Entry
 from treadle._bench.errors import CannotRunError, WrongAnswerError, refusing
 from treadle._bench.layers import Layer, MatmulSizes, Pass
 from treadle._bench.torch_calls import Call
-from treadle._torch.matmul import matmul
+from treadle._bridge.matmul import matmul
 
 _SECONDS = 0.1
 """Spent on timing each side."""
-_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
-_TOLERANCES = {"f32": 1e-4, "bf16": contenders.BF16_TOLERANCE}
+_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+_TOLERANCES = {"f32": 1e-4, "bf16": contenders.BF16_TOLERANCE, "f16": contenders.F16_TOLERANCE}
 """In f32 it allows for the rounding of the reference, which is in f32 too."""
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
+from treadle._bridge.internals import tracing_types
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.strides import placement
-from treadle._torch.internals import tracing_types
-from treadle._torch.routing import is_dense_on_cpu
 
 _EXPANSIONS = ("expand", "expand_as", "broadcast_to")
 _ASSIGNMENTS = (operator.setitem, operator.iadd, operator.isub, operator.imul, operator.itruediv)

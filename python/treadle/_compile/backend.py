@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from treadle._bridge.internals import in_transform
 from treadle._compile import eager_graph, fallback, internals, patches, training
 from treadle._compile.aliases import check_views_of_written_inputs, check_writes_through_expansions
 from treadle._compile.binding import Runner, bind_tensors
@@ -22,7 +23,6 @@ from treadle._compile.second_order import refusing_second_derivatives
 from treadle._compile.strides import check_strides_are_eagers, keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
-from treadle._torch.internals import in_transform
 
 keep_recurrent_layers_whole()
 keep_padding_zero()

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from treadle._bridge.precision import DATA_TYPES
 from treadle._compile.formulas import Formula, Size, UnsupportedError, formula, names_in
 from treadle._compile.options import Options
 from treadle._native import Function
-from treadle._torch.precision import DATA_TYPES
 
 _MAX_RANK = 8
 
@@ -101,7 +101,7 @@ class Builder:
             raise UnsupportedError("an operand is not a tensor")
         is_index = value.converted and value.dtype is torch.int64
         if value.dtype not in DATA_TYPES and not is_index:
-            raise UnsupportedError(f"it works on {_name_of(value.dtype)}")
+            raise UnsupportedError(f"{_name_of(value.dtype)} is not supported")
         if value.rank > _MAX_RANK:
             raise UnsupportedError(f"a tensor has more than {_MAX_RANK} axes")
         for size in value.shape:
@@ -155,7 +155,7 @@ class Builder:
         if isinstance(operand, int | float):
             return self.add("constant", [rounded(operand)], [], (), torch.float32)
         if not isinstance(operand, Value) or operand.dtype.is_complex:
-            raise UnsupportedError("it works on complex numbers")
+            raise UnsupportedError("complex numbers are not supported")
         if operand.dtype in DATA_TYPES:
             return operand
         return Value(torch.float32, operand.shape, operand.node, converted=True)
@@ -185,9 +185,12 @@ class Builder:
             self.check(value)
             return value
         # Widening rounds too, since a fused chain holds its bf16 values in float32.
-        return self.add("function", [Function.round_to_bf16], [value], value.shape, dtype)
+        narrow = value.dtype if dtype is torch.float32 else dtype
+        require(narrow in _ROUNDINGS, f"{_name_of(narrow)} is not supported")
+        return self.add("function", [_ROUNDINGS[narrow]], [value], value.shape, dtype)
 
 
+_ROUNDINGS = {torch.bfloat16: Function.round_to_bf16, torch.float16: Function.round_to_f16}
 ELEMENTWISE = ("function", "activation", "constant")
 VIEWS = ("reshape", "permute", "slice", "expand")
 
@@ -245,9 +248,11 @@ def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
 
 def rounded(number: float, dtype: torch.dtype = torch.float32) -> float:
     """As a tensor of that type holds it. Most of PyTorch's operators refuse one that overflows."""
-    require(dtype in DATA_TYPES, f"it works on {_name_of(dtype)}")
+    require(dtype in DATA_TYPES, f"{_name_of(dtype)} is not supported")
     overflows = torch.finfo(dtype).max < abs(number) < inf
     require(not overflows, f"a number is too large for {_name_of(dtype)}")
+    if dtype is torch.float16:  # By way of float32, as in PyTorch.
+        return float(struct.unpack("e", struct.pack("e", rounded(number)))[0])
     (bits,) = struct.unpack("I", struct.pack("f", number))
     if dtype is torch.bfloat16:  # The upper half, rounded to the nearest even.
         bits = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from treadle._bridge.conv import conv
+from treadle._bridge.linear import linear
+from treadle._bridge.matmul import matmul
 from treadle._compile import internals
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
 from treadle._compile.training import conv_form
-from treadle._torch.conv import conv
-from treadle._torch.linear import linear
-from treadle._torch.matmul import matmul
 
 
 class MeaningError(UnsupportedError):

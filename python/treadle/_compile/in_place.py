@@ -13,11 +13,11 @@ from torch import nn
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.parameter import is_lazy
 
+from treadle._bridge.internals import has_global_hooks, in_fx_trace, in_jit_trace, in_transform
 from treadle._compile.exclusion import marked_as_excluded
 from treadle._compile.instance_forward import InstanceForward, call_forward
 from treadle._compile.options import Options
 from treadle._compile.turns import taking_turns
-from treadle._torch.internals import has_global_hooks, in_fx_trace, in_jit_trace, in_transform
 
 if TYPE_CHECKING:
     from treadle._compile.graphs import Graphs

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.builder import ELEMENTWISE, VIEWS
 from treadle._compile.formulas import in_python
@@ -19,7 +20,6 @@ from treadle._compile.schedule import Stage, schedule
 from treadle._compile.simplify import remove_repeats
 from treadle._compile.translation import Translations
 from treadle._native import Error
-from treadle._torch.routing import is_dense_on_cpu
 
 # With fewer elements than this in all, elementwise work is over before a Program has started.
 _FEW_ELEMENTS = 4096

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
+from treadle._bridge.internals import in_dispatch_mode
+from treadle._bridge.probes import passes
 from treadle._compile import probes
-from treadle._torch.internals import in_dispatch_mode
-from treadle._torch.probes import passes
 
 # The names that this release of PyTorch lacks, or that act otherwise there. A test keeps it empty.
 missing: list[str] = []

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.fx import GraphModule
 from torch.nn import functional
 
-from treadle._torch.internals import in_transform
-from treadle._torch.memory_format import gives_channels_last, in_format
-from treadle._torch.precision import result_type
+from treadle._bridge.internals import in_transform
+from treadle._bridge.memory_format import gives_channels_last, in_format
+from treadle._bridge.precision import result_type
 
 NAME = "treadle::interpolate"
 _MODES = ("nearest", "nearest-exact", "linear", "bilinear")

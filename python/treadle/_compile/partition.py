@@ -7,23 +7,23 @@ import torch
 from torch.fx import Node
 
 from treadle import _native
+from treadle._bridge import frozen
+from treadle._bridge.internals import empty_strided
+from treadle._bridge.moving import align_storage
+from treadle._bridge.precision import DATA_TYPES, MATHS
 from treadle._compile.builder import VIEWS, Start, Step, Switch, Value
 from treadle._compile.formulas import Applied, Formula, formula, symbols_in
 from treadle._compile.names import module_path
 from treadle._compile.schedule import Stage, needs
 from treadle._compile.translation import Translations
 from treadle._native import Function, Math, Operation
-from treadle._torch import frozen
-from treadle._torch.internals import empty_strided
-from treadle._torch.moving import align_storage
-from treadle._torch.precision import DATA_TYPES
 
 # Where a value comes from: a node, and the type that PyTorch casts its result to, if any.
 Source = tuple[Node, torch.dtype | None]
 
 
 def _registry_mode(math: Math, key: bytes) -> tuple[object, ...]:
-    return math, torch.bfloat16 if math is Math.bf16 else torch.float32, key
+    return math, next((dtype for dtype in MATHS if MATHS[dtype] is math), torch.float32), key
 
 
 class UnwatchedError(Exception):

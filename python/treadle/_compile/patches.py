@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from treadle._bridge.probes import zeros
 from treadle._compile import internals, probes
 from treadle._compile.internals import find, works
-from treadle._torch.probes import zeros
 
 graph_break: Callable[[str], None] = find("_dynamo:graph_break", None, probes.takes("msg"))
 _build_variable = find(

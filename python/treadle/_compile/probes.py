@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from treadle._torch.probes import zeros
+from treadle._bridge.probes import zeros
 
 
 def takes(*names: str) -> Callable[[Any], bool]:

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
+from treadle._bridge.dynamo import admit_to_dynamo
 from treadle._compile import patches
 from treadle._compile.tracing import options_of
-from treadle._torch.dynamo import admit_to_dynamo
 from treadle.nn._rnn import LSTM
 
 _STOCK_FORWARDS = {stock.forward.__code__ for stock in (nn.LSTM, nn.GRU, nn.RNN)}

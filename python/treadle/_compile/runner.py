@@ -8,12 +8,12 @@ from typing import Any
 from torch import get_num_threads
 from torch.fx import GraphModule, Interpreter, Node
 
+from treadle._bridge.precision import choose_math
 from treadle._compile import observe
 from treadle._compile.internals import is_operator
 from treadle._compile.names import module_path
 from treadle._compile.partition import Partition, UnwatchedError
 from treadle._native import Error, Math, Program
-from treadle._torch.precision import choose_math
 
 # The key in a node's `meta` that tells why PyTorch runs it.
 REASON = "treadle_reason"

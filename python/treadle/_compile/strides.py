@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule
 from torch.nn import functional
 
+from treadle._bridge.memory_format import gives_channels_last
 from treadle._compile import internals, patches
 from treadle._compile.formulas import UnsupportedError
-from treadle._torch.memory_format import gives_channels_last
 
 aten = torch.ops.aten
 

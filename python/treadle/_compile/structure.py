@@ -17,10 +17,10 @@ from typing import Any
 
 from torch import Tensor, dtype, nn
 
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up, steps_into_arguments
 from treadle._native import hash_kind, hash_structure
-from treadle._torch.routing import is_dense_on_cpu
 
 Fetch = Callable[[], Iterable[Any]]
 

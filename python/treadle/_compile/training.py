@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from treadle._bridge.conv import conv, conv_backward
+from treadle._bridge.layer_gradients import in_places
+from treadle._bridge.linear import linear
+from treadle._bridge.matmul import matmul
+from treadle._bridge.memory_format import gives_channels_last
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.internals import boxed, hint
 from treadle._compile.ops.products import fits_output_padding
 from treadle._compile.options import Options
-from treadle._torch.conv import conv, conv_backward
-from treadle._torch.layer_gradients import in_places
-from treadle._torch.linear import linear
-from treadle._torch.matmul import matmul
-from treadle._torch.memory_format import gives_channels_last
 
 aten = torch.ops.aten
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
+from treadle._bridge.internals import tracing_types
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import ops  # noqa: F401 - It fills TRANSLATORS.
 from treadle._compile.builder import (
     ELEMENTWISE,
@@ -24,8 +26,6 @@ from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import Formula, UnsupportedError, size_of
 from treadle._compile.internals import all_arguments
 from treadle._compile.options import Options
-from treadle._torch.internals import tracing_types
-from treadle._torch.routing import is_dense_on_cpu
 
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDINGS = tuple(

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from treadle._bridge.internals import without_compile
 from treadle._compile.in_place import CompiledForward
 from treadle._report.copies import copy_of, copy_of_model
 from treadle._report.data import Left, Report
 from treadle._report.error import relative_error
 from treadle._report.work import compiled_work, layer_work
-from treadle._torch.internals import without_compile
 from treadle._torch.optimize import optimize, restore
 
 _TIMING_SECONDS = 0.5

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import parametrize
 
-from treadle._torch.precision import DATA_TYPES
+from treadle._bridge.precision import DATA_TYPES
 from treadle.nn._layer import Layer
 
 
@@ -95,5 +95,5 @@ def _obstacle(module: nn.Module, weight: torch.Tensor, compiled: bool) -> str | 
     if not weight.is_cpu:
         return f"weights are on {weight.device}; move them to the CPU"
     if weight.dtype not in DATA_TYPES:
-        return f"weights are {weight.dtype}; convert them to float32 or bfloat16"
+        return f"weights are {weight.dtype}; convert them to float32, bfloat16 or float16"
     return None

@@ -8,17 +8,19 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
+from treadle._bridge import frozen, watching
+from treadle._bridge.moving import align_weights
+from treadle._bridge.precision import BetterInPyTorchError
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile.in_place import compile_in_place
 from treadle._compile.instance_forward import InstanceForward
 from treadle._compile.options import Options, check_flag
 from treadle._native import Error, release_kept_memory
-from treadle._torch import coverage, frozen, watching
-from treadle._torch.moving import align_weights
-from treadle._torch.precision import BetterInPyTorchError
-from treadle._torch.routing import is_dense_on_cpu
-from treadle._torch.swap import swap, unswap
+from treadle._torch import coverage
+from treadle._torch.swap import swap
 from treadle._torch.trainable import turn_gradients_off, turn_gradients_on
 from treadle.nn._layer import Layer
+from treadle.nn._stock import unswap
 
 _Model = TypeVar("_Model", bound=nn.Module)
 

@@ -9,12 +9,12 @@ from torch.nn.utils import parametrize
 import treadle.nn
 from treadle.nn._layer import Layer
 from treadle.nn._linear import TransposedLinear
+from treadle.nn._stock import set_class, stock_classes
 
-# The class that `swap` gives to each class of module, and the way back. `_combine` adds to both.
+# The class that `swap` gives to each class of module. `_combine` adds to it.
 _swapped_classes: dict[type, type[Layer]] = {
     getattr(nn, name): getattr(treadle.nn, name) for name in treadle.nn.__all__
 }
-_stock_classes: dict[type, type] = {layer: stock for stock, layer in _swapped_classes.items()}
 
 # Stock classes go by name, so that transformers need not be imported.
 _REPLACEMENTS: dict[str, type[Layer]] = {
@@ -30,28 +30,7 @@ def swap(module: nn.Module) -> None:
         return
     swapped = _swapped_class(parametrize.type_before_parametrizations(module))
     if swapped is not None and not any(name in vars(module) for name in swapped._treadle_methods):
-        _set_class(module, swapped)
-
-
-def unswap(module: nn.Module) -> None:
-    stock = _stock_classes.get(parametrize.type_before_parametrizations(module))
-    if stock is not None:
-        _set_class(module, stock)
-
-
-def stock_twin(module: nn.Module) -> nn.Module:
-    """The module as it was before `swap`, with the very same parameters and hooks."""
-    twin = object.__new__(type(module))
-    vars(twin).update(vars(module))
-    unswap(twin)
-    return twin
-
-
-def _set_class(module: nn.Module, base: type) -> None:
-    if parametrize.is_parametrized(module):
-        # PyTorch keeps the parametrized properties in a subclass, which copies of a module share.
-        base = type(type(module).__name__, (base,), dict(vars(type(module))))
-    module.__class__ = base
+        set_class(module, swapped)
 
 
 def _swapped_class(own: type) -> type[Layer] | None:
@@ -73,7 +52,7 @@ def _combine(layer: type[Layer], own: type) -> type[Layer]:
         return _new_swapped, (own,), module.__getstate__()
 
     combined = type(own.__name__, (layer, own), {"__reduce_ex__": reduce, "__module__": __name__})
-    _stock_classes[combined], _swapped_classes[own] = own, combined
+    stock_classes[combined], _swapped_classes[own] = own, combined
     return combined
 
 

@@ -1,5 +1,8 @@
 """The modules that `treadle.optimize` swaps in. Each is a subclass of PyTorch's own."""
 
+import torch as _torch
+
+from treadle.nn import _stock
 from treadle.nn._cells import GRUCell, LSTMCell, RNNCell
 from treadle.nn._conv import (
     Conv1d,
@@ -27,3 +30,5 @@ __all__ = [
     "Linear",
     "RNNCell",
 ]
+
+_stock.stock_classes.update({globals()[name]: getattr(_torch.nn, name) for name in __all__})

@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from treadle._bridge.frozen import run_directly
+from treadle._bridge.internals import cell_weights
+from treadle._bridge.rnn_form import Layout
 from treadle._native import frozen_cell
-from treadle._torch.frozen import run_directly
-from treadle._torch.internals import cell_weights
-from treadle._torch.rnn_form import Layout
 from treadle.nn._recurrent import Recurrent, split_state
 
 
@@ -36,16 +36,16 @@ class _Cell(Recurrent):
 
 
 class LSTMCell(_Cell, nn.LSTMCell):
-    """`torch.nn.LSTMCell`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.LSTMCell`, run by Treadle on the CPU."""
 
     _treadle_kind = "lstm"
 
 
 class GRUCell(_Cell, nn.GRUCell):
-    """`torch.nn.GRUCell`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.GRUCell`, run by Treadle on the CPU."""
 
     _treadle_kind = "gru"
 
 
 class RNNCell(_Cell, nn.RNNCell):
-    """`torch.nn.RNNCell`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.RNNCell`, run by Treadle on the CPU."""

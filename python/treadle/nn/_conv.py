@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.jit import is_scripting
 
-from treadle._torch.conv import Form, conv, frozen_forward, packed_weights
-from treadle._torch.frozen import can_freeze, run_directly
-from treadle._torch.internals import edge_padding, weight_and_bias
+from treadle._bridge.conv import Form, conv, frozen_forward, packed_weights
+from treadle._bridge.frozen import can_freeze, run_directly
+from treadle._bridge.internals import edge_padding, weight_and_bias
 from treadle.nn._layer import Packed, WeightAndBiasLayer
 
 
@@ -93,24 +93,24 @@ class _ConvTranspose(_ConvLayer):
 
 
 class Conv1d(_Conv, nn.Conv1d):
-    """`torch.nn.Conv1d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.Conv1d`, run by Treadle on the CPU."""
 
 
 class Conv2d(_Conv, nn.Conv2d):
-    """`torch.nn.Conv2d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.Conv2d`, run by Treadle on the CPU."""
 
 
 class Conv3d(_Conv, nn.Conv3d):
-    """`torch.nn.Conv3d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.Conv3d`, run by Treadle on the CPU."""
 
 
 class ConvTranspose1d(_ConvTranspose, nn.ConvTranspose1d):
-    """`torch.nn.ConvTranspose1d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.ConvTranspose1d`, run by Treadle on the CPU."""
 
 
 class ConvTranspose2d(_ConvTranspose, nn.ConvTranspose2d):
-    """`torch.nn.ConvTranspose2d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.ConvTranspose2d`, run by Treadle on the CPU."""
 
 
 class ConvTranspose3d(_ConvTranspose, nn.ConvTranspose3d):
-    """`torch.nn.ConvTranspose3d`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.ConvTranspose3d`, run by Treadle on the CPU."""

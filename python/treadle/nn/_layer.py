@@ -2,10 +2,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from treadle._bridge.frozen import can_freeze
+from treadle._bridge.internals import weight_and_bias
+from treadle._bridge.precision import result_type
 from treadle._native import PackedConv, PackedLinear, PackedRnn
-from treadle._torch.frozen import can_freeze
-from treadle._torch.internals import weight_and_bias
-from treadle._torch.precision import result_type
 
 Packed = PackedConv | PackedLinear | PackedRnn
 

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.jit import is_scripting
 
+from treadle._bridge.frozen import can_freeze, run_directly
+from treadle._bridge.internals import weight_and_bias
+from treadle._bridge.linear import linear, packed_weights
 from treadle._native import frozen_linear
-from treadle._torch.frozen import can_freeze, run_directly
-from treadle._torch.internals import weight_and_bias
-from treadle._torch.linear import linear, packed_weights
 from treadle.nn._layer import Packed, WeightAndBiasLayer
 
 
@@ -40,7 +40,7 @@ class _LinearLayer(WeightAndBiasLayer):
 
 
 class Linear(_LinearLayer, nn.Linear):
-    """`torch.nn.Linear`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.Linear`, run by Treadle on the CPU."""
 
     forward = _LinearLayer._treadle_forward
 

@@ -9,13 +9,14 @@ from torch.compiler import is_compiling, is_exporting
 from torch.fx import Proxy
 from torch.nn.utils import parametrize
 
-from treadle._torch import frozen
-from treadle._torch.internals import in_jit_trace
-from treadle._torch.precision import choose_math, result_type
-from treadle._torch.rnn import packed_weights, rnn
-from treadle._torch.rnn_form import Layout, state_shapes
-from treadle._torch.routing import any_requires_grad, is_watched
+from treadle._bridge import frozen
+from treadle._bridge.internals import in_jit_trace
+from treadle._bridge.precision import choose_math, result_type
+from treadle._bridge.rnn import packed_weights, rnn
+from treadle._bridge.rnn_form import Layout, state_shapes
+from treadle._bridge.routing import any_requires_grad, is_watched
 from treadle.nn._layer import Layer, Packed
+from treadle.nn._stock import stock_twin
 
 # The input, the hidden state and the cell state.
 Inputs = tuple[Tensor, Any, Any]
@@ -93,8 +94,6 @@ class Recurrent(Layer):
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         """TorchScript gets a stock module that shares this one's parameters."""
-        from treadle._torch.swap import stock_twin
-
         return stock_twin(self)
 
 

@@ -4,11 +4,11 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.nn.utils.rnn import PackedSequence
 
+from treadle._bridge.dynamo import admit_to_dynamo
+from treadle._bridge.frozen import run_directly
+from treadle._bridge.internals import recurrent_weights
+from treadle._bridge.rnn_form import Layout
 from treadle._native import frozen_rnn
-from treadle._torch.dynamo import admit_to_dynamo
-from treadle._torch.frozen import run_directly
-from treadle._torch.internals import recurrent_weights
-from treadle._torch.rnn_form import Layout
 from treadle.nn._recurrent import Inputs, Recurrent, split_state
 
 _KINDS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
@@ -85,15 +85,15 @@ def _reorder(state: Tensor | None, order: Tensor | None) -> Tensor | None:
 
 
 class LSTM(_Layers, nn.LSTM):
-    """`torch.nn.LSTM`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.LSTM`, run by Treadle on the CPU."""
 
 
 class GRU(_Layers, nn.GRU):
-    """`torch.nn.GRU`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.GRU`, run by Treadle on the CPU."""
 
 
 class RNN(_Layers, nn.RNN):
-    """`torch.nn.RNN`, run by Treadle on the CPU in float32 and bfloat16."""
+    """`torch.nn.RNN`, run by Treadle on the CPU."""
 
 
 admit_to_dynamo(lambda _, module: isinstance(module, _Layers))

@@ -1,4 +1,4 @@
-"""Treadle's operators on NumPy and DLPack arrays of float32 or bfloat16, with no PyTorch.
+"""Treadle's operators on NumPy and DLPack arrays, with no PyTorch.
 
 Results are new NumPy arrays, unless `out` is given. Every call releases the GIL.
 """

@@ -14,32 +14,38 @@ Array: TypeAlias = Any
 Activation: TypeAlias = str | tuple[Literal["clamp"], float, float] | None
 
 
+_TYPES = {"float32": DataType.f32, "bfloat16": DataType.bf16, "float16": DataType.f16}
+_MATHS = {DataType.f32: Math.f32, DataType.bf16: Math.bf16, DataType.f16: Math.f16}
+
+
 def common_type(**arrays: Array) -> DataType:
-    """bfloat16 if all the arrays are, and otherwise float32."""
+    """The type that all the arrays have, and otherwise float32."""
     types = {_native.data_type(array, name) for name, array in arrays.items()}
-    return DataType.f32 if DataType.f32 in types else DataType.bf16
+    return types.pop() if len(types) == 1 else DataType.f32
 
 
 def parse_type(dtype: DTypeLike) -> DataType:
     name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    if name not in ("float32", "bfloat16"):
-        raise TypeError(f"dtype is {name}, expected float32 or bfloat16")
-    return DataType.f32 if name == "float32" else DataType.bf16
+    if name not in _TYPES:
+        raise TypeError(f"dtype is {name}, expected float32, bfloat16 or float16")
+    return _TYPES[name]
 
 
 def choose_math(data_type: DataType, fast_math: bool) -> Math:
-    if data_type is DataType.bf16:
-        return Math.bf16
-    return Math.fast if fast_math else Math.f32
+    return Math.fast if fast_math and data_type is DataType.f32 else _MATHS[data_type]
 
 
 def allocator(data_type: DataType) -> Callable[..., NDArray[Any]]:
     """A function that makes a result from its sizes."""
-    return _empty_f32 if data_type is DataType.f32 else _empty_bf16
+    return _ALLOCATORS[data_type]
 
 
 def _empty_f32(*sizes: int) -> NDArray[Any]:
     return np.empty(sizes, np.float32)
+
+
+def _empty_f16(*sizes: int) -> NDArray[Any]:
+    return np.empty(sizes, np.float16)
 
 
 def _empty_bf16(*sizes: int) -> NDArray[Any]:
@@ -48,3 +54,6 @@ def _empty_bf16(*sizes: int) -> NDArray[Any]:
             "the result is bfloat16, which NumPy does not know: pass `out`, or import ml_dtypes"
         )
     return np.empty(sizes, "bfloat16")
+
+
+_ALLOCATORS = {DataType.f32: _empty_f32, DataType.bf16: _empty_bf16, DataType.f16: _empty_f16}

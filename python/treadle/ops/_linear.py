@@ -60,8 +60,8 @@ def pack_linear(
 ) -> PackedLinear:
     """Copies a layer's weights into the order that the kernels read, for any number of rows.
 
-    `dtype` is the type of the layer's arithmetic and results: "float32" or "bfloat16", and by
-    default the weight's. The other arguments are those of `linear`.
+    `dtype` is the type of the layer's arithmetic and results: "float32", "bfloat16" or "float16",
+    and by default the weight's. The other arguments are those of `linear`.
     """
     data_type = common_type(weight=weight) if dtype is None else parse_type(dtype)
     math = choose_math(data_type, fast_math)

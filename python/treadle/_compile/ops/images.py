@@ -55,7 +55,7 @@ def _register_pools(axes: int) -> None:
     @translates(f"avg_pool{axes}d")
     def average(b: Builder, x: Value, *options: Any) -> Value:
         kernel, stride, padding, ceil_mode, counts_padding, divisor = options
-        require(axes < 3 or x.dtype is not torch.bfloat16, "PyTorch refuses it in bfloat16")
+        require(axes < 3 or x.dtype is torch.float32, "PyTorch takes only float32 here")
         require(divisor is None, "it has a divisor of its own")
         window: Any = kernel, stride, [], padding
         return _pool(b, x, axes, PoolKind.average, window, ceil_mode, counts_padding)

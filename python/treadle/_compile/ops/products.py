@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from treadle._bridge.rnn_form import Form
 from treadle._compile.builder import Builder, Value, fixed, per_axis, require, same_type, translates
 from treadle._compile.formulas import size_of
 from treadle._compile.ops.elementwise import scaled
-from treadle._torch.rnn_form import Form
 
 aten = torch.ops.aten
 

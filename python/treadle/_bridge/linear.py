@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, get_num_threads
 
 from treadle import _native
-from treadle._torch import frozen
-from treadle._torch.layer_gradients import in_places, wanted_types
-from treadle._torch.precision import DATA_TYPES, cast, choose_math
-from treadle._torch.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
+from treadle._bridge import frozen
+from treadle._bridge.layer_gradients import in_places, wanted_types
+from treadle._bridge.precision import DATA_TYPES, cast, choose_math
+from treadle._bridge.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
 
 
 def packed_weights(

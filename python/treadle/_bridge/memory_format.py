@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from treadle._bridge.internals import empty_strided
+from treadle._bridge.precision import DATA_TYPES
+from treadle._bridge.routing import ALLOCATORS
 from treadle._native import Allocator
-from treadle._torch.internals import empty_strided
-from treadle._torch.precision import DATA_TYPES
-from treadle._torch.routing import ALLOCATORS
 
 # By `channels_last`, then by type.
 IMAGE_ALLOCATORS = {

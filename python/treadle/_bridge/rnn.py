@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, get_num_threads
 
 from treadle import _native
-from treadle._torch import frozen, rnn_reference
-from treadle._torch.internals import saved_tensors_except
-from treadle._torch.precision import DATA_TYPES, choose_math
-from treadle._torch.rnn_form import SCHEMA, Form, Layout, check_states, state_shapes
-from treadle._torch.routing import ALLOCATORS, Operator, any_requires_grad, is_watched
+from treadle._bridge import frozen, rnn_reference
+from treadle._bridge.internals import saved_tensors_except
+from treadle._bridge.precision import DATA_TYPES, choose_math
+from treadle._bridge.rnn_form import SCHEMA, Form, Layout, check_states, state_shapes
+from treadle._bridge.routing import ALLOCATORS, Operator, any_requires_grad, is_watched
 
 
 def packed_weights(

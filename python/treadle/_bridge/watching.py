@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
+from treadle._bridge import internals
+from treadle._bridge.holders import Holders, idle_holders, possible_writers
+from treadle._bridge.moving import is_plain_weight, mapped_from_files, move
+from treadle._bridge.routing import dispatched
 from treadle._native import OpenCall, is_marked, mark, owns_memory, use_counts
-from treadle._torch import internals
-from treadle._torch.holders import Holders, idle_holders, possible_writers
-from treadle._torch.moving import is_plain_weight, mapped_from_files, move
-from treadle._torch.routing import dispatched
 
 
 @dataclass

@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from treadle._bridge import internals
+from treadle._bridge.precision import DATA_TYPES
+from treadle._bridge.routing import is_dense_on_cpu
 from treadle._native import owns_memory
-from treadle._torch import internals
-from treadle._torch.precision import DATA_TYPES
-from treadle._torch.routing import is_dense_on_cpu
 
 
 def align_weights(layers: Iterable[nn.Module], model: nn.Module) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from torch import Tensor, UntypedStorage, nn
 
+from treadle._bridge.internals import base_of, buffer_ids
 from treadle._native import (
     OpenCall,
     instances_of,
@@ -22,7 +23,6 @@ from treadle._native import (
     unseen_references,
     use_counts,
 )
-from treadle._torch.internals import base_of, buffer_ids
 
 # Of a storage that has one tensor: that tensor's reference, and the Python object's.
 _SOLE_USES = 2

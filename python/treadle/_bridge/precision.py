@@ -6,14 +6,20 @@ import torch
 from torch import Tensor
 
 from treadle import _native
+from treadle._bridge import internals
 from treadle._native import DataType, Error, Math
-from treadle._torch import internals
 
-DATA_TYPES = {torch.float32: DataType.f32, torch.bfloat16: DataType.bf16}
+DATA_TYPES = {
+    torch.float32: DataType.f32,
+    torch.bfloat16: DataType.bf16,
+    torch.float16: DataType.f16,
+}
+# The arithmetic of each type, without fast-math.
+MATHS = {torch.float32: Math.f32, torch.bfloat16: Math.bf16, torch.float16: Math.f16}
 
 # Other subclasses, such as quantised or distributed tensors, know only PyTorch's own operators.
 _TENSOR_TYPES = (Tensor, torch.nn.Parameter, *internals.tracing_types)
-_F32, _BF16 = torch.float32, torch.bfloat16
+_F32 = torch.float32
 _MATH_F32 = Math.f32
 
 
@@ -41,7 +47,7 @@ def result_type(tensors: Iterable[Tensor | None], dtype: torch.dtype | None) -> 
             dtype = own
         elif own is not dtype and not (may_mix and own in DATA_TYPES):
             return None
-    return dtype if dtype is _F32 or dtype is _BF16 else None
+    return dtype if dtype in DATA_TYPES else None
 
 
 def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math:
@@ -57,9 +63,10 @@ def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math
             )
         if not fast_math:
             return _MATH_F32
-    if internals.has_amx:
-        raise BetterInPyTorchError("PyTorch multiplies bfloat16 faster on this CPU, with AMX")
-    return Math.fast if dtype is _F32 else Math.bf16
+    if internals.has_amx and (dtype is not torch.float16 or internals.has_amx_f16):
+        name = "float16" if dtype is torch.float16 else "bfloat16"
+        raise BetterInPyTorchError(f"PyTorch multiplies {name} faster on this CPU, with AMX")
+    return Math.fast if dtype is _F32 else MATHS[dtype]
 
 
 def cast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from treadle import _native
-from treadle._torch.rnn_form import Form, check_states, state_shapes
+from treadle._bridge.rnn_form import Form, check_states, state_shapes
 
 
 def forward(

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from treadle import _native
-from treadle._torch.precision import cast, choose_math
-from treadle._torch.routing import ALLOCATORS, Operator
+from treadle._bridge.precision import cast, choose_math
+from treadle._bridge.routing import ALLOCATORS, Operator
 
 
 def _forward(left: Tensor, right: Tensor, dtype: torch.dtype, fast_math: bool | None) -> Any:

@@ -14,11 +14,11 @@ import torch
 from torch import get_num_threads
 from torch.nn import Parameter
 
+from treadle._bridge import watching
+from treadle._bridge.internals import VERSION, tracing_types
+from treadle._bridge.precision import DATA_TYPES, choose_math
+from treadle._bridge.routing import ALLOCATORS, Tensors, is_plain_eager
 from treadle._native import Error, Frozen, find_packed, find_untrained
-from treadle._torch import watching
-from treadle._torch.internals import VERSION, tracing_types
-from treadle._torch.precision import DATA_TYPES, choose_math
-from treadle._torch.routing import ALLOCATORS, Tensors, is_plain_eager
 
 _Packed = TypeVar("_Packed")
 

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from treadle._native import Allocator, Error
-from treadle._torch.internals import (
+from treadle._bridge.internals import (
     empty_strided,
     in_any_autocast,
     in_dispatch_mode,
@@ -23,7 +22,8 @@ from treadle._torch.internals import (
     in_jit_trace,
     in_transform,
 )
-from treadle._torch.precision import DATA_TYPES, result_type
+from treadle._bridge.precision import DATA_TYPES, result_type
+from treadle._native import Allocator, Error
 
 Tensors = tuple[Tensor | None, ...]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from treadle import _native
-from treadle._torch import probes
+from treadle._bridge import probes
 
 # The names that this release of PyTorch lacks, or that act otherwise there. A test keeps it empty.
 missing: list[str] = []
@@ -35,6 +35,7 @@ def _assume_so() -> bool:
 
 
 has_amx: bool = torch.cpu.get_capabilities().get("amx_bf16", False)
+has_amx_f16: bool = torch.cpu.get_capabilities().get("amx_fp16", False)
 
 in_dispatch_mode: Callable[[], int] = _find(
     "_C._len_torch_dispatch_stack",
