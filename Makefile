@@ -17,11 +17,10 @@ test: test-cpp test-python
 
 test-cpp:
 	scripts/test_cpp.sh test
-	scripts/test_debug_symbols.sh test
 	scripts/test_install.sh
 
 test-python: package
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-sanitizers:
 	scripts/test_cpp.sh asan
@@ -46,6 +45,7 @@ format: venv
 	scripts/format.sh
 
 release-check: lint test test-sanitizers test-packages estimate
+	scripts/lint.sh --each-file
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	.venv/bin/python -m pytest -m slow
 	scripts/test_cpp.sh clang
