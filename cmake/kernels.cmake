@@ -39,10 +39,12 @@ set(isa_entries)
 include(${PROJECT_SOURCE_DIR}/src/kernels/isa_list.cmake)
 configure_file(kernels/isa_entries.cpp.in isa_entries.cpp @ONLY)
 
-# These two are unrolled and vectorised by hand. g++'s attempts at more take a fifth of their time.
+# These are unrolled and vectorised by hand. g++'s attempts at more take a fifth of their time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(kernels/units/contraction.cpp kernels/units/convolution.cpp PROPERTIES
-    COMPILE_OPTIONS "-fno-tree-vectorize;-fno-unswitch-loops;-fno-split-loops;-fno-gcse")
+  set(by_hand -fno-tree-vectorize -fno-split-loops -fno-gcse -fno-thread-jumps)
+  set_property(SOURCE kernels/units/convolution.cpp PROPERTY COMPILE_OPTIONS ${by_hand})
+  set_property(SOURCE kernels/units/contraction.cpp
+    PROPERTY COMPILE_OPTIONS ${by_hand} -fno-unswitch-loops)
 endif()
 if(TREADLE_SIMDE)
   set_source_files_properties(platform/cpu_features.cpp PROPERTIES COMPILE_DEFINITIONS TREADLE_SIMDE)

@@ -16,7 +16,7 @@ def treadle_ops(layer: Layer) -> Entry:
         from treadle import ops
 
         packed = ops.pack_linear(layer.weight, layer.bias)
-        output = arrays.blank(layer.output_shape)
+        output = arrays.blank(layer.output_shape, layer.input.dtype)
         call = functools.partial(ops.linear, layer.input, packed, out=output, threads=threads)
         return [Contender(python_loop(call), lambda: [output])]
 

@@ -8,6 +8,7 @@ NAMES = (
     "linear-training",
     "linear-bf16",
     "linear-bf16-module",
+    "linear-f16",
     "linear-fast-math",
     "linear-new-rows",
     "linear-tiny-module",

@@ -19,25 +19,26 @@ inline Index stride_or(const Argument& tensor, int axis, Index otherwise) {
   return tensor.shape[axis] > 1 && tensor.has_elements() ? tensor.strides[axis] : otherwise;
 }
 
-/// All axes but the last as rows, if one stride can address them.
-inline std::optional<Matrix> try_rows(const Argument& tensor) {
-  if (!tensor.given) return Matrix{};
+/// The stride that addresses all axes but the last as rows, if there is one.
+inline std::optional<Index> row_stride_of(const Argument& tensor) {
   const int last = tensor.shape.rank() - 1;
-  Matrix matrix{tensor.data, tensor.type, 0, 1};
-  if (tensor.shape[last] == 0 || row_count(tensor.shape) == 0) return matrix;
-  matrix.column_stride = stride_or(tensor, last, 1);
+  if (!tensor.given || tensor.shape[last] == 0 || row_count(tensor.shape) == 0) return 0;
+  Index stride = 0;
   Index rows = 1;
   for (int axis = last - 1; axis >= 0; --axis) {
     if (tensor.shape[axis] == 1) continue;
-    if (rows == 1) matrix.row_stride = tensor.strides[axis];
-    if (tensor.strides[axis] != rows * matrix.row_stride) return std::nullopt;
+    if (rows == 1) stride = tensor.strides[axis];
+    if (tensor.strides[axis] != rows * stride) return std::nullopt;
     rows *= tensor.shape[axis];
   }
-  return matrix;
+  return stride;
 }
 
 inline Matrix as_rows(const Argument& tensor) {
-  if (const std::optional<Matrix> matrix = try_rows(tensor)) return *matrix;
+  if (!tensor.given) return {};
+  if (const std::optional<Index> row_stride = row_stride_of(tensor)) {
+    return {tensor.data, tensor.type, *row_stride, stride_or(tensor, tensor.shape.rank() - 1, 1)};
+  }
   fail(tensor.name, " has shape ", tensor.shape, " and strides ", tensor.strides,
        ", expected leading axes that one stride can address");
 }

@@ -17,13 +17,10 @@ class Contractor {
   using Isa = typename Method::Isa;
   using G = Geometry<Method>;
 
-  /// A tile of fewer groups ends before its sums could arrive in the cache.
-  static constexpr Index least_groups_to_prefetch_sums = 64;
-
   /// The main loop, over a block that tiles of one shape cover.
   template <int Rows, int Vectors>
-  [[gnu::noinline]] static void run_tiles(const Contraction& work, Range rows, Range columns,
-                                          Prefetcher& prefetcher) {
+  TREADLE_INLINE static void for_each_tile(const Contraction& work, Range rows, Range columns,
+                                           Prefetcher& prefetcher) {
     constexpr int sure_rows = Rows - G::row_unit + 1;
     const Index groups = ceil_div(work.depth, Method::b.group);
     for (Index row = rows.begin; row < rows.end; row += Rows) {
@@ -35,11 +32,9 @@ class Contractor {
         if (r % G::row_unit == 0) a[r / G::row_unit] = work.a.data + place.a;
         sums[r] = work.sums + place.sums;
       }
-      const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes;
+      const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes +
+                           columns.begin % Method::b.width * Method::b.group_bytes();
       for (Index column = columns.begin; column < columns.end; column += Vectors * G::lanes) {
-        if (groups * work.term_count >= least_groups_to_prefetch_sums) {
-          prefetch_sums<Rows, Vectors>(sums, column);
-        }
         typename Method::template Tile<Rows, Vectors> tile{};
         for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
           add_term<Rows, Vectors>(tile, work, a, term->a, b + term->b, groups, prefetcher);
@@ -84,15 +79,42 @@ class Contractor {
   }
 
   template <int Rows, int Vectors>
-  TREADLE_INLINE static void prefetch_sums(float* const* sums, Index column) {
-    constexpr int line_floats = cache_line_bytes / sizeof(float);
-    TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      TREADLE_UNROLL
-      for (int i = 0; i < Vectors * G::lanes; i += line_floats) {
-        __builtin_prefetch(sums[r] + column + i);
+  [[gnu::noinline]] static void run_tiles(const Contraction& work, Range rows, Range columns,
+                                          Prefetcher& prefetcher) {
+    for_each_tile<Rows, Vectors>(work, rows, columns, prefetcher);
+  }
+
+  /// Below this depth, a tile lasts so few cycles that setting it up shows.
+  static constexpr Index short_depth = 64;
+
+  /// One column of such tiles. The loop works on a copy, which no store can change and whose
+  /// constants fold, so that the set-up moves out of it.
+  template <int Rows, int Vectors, bool HasOffsets>
+  [[gnu::noinline]] static void run_short_tiles(const Contraction& given, Range rows, Range columns,
+                                                Prefetcher& prefetcher) {
+    Contraction work = given;
+    work.accumulate = work.rows_overlap = false;
+    work.residual = nullptr;
+    if constexpr (!HasOffsets) {
+      work.places = nullptr;
+      work.terms = &no_offsets;
+      work.term_count = 1;
+    }
+    for_each_tile<Rows, Vectors>(work, rows, {columns.begin, columns.begin + 1}, prefetcher);
+  }
+
+  template <int Rows, int Vectors>
+  TREADLE_INLINE static auto choose_loop(const Contraction& work, Index columns) {
+    if constexpr (Isa::is_tuned && Rows == Isa::tile_rows && Method::b.type == DataType::f32) {
+      if (columns == Index{Vectors} * G::lanes && work.depth * work.term_count < short_depth &&
+          !work.accumulate && work.residual == nullptr) {
+        const bool has_offsets = work.places != nullptr || work.term_count != 1 ||
+                                 work.terms->a != 0 || work.terms->b != 0;
+        return has_offsets ? run_short_tiles<Rows, Vectors, true>
+                           : run_short_tiles<Rows, Vectors, false>;
       }
     }
+    return run_tiles<Rows, Vectors>;
   }
 
   /// Covers the columns with the widest tiles, then the rest with narrower ones.
@@ -101,8 +123,12 @@ class Contractor {
                                            Prefetcher& prefetcher) {
     constexpr Index width = Index{Vectors} * G::lanes;
     const Index end = column + (work.columns - column + G::lanes - 1) / width * width;
-    if (end > column) run_tiles<Rows, Vectors>(work, rows, {column, end}, prefetcher);
-    constexpr int narrower = Vectors > G::panel_vectors ? Vectors / 2 : Vectors - 1;
+    if (end > column) {
+      choose_loop<Rows, Vectors>(work, end - column)(work, rows, {column, end}, prefetcher);
+    }
+    // A kernel that widens B goes without odd widths, which would seldom run.
+    constexpr bool halves = Vectors > G::panel_vectors || Method::b.type != Method::a.type;
+    constexpr int narrower = halves ? Vectors / 2 : Vectors - 1;
     if constexpr (narrower > 0) {
       if (end < work.columns) cover_columns<Rows, narrower>(work, rows, end, prefetcher);
     }

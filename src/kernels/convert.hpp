@@ -13,9 +13,7 @@ class Converter {
   static constexpr Index target_bytes = element_bytes(Target);
 
  public:
-  static void convert(const Conversion& given) {
-    Conversion work = given;
-    if (!needs_rounding(work.source.type, work.rounding)) work.rounding = DataType::f32;
+  static void convert(const Conversion& work) {
     const bool source_has_rows = work.source.column_stride == 1;
     const bool target_has_rows = work.target.column_stride == 1;
     if (source_has_rows && target_has_rows) {
@@ -42,15 +40,21 @@ class Converter {
     return Target == DataType::f32 ? round_to<Isa>(rounding, x) : x;
   }
 
+  /// It copies the fields one by one: wider loads would wait for the caller's stores to retire.
   template <DataType Source>
-  static void copy_rows(const Conversion work) {
-    for (Index row = 0; row < work.rows; ++row) {
-      const std::byte* from =
-          work.source.data + row * work.source.row_stride * element_bytes(Source);
-      std::byte* to = work.target.data + row * work.target.row_stride * target_bytes;
-      for_each_vector<Isa>(work.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+  TREADLE_INLINE static void copy_rows(const Conversion& work) {
+    const DataType rounding = needs_rounding(Source, work.rounding) ? work.rounding : DataType::f32;
+    const Index columns = work.columns;
+    const std::byte* const source = work.source.data;
+    std::byte* const target = work.target.data;
+    const Index source_step = work.source.row_stride * element_bytes(Source);
+    const Index target_step = work.target.row_stride * target_bytes;
+    for (Index row = 0, rows = work.rows; row < rows; ++row) {
+      const std::byte* from = source + row * source_step;
+      std::byte* to = target + row * target_step;
+      for_each_vector<Isa>(columns, [&](Index column, Index count) TREADLE_LAMBDA {
         const Vec x = load<Isa, Source>(from + column * element_bytes(Source), count);
-        store<Isa, Target>(to + column * target_bytes, rounded(x, work.rounding), count);
+        store<Isa, Target>(to + column * target_bytes, rounded(x, rounding), count);
       });
     }
   }
@@ -103,7 +107,8 @@ class Converter {
     Vec lines[lanes];
     load_square<Isa, true>(work.source.from(row, column), height, width, lines);
     transpose<Isa>(lines);
-    if constexpr (Target == DataType::f32) round_all_to<Isa>(work.rounding, lines);
+    if (Target == DataType::f32 && needs_rounding(work.source.type, work.rounding))
+      round_all_to<Isa>(work.rounding, lines);
     const Index step = work.target.row_stride * target_bytes;
     store_square<Isa, Target>(work.target.data + column * step + row * target_bytes, step, width,
                               height, lines);

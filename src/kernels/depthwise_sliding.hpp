@@ -65,6 +65,7 @@ template <class Isa, int Rows, int Taps, int Stride, DataType Type, bool Partial
 void slide_sums(const DepthwiseLine& given) {
   using Vec = typename Isa::Vec;
   const DepthwiseLine line = given;
+  if (Partial && (line.channels <= 0 || line.channels >= Isa::lanes)) __builtin_unreachable();
   const Index count = Partial ? line.channels : Isa::lanes;
   const DataType type = Type == DataType::f32 ? Type : line.pixel_type;
   for (Index next = 0; next < line.channels; next += Isa::lanes) {

@@ -9,6 +9,8 @@ KernelTable make_table(CpuFeatures features) {
     table.name = entry.name;
     for (AddKernels* add_kernels : entry.units) add_kernels(table);
   }
+  table.widens_for_free =
+      (features & feature::avx2) != 0 && (features & feature::conversion_pipes) != 0;
   return table;
 }
 

@@ -22,6 +22,8 @@ struct StorageKernels {
 struct KernelTable {
   const char* name;
   int lanes;  ///< The f32 values in a vector.
+  /// Whether a kernel that widens B in registers is as fast as one on f32.
+  bool widens_for_free;
 
   ContractionList contractions;
   StorageKernels storage[type_count];

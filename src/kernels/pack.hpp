@@ -21,10 +21,13 @@ class Packer {
   static void pack(const Packing& given) {
     Packing work = given;
     const Matrix source = work.source;
-    if (!needs_rounding(source.type, work.rounding)) work.rounding = DataType::f32;
+    // A narrow target rounds by itself.
+    if (Target != DataType::f32 || !needs_rounding(source.type, work.rounding)) {
+      work.rounding = DataType::f32;
+    }
     if (source.row_stride == 1 && (source.column_stride != 1 || work.columns == 1)) {
       pack_transposing(work);
-    } else if (source.column_stride == 1) {
+    } else if (source.column_stride == 1 && work.rounding == DataType::f32) {
       with_type(source.type, [&]<DataType Source>() {
         pack_rows(work, [=](Index k, Index column, Index count) TREADLE_LAMBDA {
           return load<Isa, Source>(
@@ -32,8 +35,10 @@ class Packer {
         });
       });
     } else {
-      pack_rows(work, [=](Index k, Index column, Index count)
-                          TREADLE_LAMBDA { return Row<Isa>(source, k).load(column, count); });
+      pack_rows(work, [=](Index k, Index column, Index count) TREADLE_LAMBDA {
+        const Vec values = Row<Isa>(source, k).load(column, count);
+        return Target == DataType::f32 ? round_to<Isa>(work.rounding, values) : values;
+      });
     }
   }
 
@@ -53,8 +58,7 @@ class Packer {
           };
           Vec lines[group_lines];
           if constexpr (Group == 1) {
-            lines[0] =
-                Target == DataType::f32 ? round_to<Isa>(work.rounding, values(0)) : values(0);
+            lines[0] = values(0);
           } else {
             TREADLE_UNROLL
             for (int i = 0; i < group_lines; ++i) {

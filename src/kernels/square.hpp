@@ -5,8 +5,8 @@
 
 namespace treadle::kernels {
 
-/// Whether the square is whole is known where these functions are inlined. One at the edge of a
-/// matrix is read and written by a loop, since each of its lines takes several branches.
+/// Whether the square is whole is known where these functions are inlined. At the edge of a
+/// matrix, a narrow type is read and written by a loop, since each line takes several branches.
 template <class Isa>
 TREADLE_INLINE bool is_whole_square(Index height, Index width) {
   return __builtin_constant_p(height + width) && height >= Isa::lanes && width >= Isa::lanes;
@@ -32,6 +32,15 @@ template <class Isa>
 template <class Isa, bool Prefetches>
 TREADLE_INLINE void load_square(const Matrix& source, Index height, Index width,
                                 typename Isa::Vec (&lines)[Isa::lanes]) {
+  if (!is_whole_square<Isa>(height, width) && source.type == DataType::f32) {
+    TREADLE_UNROLL
+    for (int i = 0; i < Isa::lanes; ++i) {
+      const float* from = source.floats() + i * source.row_stride;
+      if (Prefetches) prefetch_to_l2(as_bytes(from) + square_prefetch_bytes);
+      lines[i] = i < height ? load<Isa>(from, width) : typename Isa::Vec{};
+    }
+    return;
+  }
   if (!is_whole_square<Isa>(height, width)) {
     typename Isa::Vec edge[Isa::lanes];
     TREADLE_UNROLL
@@ -55,9 +64,11 @@ TREADLE_INLINE void load_square(const Matrix& source, Index height, Index width,
 template <class Isa, DataType Type>
 TREADLE_INLINE void store_square(std::byte* target, Index step, Index height, Index width,
                                  const typename Isa::Vec (&lines)[Isa::lanes]) {
-  if (is_whole_square<Isa>(height, width)) {
+  if (is_whole_square<Isa>(height, width) || Type == DataType::f32) {
     TREADLE_UNROLL
-    for (int i = 0; i < Isa::lanes; ++i, target += step) store<Isa, Type>(target, lines[i]);
+    for (int i = 0; i < Isa::lanes; ++i, target += step) {
+      if (i < height) store<Isa, Type>(target, lines[i], width);
+    }
     return;
   }
   typename Isa::Vec edge[Isa::lanes];

@@ -14,7 +14,8 @@ class TallTiles {
 
   /// Two pipes at a latency of four cycles take eight sums.
   static constexpr int tall_rows = 8;
-  /// Intel's second pipe has a latency of six. Only a deep tile repays so many row pointers.
+  /// Intel's second AVX-512 pipe has a latency of six. Only a deep tile repays so many row
+  /// pointers.
   static constexpr int taller_rows = 12;
   static constexpr Index least_taller_depth = 64;
   static constexpr int unrolled_steps = 8;
@@ -32,7 +33,7 @@ class TallTiles {
       return 0;
     }
     Index done = 0;
-    if constexpr (Vectors == 1) {
+    if constexpr (Vectors == 1 && Isa::fma_chains > tall_rows) {
       if (depth >= least_taller_depth) done = rows_for_taller_tiles(work.rows);
       if (done > 0) run_tiles<taller_rows, 1>(work, {0, done});
     }

@@ -52,18 +52,29 @@ class TileOutput {
         return spill<0>(work, place, tile);
       }
     }
-    if constexpr (Vectors > 1) write_whole<0, Vectors - 1>(work, place, tile);
-    if (place.column + Index{Vectors} * Isa::lanes > work.columns) [[unlikely]] {
-      return spill<Vectors - 1>(work, place, tile);
+    if constexpr (Vectors > 1) write_vectors<0, Vectors - 1>(work, place, tile);
+    const Index last_count = work.columns - place.column - Index{Vectors - 1} * Isa::lanes;
+    if (last_count >= Isa::lanes) [[likely]] {
+      write_vectors<Vectors - 1, 1>(work, place, tile);
+    } else if constexpr (serves_thin_products) {
+      write_vectors<Vectors - 1, 1, true>(work, place, tile, last_count);
+    } else {
+      spill<Vectors - 1>(work, place, tile);
     }
-    write_whole<Vectors - 1, 1>(work, place, tile);
   }
 
  private:
-  /// `Count` whole vectors of each row, from the `First` on.
-  template <int First, int Count>
-  TREADLE_INLINE static void write_whole(const Contraction& work, const TilePlace& place,
-                                         const Tile& tile) {
+  /// Those are mostly their edges, so a partial vector repays code of its own.
+  static constexpr bool serves_thin_products =
+      Isa::is_tuned && Method::b.type == Method::a.type && Vectors * Isa::lanes <= Method::b.width;
+
+  /// `Count` vectors of each row from the `First` on, which are whole or have `lanes` lanes.
+  template <int First, int Count, bool Partial = false>
+  TREADLE_INLINE static void write_vectors(const Contraction& work, const TilePlace& place,
+                                           const Tile& tile, Index lanes = Isa::lanes) {
+    const auto read = [lanes](const float* address) TREADLE_LAMBDA {
+      return Partial ? Isa::template load_first<Vec>(address, lanes) : load_bytes<Vec>(address);
+    };
     const Index column = place.column + Index{First} * Isa::lanes;
     const Index rows = work.rows - place.row;
     Vec values[Rows][Count];
@@ -81,15 +92,14 @@ class TileOutput {
     }
     if (work.accumulate) {
       for_all([&](Vec& value, int r, Index at)
-                  TREADLE_LAMBDA { value += load_bytes<Vec>(place.sums[r] + at); });
+                  TREADLE_LAMBDA { value += read(place.sums[r] + at); });
     } else {
       if (work.bias != nullptr) {
-        for_all([&](Vec& value, int, Index at)
-                    TREADLE_LAMBDA { value += load_bytes<Vec>(work.bias + at); });
+        for_all([&](Vec& value, int, Index at) TREADLE_LAMBDA { value += read(work.bias + at); });
       }
       if (work.residual != nullptr) {
         for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
-          value += load_bytes<Vec>(work.residual + (place.row + r) * work.residual_stride + at);
+          value += read(work.residual + (place.row + r) * work.residual_stride + at);
         });
       }
     }
@@ -99,8 +109,10 @@ class TileOutput {
       for_all([&](Vec& value, int, Index)
                   TREADLE_LAMBDA { value = Isa::at_most(Isa::at_least(value, min), max); });
     }
-    for_all([&](Vec& value, int r, Index at)
-                TREADLE_LAMBDA { store_bytes(place.sums[r] + at, value); });
+    for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
+      Partial ? Isa::store_first(place.sums[r] + at, value, lanes)
+              : store_bytes(place.sums[r] + at, value);
+    });
   }
 
   /// The vectors of each row from the `First` on.

@@ -55,6 +55,8 @@ struct GenericIsa {
   static constexpr int lanes = Lanes;
   /// Whether it has the loops for special shapes, which add speed and change no result.
   static constexpr bool is_tuned = true;
+  /// The independent sums that keep its FMA pipes busy: their number times their latency.
+  static constexpr int fma_chains = 8;
   using Vec = typename VectorOf<float, Lanes>::type;
   using Words = typename VectorOf<std::uint32_t, Lanes>::type;
   using Halves = typename VectorOf<std::uint16_t, Lanes>::type;

@@ -50,6 +50,7 @@ CpuFeatures detect_cpu_features() {
   if (extended.eax >= 1 && has_bits(cpuid(7, 1).eax, bit_AVX512BF16)) {
     features |= feature::avx512_bf16;
   }
+  if (cpuid(0, 0).ebx == signature_AMD_ebx) features |= feature::conversion_pipes;
 #ifdef TREADLE_SIMDE
   features |= feature::avx512 | feature::avx512_bf16;
 #endif

@@ -15,6 +15,9 @@ inline constexpr CpuFeatures avx512_bf16 = 1 << 2;
 inline constexpr CpuFeatures neon = 1 << 3;
 inline constexpr CpuFeatures neon_bf16 = 1 << 4;
 
+/// No instruction, but a trait of AMD's cores: conversions do not compete with multiply-adds.
+inline constexpr CpuFeatures conversion_pipes = 1 << 5;
+
 }  // namespace feature
 
 /// What this CPU has and its operating system allows, by CPUID or getauxval alone.

@@ -10,14 +10,17 @@
 namespace treadle {
 namespace {
 
-/// TREADLE_MAX_ISA hides the features that its ISA does without. Another architecture's hides none.
+/// TREADLE_MAX_ISA hides the instructions that its ISA does without.
+/// Another architecture's hides none.
 CpuFeatures allowed_features() {
   constexpr CpuFeatures all = ~CpuFeatures{};
   const char* cap = std::getenv("TREADLE_MAX_ISA");
   if (cap == nullptr || *cap == '\0') return all;
   std::string names;
   for (const IsaEntry& entry : isa_list()) {
-    if (entry.name == std::string_view(cap)) return entry.units.empty() ? all : entry.features;
+    if (entry.name == std::string_view(cap)) {
+      return entry.units.empty() ? all : entry.features | feature::conversion_pipes;
+    }
     names += join(names.empty() ? "" : &entry == &isa_list().back() ? " or " : ", ", entry.name);
   }
   fail("TREADLE_MAX_ISA is \"", cap, "\", expected ", names);

@@ -35,7 +35,6 @@ struct Isa : GenericIsa<Isa, 8> {
     return _mm256_permutevar8x32_ps(x, bits_as<__m256i>(places));
   }
 
-  /// Stores keep the generic form, since AMD's masked stores are slower than it.
   template <class Vector>
   TREADLE_INLINE static Vector load_first(const void* address, Index count) {
     if constexpr (std::is_same_v<Vector, Vec>) {
@@ -45,6 +44,24 @@ struct Isa : GenericIsa<Isa, 8> {
     } else {
       return GenericIsa::load_first<Vector>(address, count);
     }
+  }
+
+  /// In up to three plain stores, since AMD's masked ones are slower.
+  TREADLE_INLINE static void store_first(void* address, Vec values, Index count) {
+    auto* to = static_cast<float*>(address);
+    __m128 rest = _mm256_castps256_ps128(values);
+    if ((count & 4) != 0) {
+      _mm_storeu_ps(to, rest);
+      rest = _mm256_extractf128_ps(values, 1);
+    }
+    if ((count & 2) != 0) {
+      store_bytes(to + (count & 4), bits_as<__m128d>(rest)[0]);
+      rest = _mm_movehl_ps(rest, rest);
+    }
+    if ((count & 1) != 0) store_bytes(to + (count & 6), rest[0]);
+  }
+  TREADLE_INLINE static void store_first(void* address, Halves halves, Index count) {
+    GenericIsa::store_first(address, halves, count);
   }
 
   /// A broadcast load and one shuffle, where a zero extension and a shift would take two pipes.

@@ -17,6 +17,7 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
   static constexpr int tile_rows = 6;
   static constexpr int panel_vectors = 4;
   static constexpr int dot_rows = 6;
+  static constexpr int fma_chains = 4 + 6;
   /// One row waits for memory, which delivers four panels at once a fifth faster than two.
   static consteval int tile_vectors(int rows) { return rows == 1 ? 16 : rows <= 3 ? 8 : 4; }
 

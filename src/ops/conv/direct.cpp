@@ -52,26 +52,6 @@ TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const 
   return {boxes, c.groups, channels, workers, 2 * Index{kernel.tile_rows}, c.kernels->lanes};
 }
 
-/// Terms that follow each other in both factors, in runs of one length, become fewer and deeper.
-/// The order of the sum stays as it was.
-void join_terms(Contraction& work, Term* terms) {
-  const auto follows = [&](Index i) {
-    return terms[i].a == terms[i - 1].a + work.depth * work.a.group_bytes &&
-           terms[i].b == terms[i - 1].b + work.depth * work.b.group_bytes;
-  };
-  Index run = 1;
-  while (run < work.term_count && follows(run)) ++run;
-  if (run == 1 || work.term_count % run != 0) return;
-  for (Index first = run; first < work.term_count; first += run) {
-    for (Index i = first + 1; i < first + run; ++i) {
-      if (!follows(i)) return;
-    }
-  }
-  work.term_count /= run;
-  work.depth *= run;
-  for (Index i = 1; i < work.term_count; ++i) terms[i] = terms[i * run];
-}
-
 }  // namespace
 
 DirectWeights::DirectWeights(const Correlation& correlation)
@@ -91,7 +71,8 @@ DirectWeights::DirectWeights(const Correlation& correlation)
 Patch::Format DirectWeights::patch_format() const {
   const Correlation& c = correlation_;
   const DataType type = kernel().a.type;
-  // With no gaps between a few channels, a line of taps is one term.
+  // With no gaps between a few channels, lines are copied in whole vectors, and a first layer
+  // takes a line of taps as one term.
   const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
   return {AStage(kernel(), c.rounding()), is_dense ? c.inputs : spread_stride(chunk_, type)};
 }
@@ -250,7 +231,6 @@ class Direct::Tile {
         work.places += region.rows.begin;
         work.terms = terms;
         work.prefetcher = &prefetcher;
-        if (kernel_.b.group == 1) join_terms(work, terms);
         scope.contract(work);
       }
     }

@@ -101,7 +101,7 @@ MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensor
   first_ = product_at(0);
   batch_ = batch_size(output.shape);
   // A batch that shares its right factor is one tall product, if its rows line up.
-  if (batch_ > 1 && batch_size(right.shape) == 1 && try_rows(a) && try_rows(c)) {
+  if (batch_ > 1 && batch_size(right.shape) == 1 && row_stride_of(a) && row_stride_of(c)) {
     first_.rows *= batch_;
     first_.a = as_rows(a);
     first_.output = as_rows(c);

@@ -51,7 +51,10 @@ bool stays_cached_in_place(const Product& product) {
 KernelChoice choose_for_packed(const KernelTable& kernels, const Product& product) {
   const ContractionKernel& own = product.packed.kernel();
   const bool widens = !own.is_dot() && own.b.type != own.a.type;
-  if (widens && product.rows > many_rows) return {kernels.select(), BAccess::widened};
+  // Only f32 has the tall tiles that few columns need.
+  const bool prefers_f32 = !kernels.widens_for_free || product.columns < own.b.width;
+  if (widens && prefers_f32 && product.rows > many_rows)
+    return {kernels.select(), BAccess::widened};
   return {own, BAccess::packed};
 }
 

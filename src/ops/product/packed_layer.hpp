@@ -55,7 +55,8 @@ inline Product plain_product(Math math, Index depth, Index columns, const Matrix
 }
 
 /// Completes such a product.
-inline Product applied(Product product, Index rows, const Matrix& a, const Matrix& output) {
+inline Product applied(const Product& weights, Index rows, const Matrix& a, const Matrix& output) {
+  Product product = weights;
   product.rows = rows;
   product.a = a;
   product.output = output;

@@ -55,18 +55,14 @@ class Tile {
     Index k = 0;
     do {
       const Range depth = depth_from(k);
-      const Matrix a_block = product_.a.from(rows_.begin, k);
-      const Panels a = plan_.stages_a ? a_stage_.convert(a_block, rows_.size(), depth.size(),
-                                                         scratch_ + plan_.a_offset)
-                                      : a_stage_.in_place(a_block);
+      const Panels a = a_block(depth);
       for (Range step = step_from(columns_.begin); step.size() > 0; step = step_from(step.end)) {
         const bool is_last = depth.end == product_.depth && step.end == columns_.end;
+        Prefetcher prefetcher = is_last && then.runs > 0
+                                    ? make_prefetcher(slots_in(depth, step), {then})
+                                    : prefetcher_for(depth, step);
         multiply(scope, a, depth, step,
-                 bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
-                 is_last && then.runs > 0
-                     ? make_prefetcher(
-                           kernel_.prefetch_slots(rows_.size(), step.size(), depth.size()), {then})
-                     : prefetcher_for(depth, step));
+                 bias == nullptr ? nullptr : bias + (step.begin - columns_.begin), prefetcher);
       }
       k = depth.end;
     } while (k < product_.depth);
@@ -83,6 +79,10 @@ class Tile {
     return {column, smaller(column + plan_.column_step, columns_.end)};
   }
 
+  Index slots_in(Range depth, Range step) const {
+    return kernel_.prefetch_slots(rows_.size(), step.size(), depth.size());
+  }
+
   const float* tile_bias() const {
     const Matrix bias = product_.bias.from(0, columns_.begin);
     if (!bias || bias.has_f32_rows()) return bias.floats();
@@ -97,29 +97,35 @@ class Tile {
     return past <= larger(0, (product_.depth - depth.end) * product_.b.row_stride);
   }
 
+  Panels a_block(Range depth) const {
+    if (!plan_.stages_a) return a_stage_.in_place(product_.a.from(rows_.begin, depth.begin));
+    return a_stage_.convert(product_.a.from(rows_.begin, depth.begin), rows_.size(), depth.size(),
+                            scratch_ + plan_.a_offset);
+  }
+
   Panels b_block(Range depth, Range step) const {
+    if (plan_.b_access == BAccess::packed) {
+      return product_.packed.from(depth.begin, step.begin).panels();
+    }
+    if (plan_.b_access == BAccess::in_place && (kernel_.is_dot() || ends_inside_b(depth, step))) {
+      return b_in_place(kernel_, product_.b.from(depth.begin, step.begin));
+    }
+    return copy_b_block(depth, step);
+  }
+
+  /// Out of line, so that a small product does not pay for its variables.
+  [[gnu::noinline]] Panels copy_b_block(Range depth, Range step) const {
     std::byte* const copy = scratch_ + plan_.b_offset;
     const Matrix plain = product_.b.from(depth.begin, step.begin);
-    const auto packed = [&] { return product_.packed.from(depth.begin, step.begin); };
-    switch (plan_.b_access) {
-      case BAccess::packed:
-        return packed().panels();
-      case BAccess::in_place:
-        if (kernel_.is_dot() || ends_inside_b(depth, step)) return b_in_place(kernel_, plain);
-        break;
-      case BAccess::transposed: {
-        const Matrix columns = f32_rows(copy, round_up(depth.size(), kernel_.lanes));
-        plan_.kernels->convert(
-            {step.size(), depth.size(), plain.transposed(), columns, a_stage_.rounding()});
-        return b_in_place(kernel_, columns.transposed());
-      }
-      case BAccess::staged:
-      case BAccess::widened:
-        break;
+    if (plan_.b_access == BAccess::transposed) {
+      const Matrix columns = f32_rows(copy, round_up(depth.size(), kernel_.lanes));
+      plan_.kernels->convert(
+          {step.size(), depth.size(), plain.transposed(), columns, a_stage_.rounding()});
+      return b_in_place(kernel_, columns.transposed());
     }
     const PackedMatrix staged = PackedMatrix(kernel_, depth.size(), step.size()).placed_at(copy);
-    if (product_.packed) {
-      staged.repack(packed(), depth.size(), step.size());
+    if (plan_.b_access == BAccess::widened) {
+      staged.repack(product_.packed.from(depth.begin, step.begin), depth.size(), step.size());
     } else {
       staged.pack(plain, depth.size(), step.size(), a_stage_.rounding());
     }
@@ -175,7 +181,7 @@ class Tile {
             ? next_a
             : Block{rows_, depth, {step.end, smaller(columns_.end, step.end + plan_.column_step)}};
     if (next.rows.size() == 0) return {};
-    const Index slots = kernel_.prefetch_slots(rows_.size(), step.size(), depth.size());
+    const Index slots = slots_in(depth, step);
     const bool same_b = next.columns.begin == step.begin && next.depth.begin == depth.begin;
     const PrefetchRange b = same_b ? PrefetchRange{} : b_range(next.depth, next.columns);
     if (!plan_.streams_rows) return make_prefetcher(slots, {b});
@@ -200,27 +206,28 @@ class Tile {
   }
 
   void multiply(const KernelScope& scope, const Panels& a, Range depth, Range step,
-                const float* bias, Prefetcher prefetcher) const {
+                const float* bias, Prefetcher& prefetcher) const {
     const Panels b = b_block(depth, step);
     const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
-    const Matrix residual = plan_.adds_residual ? product_.residual : Matrix{};
+    const Matrix& residual = product_.residual;
     for (Index row = rows_.begin, rows = 0; row < rows_.end; row += rows) {
       rows = rows_.end - row;
       if (finishes && rows >= plan_.strip_rows + kernel_.tile_rows) rows = plan_.strip_rows;
       const Matrix sums = sums_at(row, step.begin);
-      scope.contract({.rows = rows,
-                      .columns = step.size(),
-                      .depth = depth.size(),
-                      .a = a_stage_.from_row(a, row - rows_.begin),
-                      .b = b,
-                      .sums = sums.floats(),
-                      .sums_stride = sums.row_stride,
-                      .bias = bias,
-                      .residual = residual.from(row, step.begin).floats(),
-                      .residual_stride = residual.row_stride,
-                      .accumulate = depth.begin > 0,
-                      .bounds = depth.end == product_.depth ? plan_.bounds : Bounds{},
-                      .prefetcher = &prefetcher});
+      scope.contract(
+          {.rows = rows,
+           .columns = step.size(),
+           .depth = depth.size(),
+           .a = a_stage_.from_row(a, row - rows_.begin),
+           .b = b,
+           .sums = sums.floats(),
+           .sums_stride = sums.row_stride,
+           .bias = bias,
+           .residual = plan_.adds_residual ? residual.from(row, step.begin).floats() : nullptr,
+           .residual_stride = residual.row_stride,
+           .accumulate = depth.begin > 0,
+           .bounds = depth.end == product_.depth ? plan_.bounds : Bounds{},
+           .prefetcher = &prefetcher});
       if (finishes) finish_block(plan_, product_, sums, {row, row + rows}, step);
     }
   }
