@@ -52,10 +52,14 @@ class Converter {
     for (Index row = 0, rows = work.rows; row < rows; ++row) {
       const std::byte* from = source + row * source_step;
       std::byte* to = target + row * target_step;
-      for_each_vector<Isa>(columns, [&](Index column, Index count) TREADLE_LAMBDA {
+      const auto copy = [&](Index column, Index count) TREADLE_LAMBDA {
         const Vec x = load<Isa, Source>(from + column * element_bytes(Source), count);
         store<Isa, Target>(to + column * target_bytes, rounded(x, rounding), count);
-      });
+      };
+      Index column = 0;
+#pragma GCC unroll 4
+      for (; column + lanes <= columns; column += lanes) copy(column, lanes);
+      if (column < columns) copy(column, columns - column);
     }
   }
 

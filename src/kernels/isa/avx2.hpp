@@ -81,8 +81,11 @@ struct Isa : GenericIsa<Isa, 8> {
   TREADLE_INLINE static Vec widen_f16(Halves halves) {
     return _mm256_cvtph_ps(bits_as<__m128i>(halves));
   }
+  /// Into a register: on Zen 3, the form that also stores takes nearly twice as long.
   TREADLE_INLINE static Halves narrow_to_f16(Vec x) {
-    return bits_as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    __m128i halves = _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+    asm("" : "+x"(halves));
+    return bits_as<Halves>(halves);
   }
 };
 
