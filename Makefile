@@ -49,7 +49,7 @@ release-check: lint test test-sanitizers test-packages estimate
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	.venv/bin/python -m pytest -m slow
 	scripts/test_cpp.sh clang
-	scripts/test_isa.sh --simde
+	scripts/test_isa.sh --all
 	scripts/test_fast_math.sh
 
 package: venv

@@ -19,11 +19,13 @@ tidy_commands() {
   cmake --preset "$1" -B "$build" --no-warn-unused-cli -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DTREADLE_WERROR=OFF -DTREADLE_UNITY=$unity "${@:3}" >/dev/null
   grep -oP "\"file\": \"\\Q$PWD\\E/\\K($2)[^\"]*" "$build/compile_commands.json" | sort -u |
-    sed "s|^|$tidy -p $build --extra-arg=-Wno-ignored-optimization-argument $openmp_header |"
+    sed "s|^|$tidy -p $build $gcc_only $openmp_header |"
 }
 
 need_packages libomp-19-dev # For omp.h, which clang-tidy's wheel lacks.
 openmp_header=--extra-arg=-idirafter/usr/lib/llvm-19/lib/clang/19/include
+gcc_only='--extra-arg=-Wno-ignored-optimization-argument'
+gcc_only+=' --removed-arg=-fno-split-loops --removed-arg=-fno-thread-jumps'
 tidy='.venv/bin/clang-tidy --quiet'
 if [[ $host == x86_64 ]]; then other=aarch64; else other=x86_64; fi
 

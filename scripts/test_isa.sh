@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Usage: test_isa.sh [--simde]. Runs the C++ suite on every kernel table of both architectures:
-# natively where this CPU can, and otherwise emulated, on small shapes. Any table that does not run
-# is a failure. --simde also runs AVX-512 over SIMDe where the CPU has the real thing.
+# Usage: test_isa.sh [--all]. Runs the C++ suite on every kernel table of both architectures, on
+# small shapes: natively where this CPU can, and otherwise emulated. Any table that does not run is
+# a failure. --all adds more emulated CPUs, the symbols of Debug builds, and AVX-512 over SIMDe
+# where the CPU has the real thing.
 source "$(dirname "$0")/common.sh"
 source tests/cpp/scripts/expect.sh
 unset TREADLE_MAX_ISA TREADLE_VERBOSE
 need_packages qemu-user
+[[ ${1-} == --all ]] && all=true || all=false
 report=()
 runs=()
 
@@ -33,7 +35,7 @@ add_run() {
 
 add_native() {
   on_cpu "$host" native
-  add_run "$1" "natively on $host" TREADLE_MAX_ISA="$1"
+  add_run "$1" "natively on $host" TREADLE_MAX_ISA="$1" TREADLE_TEST_SMALL=1
 }
 
 # Usage: add_emulated TABLE ARCHITECTURE CPU [VARIABLE=VALUE...]
@@ -67,13 +69,13 @@ check_hidden_start() {
 for architecture in x86_64 aarch64; do
   scripts/build.sh "$(preset_for $architecture)"
   ctest --preset "$(preset_for $architecture)" --label-exclude suite
-  scripts/test_debug_symbols.sh "$(preset_for $architecture)"
+  if $all; then scripts/test_debug_symbols.sh "$(preset_for $architecture)"; fi
 done
 
 # These have no cap: each CPU must lead the library to its table.
 add_emulated portable x86_64 Nehalem
 add_emulated neon aarch64 cortex-a72
-add_emulated neon aarch64 neoverse-n1
+if $all; then add_emulated neon aarch64 neoverse-n1; fi
 add_emulated neon_bf16 aarch64 max
 
 on_cpu aarch64 max
@@ -82,7 +84,7 @@ expect "Fast-math's kernel, and its packed size as a share of f32's" \
   '.*forward.* kernel=bfmmla .*neon_bf16 0\.5'
 
 if [[ $host == x86_64 ]]; then
-  add_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable
+  if $all; then add_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable; fi
   if cpu_has avx2; then add_native avx2; else add_emulated avx2 x86_64 max; fi
   if cpu_has avx512bw; then add_native avx512; fi
   if cpu_has avx512_bf16; then add_native avx512_bf16; fi
@@ -96,7 +98,7 @@ else
   check_hidden_start x86_64 max
   check_hidden_start aarch64 native
 fi
-if [[ ${1-} == --simde ]] || ! cpu_has avx512_bf16; then add_over_simde; fi
+if $all || ! cpu_has avx512_bf16; then add_over_simde; fi
 
 printf '%s\n' "${runs[@]}" | run_in_parallel
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "bindings.hpp"
+#include "kernels/isa_list.hpp"
 #include "platform/process.hpp"
 #include "runtime/executor.hpp"
 #include "treadle/error.hpp"
@@ -31,6 +32,13 @@ bool environment_allows_bf16() {
 void bind_runtime(nb::module_& module) {
   module.def("version", &version);
   module.def("isa", &isa);
+  module.def("available_isas", [] {
+    nb::list names;
+    for (const IsaEntry& entry : isa_list()) {
+      if (entry.runs_on(detect_cpu_features())) names.append(entry.name);
+    }
+    return names;
+  });
   module.def("cache_stats", [] {
     const CacheStats stats = cache_stats();
     return nb::make_tuple(stats.entries, stats.bytes, stats.limit, stats.hits, stats.misses,

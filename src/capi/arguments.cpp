@@ -56,9 +56,7 @@ bool read_flag(std::string_view name, std::int64_t value) {
 }
 
 DataType read_type(std::string_view name, std::int64_t type) {
-  if (type == TREADLE_F32) return DataType::f32;
-  if (type == TREADLE_BF16) return DataType::bf16;
-  if (type == TREADLE_F16) return DataType::f16;
+  if (type >= 0 && type < type_count) return type_traits[type].type;
   fail(name, " has type ", type, ", expected TREADLE_F32, TREADLE_BF16 or TREADLE_F16");
 }
 

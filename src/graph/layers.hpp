@@ -7,6 +7,12 @@
 
 namespace treadle::graph {
 
+/// Weights that a batch norm has scaled can leave the range of f16. So they are rounded before
+/// that, and the layer multiplies them as they then are.
+inline bool rounds_before_folding(const ConvOp& conv) {
+  return conv.epsilon && conv.spec.math == Math::f16;
+}
+
 /// Of a ConvOp that is not yet packed.
 inline Conv conv_of(const Graph& graph, const Node& node) {
   const auto& conv = node.as<ConvOp>();
@@ -14,6 +20,7 @@ inline Conv conv_of(const Graph& graph, const Node& node) {
   spec.activation = {};
   spec.weight_type = conv.epsilon ? DataType::f32 : graph[node.input(slot::weight)].type;
   spec.output_type = DataType::f32;
+  if (rounds_before_folding(conv)) spec.math = Math::f32;
   return Conv(spec);
 }
 

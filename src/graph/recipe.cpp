@@ -25,7 +25,7 @@ std::vector<float> floats_of(const Argument& name, const ConstTensorView& tensor
 }
 
 PackedWeights pack_folded(const Conv& conv, std::span<const ConstTensorView> tensors, float epsilon,
-                          const Context& context) {
+                          bool rounds_to_f16, const Context& context) {
   const ConvSpec& spec = conv.spec();
   const Dims shape = Internals::of(conv).weight_shape();
   const auto per_channel = [&](std::string_view name, std::size_t index, float otherwise) {
@@ -33,6 +33,9 @@ PackedWeights pack_folded(const Conv& conv, std::span<const ConstTensorView> ten
                      context);
   };
   std::vector<float> weight = floats_of({"weight", tensors[0]}, tensors[0], shape, 0, context);
+  if (rounds_to_f16) {
+    for (float& value : weight) value = Float16::from_float(value).to_float();
+  }
   std::vector<float> bias = per_channel("bias", 1, 0);
   const std::vector<float> mean = per_channel("mean", 2, 0);
   const std::vector<float> variance = per_channel("variance", 3, 1);
@@ -60,7 +63,8 @@ PackedWeights pack_folded(const Conv& conv, std::span<const ConstTensorView> ten
 std::string Recipe::key() const {
   const auto tag = [](const auto& any) { return Internals::of(any).frame.tag(); };
   return join(std::visit(tag, layer), transposed ? " transposed" : "",
-              epsilon ? join(" folded=", std::bit_cast<std::uint32_t>(*epsilon)) : "");
+              epsilon ? join(" folded=", std::bit_cast<std::uint32_t>(*epsilon)) : "",
+              rounds_to_f16 ? " from f16" : "");
 }
 
 PackedWeights Recipe::pack(std::span<const ConstTensorView> tensors, const Context& context) const {
@@ -69,7 +73,7 @@ PackedWeights Recipe::pack(std::span<const ConstTensorView> tensors, const Conte
   }
   if (const auto* rnn = std::get_if<Rnn>(&layer)) return rnn->pack(rnn_weights(tensors), context);
   if (const auto* conv = std::get_if<Conv>(&layer)) {
-    return epsilon ? pack_folded(*conv, tensors, *epsilon, context)
+    return epsilon ? pack_folded(*conv, tensors, *epsilon, rounds_to_f16, context)
                    : conv->pack(tensors[0], tensors[1], context);
   }
   ConstTensorView weight = tensors[0];

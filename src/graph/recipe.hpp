@@ -26,6 +26,7 @@ struct Recipe {
   std::vector<std::optional<std::size_t>> sources;
   bool transposed = false;            ///< A Linear's weight is stored as [in, out].
   std::optional<float> epsilon = {};  ///< A batch norm's tensors follow a Conv's weight and bias.
+  bool rounds_to_f16 = false;         ///< The weights, before the norm is folded into them.
 };
 
 }  // namespace treadle::graph

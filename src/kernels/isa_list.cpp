@@ -5,7 +5,7 @@ namespace treadle {
 KernelTable make_table(CpuFeatures features) {
   KernelTable table{};
   for (const IsaEntry& entry : isa_list()) {
-    if (entry.units.empty() || (entry.features & ~features) != 0) continue;
+    if (!entry.runs_on(features)) continue;
     table.name = entry.name;
     for (AddKernels* add_kernels : entry.units) add_kernels(table);
   }

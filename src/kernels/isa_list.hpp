@@ -15,6 +15,8 @@ struct IsaEntry {
   const char* name;
   CpuFeatures features;                ///< All that it needs.
   std::span<AddKernels* const> units;  ///< None if this build goes without it.
+
+  bool runs_on(CpuFeatures cpu) const { return !units.empty() && (features & ~cpu) == 0; }
 };
 
 /// Each is preferred to those before it.

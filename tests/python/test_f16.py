@@ -109,6 +109,43 @@ def test_a_fused_chain_overflows_and_vanishes_where_eager_does():
     assert calls["program"] == 1
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_product_is_scaled_before_it_is_rounded(trains):
+    def function(x, zeros):
+        return (
+            torch.addmm(zeros, x, x.T, alpha=0.125),
+            torch.addmm(zeros - 60000, x, x.T),
+            torch.baddbmm(zeros, x[None], x.T[None], beta=0, alpha=0.125),
+        )
+
+    inputs = torch.full((40, 64), 40.0, dtype=F16, requires_grad=trains), torch.zeros(40, 40).half()
+    with counting() as calls:
+        results = compiled(lambda *both: torch.cat([y.flatten() for y in function(*both)]))(*inputs)
+    assert calls
+    assert results.unique().tolist() == [12800, 42400]
+
+
+@pytest.mark.parametrize(("stored", "cast"), [(F16, torch.bfloat16), (torch.bfloat16, F16)])
+@pytest.mark.parametrize(
+    "make", [nn.GRU, nn.GRUCell, nn.LSTMCell, nn.RNN, lambda *sizes: nn.LSTM(*sizes, proj_size=4)]
+)
+def test_recurrent_layers_promote_two_narrow_types_as_pytorch_does(make, stored, cast):
+    stock, x = make(8, 8).to(stored), torch.randn(3, 8).to(stored)
+    ours = treadle.optimize(copy.deepcopy(stock))
+    with runs(rnn=1), torch.autocast("cpu", cast):
+        mine, theirs = ([part.dtype for part in tensors_in(each(x))] for each in (ours, stock))
+    assert mine == theirs
+
+
+def test_autocast_rounds_weights_before_a_batch_norm_is_folded_in():
+    model = nn.Sequential(nn.Conv2d(2, 8, 1, bias=False), nn.BatchNorm2d(8))
+    model[0].weight.data[:] = torch.tensor([1 + 2**-12, -1]).view(2, 1, 1)
+    fast, _ = twins(model)
+    with observe() as seen, torch.autocast("cpu", F16):
+        assert not fast(torch.ones(1, 2, 8, 8)).any()
+    assert seen.packed_bytes
+
+
 def test_a_folded_batch_norm_may_scale_weights_out_of_range():
     model = nn.Sequential(nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8))
     with_seeded_statistics(model)[1].weight.data *= 1e-4

@@ -4,16 +4,12 @@ import ctypes
 import importlib.metadata
 import os
 import platform
-import subprocess
-import sys
 
 import treadle
 from treadle import _native
 from treadle._bench import machine
 
 _CAP = "TREADLE_MAX_ISA"
-_KERNELS = ("portable", "avx2", "avx512", "avx512_bf16"), ("portable", "neon", "neon_bf16")
-"""Of each architecture. A CPU that runs one runs all before it."""
 
 
 def run() -> None:
@@ -22,7 +18,7 @@ def run() -> None:
         "Treadle": treadle.__version__,
         "CPU": machine.cpu(),
         "Kernels in use": treadle.isa() + cap,
-        "Kernels available": ", ".join(_available_kernels()),
+        "Kernels available": ", ".join(_native.available_isas()),
         "Threads": _threads(),
         "Python": platform.python_version(),
         "NumPy": _version("numpy"),
@@ -30,15 +26,6 @@ def run() -> None:
     }
     for name, fact in facts.items():
         print(f"{name:<19}{fact}")
-
-
-def _available_kernels() -> tuple[str, ...]:
-    best = treadle.isa()
-    if os.environ.get(_CAP):
-        # A process chooses its kernels once, so only another can tell what the cap hides.
-        command = [sys.executable, "-P", "-c", "import treadle; print(treadle.isa())"]
-        best = subprocess.check_output(command, env={**os.environ, _CAP: ""}, text=True).strip()
-    return next(names[: names.index(best) + 1] for names in _KERNELS if best in names)
 
 
 def _threads() -> int:

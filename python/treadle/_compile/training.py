@@ -91,10 +91,15 @@ def _biased_product(
 ) -> Any:
     if beta == alpha == 1 and bias.shape == right.shape[1:]:
         return linear.try_run((left, right, bias), left.dtype, options.fast_math, False, True)
-    if alpha == 0 or (product := _product(options, left, right)) is None:
+    # Before it is scaled, the product may lie outside float16's range.
+    dtype, fast_math = (
+        (torch.float32, False) if left.dtype is torch.float16 else (left.dtype, options.fast_math)
+    )
+    if alpha == 0 or (product := matmul.try_run((left, right), dtype, fast_math)) is None:
         return None
     bias = bias.expand_as(product)  # PyTorch checks its shape even if `beta` is 0.
-    return product.mul_(alpha).add_(bias, alpha=beta) if beta else product.mul_(alpha)
+    product.mul_(alpha)
+    return (product.add_(bias, alpha=beta) if beta else product).to(left.dtype)
 
 
 def _convolution(

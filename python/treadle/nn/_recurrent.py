@@ -118,14 +118,16 @@ def _result_types(
 ) -> tuple[torch.dtype, torch.dtype]:
     """Of the output and of the cell state, as PyTorch gives them under autocast.
 
-    A value that it mixes with the old state takes that state's type, except in the fused LSTM,
-    which has no projection and does not go `stepwise`.
+    A value that it mixes with the old state is promoted with that state's type. The fused LSTM is
+    an exception. It has no projection, does not go `stepwise`, and takes no other narrow type.
     """
     input, hidden, cell = inputs
     kind, group_size, _ = layout
     carried = (input if hidden is None else hidden if cell is None else cell).dtype
     if carried is dtype or kind in ("tanh", "relu"):
         return dtype, dtype
+    promoted = torch.promote_types(carried, dtype)
     if group_size % 2:
-        return dtype, carried
-    return (carried, carried) if stepwise or kind == "gru" else (dtype, dtype)
+        return dtype, promoted
+    is_fused = kind == "lstm" and not stepwise and input.dtype in (dtype, torch.float32)
+    return (dtype, dtype) if is_fused else (promoted, promoted)

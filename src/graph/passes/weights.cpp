@@ -40,7 +40,10 @@ std::vector<std::size_t> weight_slots(const Node& node) {
 /// It lacks its sources.
 std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
   if (node.is<RnnOp>()) return Recipe{rnn_of(graph, node), {}};
-  if (node.is<ConvOp>()) return Recipe{conv_of(graph, node), {}, false, node.as<ConvOp>().epsilon};
+  if (node.is<ConvOp>()) {
+    const auto& conv = node.as<ConvOp>();
+    return Recipe{conv_of(graph, node), {}, false, conv.epsilon, rounds_before_folding(conv)};
+  }
   const Tensor& weight = graph[node.input(slot::weight)];
   if (weight.shape.size() != 2) return std::nullopt;
   const std::optional<Index> outputs = graph.sizes.known(weight.shape[0]);
@@ -90,8 +93,6 @@ void fold_batch_norms(Graph& graph) {
     const float epsilon = node.as<BatchNorm>().epsilon;
     take_over(node, *conv);
     node.as<ConvOp>().epsilon = epsilon;
-    // Scaled weights can leave the range of f16, which neither factor did.
-    if (Math& math = node.as<ConvOp>().spec.math; math == Math::f16) math = Math::f32;
     node.inputs.resize(slot::count, absent);
     node.inputs.insert(node.inputs.end(), statistics.begin(), statistics.end());
   });

@@ -13,9 +13,23 @@ from treadle._compile.ops.elementwise import scaled
 aten = torch.ops.aten
 
 
-def matmul(b: Builder, left: Value, right: Value, shape: Any, fast_math: Any = None) -> Value:
+def _sums_type(dtype: torch.dtype, is_partial: bool) -> torch.dtype:
+    """A product that is only a part of PyTorch's operator may lie outside float16's range."""
+    return torch.float32 if is_partial and dtype is torch.float16 else dtype
+
+
+def matmul(
+    b: Builder,
+    left: Value,
+    right: Value,
+    shape: Any,
+    fast_math: Any = None,
+    *,
+    is_partial: bool = False,
+) -> Value:
     dtype = left.dtype if isinstance(b.result, list) else b.result.dtype
-    return b.add("matmul", [b.switch(dtype, "matmul", fast_math)], [left, right], shape, dtype)
+    math = b.switch(dtype, "matmul", fast_math)
+    return b.add("matmul", [math], [left, right], shape, _sums_type(dtype, is_partial))
 
 
 def linear(
@@ -25,28 +39,31 @@ def linear(
     bias: Value | None,
     dtype: torch.dtype | None = None,
     fast_math: bool | None = None,
+    *,
+    is_partial: bool = False,
 ) -> Value:
     """On the last axis of `x`. The weight is [out, in]."""
     fixed(*weight.shape)
     rows, dtype = b.as_rows(x), dtype or x.dtype
     math, shape = b.switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
-    product = b.add("linear", [math], [rows, weight, bias], shape, dtype)
+    product = b.add("linear", [math], [rows, weight, bias], shape, _sums_type(dtype, is_partial))
     return b.reshape(product, (*x.shape[:-1], shape[1]))
 
 
 @translates("mm")
-def _product(b: Builder, left: Value, right: Value) -> Value:
+def _product(b: Builder, left: Value, right: Value, *, is_partial: bool = False) -> Value:
     same_type(left, right)
     if right.is_fixed:
-        return linear(b, left, b.transpose(right), None)
-    return matmul(b, left, right, b.result.shape)
+        return linear(b, left, b.transpose(right), None, is_partial=is_partial)
+    return matmul(b, left, right, b.result.shape, is_partial=is_partial)
 
 
 @translates("bmm")
-def _batched_product(b: Builder, left: Value, right: Value) -> Value:
+def _batched_product(b: Builder, left: Value, right: Value, *, is_partial: bool = False) -> Value:
     same_type(left, right)
     if left.shape[2] == 1:  # A sum starts from zero, and so is never -0.
-        return b.cast(b.apply("add", b.apply("multiply", left, right), 0), b.result.dtype)
+        sums = b.apply("add", b.apply("multiply", left, right), 0)
+        return b.cast(sums, _sums_type(b.result.dtype, is_partial))
     # A Linear whose rows have no common stride comes as a product with its weight repeated.
     source = right.node
     while source is not None and source.target in (aten.view.default, aten.expand.default):
@@ -55,8 +72,8 @@ def _batched_product(b: Builder, left: Value, right: Value) -> Value:
         if shape[-2:] != right.shape[1:]:
             break
         if len(shape) == 2 and (weight := Value(right.dtype, shape, source)).is_fixed:
-            return linear(b, left, b.transpose(weight), None)
-    return matmul(b, left, right, b.result.shape)
+            return linear(b, left, b.transpose(weight), None, is_partial=is_partial)
+    return matmul(b, left, right, b.result.shape, is_partial=is_partial)
 
 
 @translates("addmm", "baddbmm")
@@ -70,7 +87,8 @@ def _biased_product(
     require(alpha != 0, "its product is multiplied by zero")
     if beta == alpha == 1 and bias.shape == right.shape[1:] and right.rank == 2 and right.is_fixed:
         return linear(b, left, b.transpose(right), bias)
-    result = scaled(b, (_product if left.rank == 2 else _batched_product)(b, left, right), alpha)
+    multiply = _product if left.rank == 2 else _batched_product
+    result = scaled(b, multiply(b, left, right, is_partial=True), alpha)
     if beta != 0:
         result = b.apply("add", result, scaled(b, bias, beta))
     return b.cast(result, b.result.dtype)

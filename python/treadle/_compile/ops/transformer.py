@@ -75,7 +75,7 @@ def _multi_head_attention(b: Builder, *arguments: Any) -> list[Value]:
     if not gives_weights:
         return [_project(b, _attend(b, parts, mask, None, False), out_weight, out_bias)]
     query, key, value = parts
-    scores = matmul(b, query, b.transpose(key), (*query.shape[:3], key.shape[2]))
+    scores = matmul(b, query, b.transpose(key), (*query.shape[:3], key.shape[2]), is_partial=True)
     scores = b.apply("multiply", scores, 1 / math.sqrt(query.shape[-1]))
     scores = scores if mask is None else b.apply("add", scores, mask)
     weights = b.add("softmax", (False, False), [b.cast(scores, query.dtype)], scores.shape)
