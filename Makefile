@@ -19,8 +19,10 @@ test-cpp:
 	scripts/test_cpp.sh test
 	scripts/test_install.sh
 
+# Idle OpenMP threads would spin on the cores that the other processes need.
 test-python: package
-	.venv/bin/python -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal $(ARGS)
+	OMP_WAIT_POLICY=passive .venv/bin/python -m pytest \
+		--numprocesses logical --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-sanitizers:
 	scripts/test_cpp.sh asan

@@ -8,7 +8,7 @@ unity=ON
 
 cpp_files | xargs .venv/bin/clang-format --dry-run --Werror
 scripts/check_floors.sh
-PYTHONPATH=python .venv/bin/lint-imports --no-cache
+PYTHONPATH=python .venv/bin/lint-imports --no-cache --no-logo
 .venv/bin/ruff format --check
 .venv/bin/ruff check
 

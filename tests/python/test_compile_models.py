@@ -72,6 +72,7 @@ def check_model(model, *calls, dynamic=None, freeze=True):
     return fast
 
 
+@pytest.mark.slow
 def test_bert_takes_any_length_with_no_recompilation():
     model = built("BertModel", **TEXT)
     fast = check_model(model, sentences(), dynamic=True)
@@ -126,6 +127,7 @@ def check_generation(model, tokens):
     assert heavy_work_left(seen) == []
 
 
+@pytest.mark.slow
 def test_gpt2_generates_eagers_tokens():
     check_generation(built("GPT2LMHeadModel", **GPT2, n_layer=1, initializer_range=0.5), 6)
 

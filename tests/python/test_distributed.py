@@ -51,6 +51,7 @@ def torchrun(*arguments):
     return result.stderr
 
 
+@pytest.mark.slow
 def test_two_ranks_get_the_gradients_of_one_process(tmp_path):
     assert "strides" not in torchrun(__file__, tmp_path)
 

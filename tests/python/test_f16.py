@@ -199,5 +199,6 @@ def test_only_amx_for_f16_leaves_it_to_pytorch(monkeypatch):
             layer(x)
 
 
+@pytest.mark.slow
 def test_random_graphs_match_eager():
-    assert share_that_treadle_ran(range(FIRST_F16_SEED, FIRST_F16_SEED + 2)) > 0.7
+    assert share_that_treadle_ran(range(FIRST_F16_SEED, FIRST_F16_SEED + 4)) > 0.7
