@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
-.PHONY: build demo bench test test-cpp test-python test-sanitizers test-isa lint format \
-	test-packages stress estimate release-check package venv clean
+.PHONY: build demo bench test test-cpp test-python test-install test-sanitizers test-isa lint \
+	format test-packages stress estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -17,6 +17,8 @@ test: test-cpp test-python
 
 test-cpp:
 	scripts/test_cpp.sh test
+
+test-install:
 	scripts/test_install.sh
 
 # Idle OpenMP threads would spin on the cores that the other processes need.
@@ -46,7 +48,7 @@ lint: venv
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-sanitizers test-packages estimate
+release-check: lint test test-install test-sanitizers test-packages estimate
 	scripts/lint.sh --each-file
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	.venv/bin/python -m pytest -m slow

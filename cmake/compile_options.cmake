@@ -8,6 +8,11 @@ function(treadle_compile_options target)
     POSITION_INDEPENDENT_CODE ON
     UNITY_BUILD OFF)
   # Every FMA is written out, so that all tile variants of a kernel round alike.
-  target_compile_options(${target} PRIVATE
-    -ffp-contract=off -Wall -Wextra -Wshadow $<$<BOOL:${TREADLE_WERROR}>:-Werror>)
+  target_compile_options(${target} PRIVATE -ffp-contract=off)
+  # Warnings are for those who work on Treadle. Their analyses take a twentieth of a build.
+  if(TREADLE_WERROR)
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Werror)
+  endif()
+  # Up to 512 MiB, g++ need not stop to collect its garbage.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 endfunction()

@@ -24,8 +24,11 @@ tidy_commands() {
 
 need_packages libomp-19-dev # For omp.h, which clang-tidy's wheel lacks.
 openmp_header=--extra-arg=-idirafter/usr/lib/llvm-19/lib/clang/19/include
-gcc_only='--extra-arg=-Wno-ignored-optimization-argument'
-gcc_only+=' --removed-arg=-fno-split-loops --removed-arg=-fno-thread-jumps'
+# clang-tidy reads g++'s commands.
+gcc_only='--extra-arg=-Wno-ignored-optimization-argument --extra-arg=-Qunused-arguments'
+for flag in split-loops split-paths thread-jumps ipa-cp-clone ipa-icf; do
+  gcc_only+=" --removed-arg=-fno-$flag"
+done
 tidy='.venv/bin/clang-tidy --quiet'
 if [[ $host == x86_64 ]]; then other=aarch64; else other=x86_64; fi
 

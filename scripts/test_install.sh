@@ -65,17 +65,17 @@ read -ra flags <<<"$(pkg-config --static --cflags --libs treadle)"
 "$root/streaming_lstm"
 
 echo "== Vendored, without OpenMP"
-build tests/install/host "$root/host" -DTREADLE_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-"$root/host/host_pool"
-expect "OpenMP among its libraries" "$(needed "$root/host/host_pool" | sed -n '/omp/p')" ''
-commands=$(grep '"command"' "$root/host/compile_commands.json")
+build tests/install/host "$root-host" -DTREADLE_WERROR=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+"$root-host/host_pool"
+expect "OpenMP among its libraries" "$(needed "$root-host/host_pool" | sed -n '/omp/p')" ''
+commands=$(grep '"command"' "$root-host/compile_commands.json")
 expect "The kernels' flags" "$(grep -m1 units/vector.cpp <<<"$commands")" '.* -O3 .*'
 expect "The host's flags" "$(grep host_pool.cpp <<<"$commands")" \
   '.* -I[^ ]*/include -std=gnu\+\+20 -o .*'
-cmake --install "$root/host" --prefix "$root/host-prefix" >/dev/null
-expect "What the host installs" "$(find "$root/host-prefix" -type f -printf %P)" bin/host_pool
+cmake --install "$root-host" --prefix "$root/prefix" >/dev/null
+expect "What the host installs" "$(find "$root/prefix" -type f -printf %P)" bin/host_pool
 
-cmake -B "$root/host" -S tests/install/host -DCMAKE_CXX_FLAGS=-ffast-math >/dev/null
+cmake -B "$root-host" -S tests/install/host -DCMAKE_CXX_FLAGS=-ffast-math >/dev/null
 expect "The kernels' flags in a host with fast-math" \
-  "$(grep -m1 '"command".*units/vector.cpp' "$root/host/compile_commands.json")" \
+  "$(grep -m1 '"command".*units/vector.cpp' "$root-host/compile_commands.json")" \
   '.* -ffast-math .* -fno-fast-math .*'

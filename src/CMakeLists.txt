@@ -21,6 +21,9 @@ add_library(treadle_executor OBJECT runtime/executor.cpp)
 foreach(target treadle_objects treadle_executor treadle_graph)
   treadle_compile_options(${target})
   target_include_directories(${target} PRIVATE ${include_directories})
+  # These copy code to speed up loops, and the loops that count are in the kernels.
+  target_compile_options(${target} PRIVATE
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-ipa-cp-clone;-fno-unswitch-loops;-fno-peel-loops>")
 endforeach()
 
 add_sources(treadle_objects runtime

@@ -23,6 +23,7 @@ def reasons(seen):
     return {node.op: node.reason for node in computed_by_pytorch(seen)}
 
 
+@pytest.mark.slow
 def test_the_backend_is_found_with_no_import():
     source = """
         import sys, torch

@@ -46,6 +46,7 @@ def sentences(count, length):
     return {"input_ids": torch.randint(50, mask.shape), "attention_mask": mask.long()}
 
 
+@pytest.mark.slow
 def test_sentences_of_any_size_share_a_graph():
     ours, stock = twins(bert())
     assert inspect.signature(ours.forward) == inspect.signature(stock.forward)

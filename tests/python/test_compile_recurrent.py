@@ -99,6 +99,7 @@ def test_inference_with_given_states_is_one_step_of_a_program(freeze, graphs):
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+@pytest.mark.slow
 def test_a_packed_sequence():
     model, state = nn.GRU(6, 9), torch.randn(1, 3, 9)
     stock = exact(model)

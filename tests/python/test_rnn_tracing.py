@@ -169,6 +169,7 @@ class Caller(nn.Module):
         return self.inner(x)
 
 
+@pytest.mark.slow
 def test_dynamo_stays_unloaded_until_it_is_used():
     run_python("""
         import sys, torch, treadle
