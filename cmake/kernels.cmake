@@ -46,7 +46,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   if(avx2 IN_LIST TREADLE_ISAS) # Every core that has it reorders instructions by itself.
     list(APPEND by_hand -fno-schedule-insns2)
   endif()
-  set_property(SOURCE kernels/units/convolution.cpp PROPERTY COMPILE_OPTIONS ${by_hand})
+  set_property(SOURCE kernels/units/convolution.cpp kernels/units/vdpbf16ps.cpp
+    PROPERTY COMPILE_OPTIONS ${by_hand})
   set_property(SOURCE kernels/units/contraction.cpp
     PROPERTY COMPILE_OPTIONS ${by_hand} -fno-unswitch-loops)
 endif()

@@ -74,8 +74,9 @@ class Depthwise {
   template <int Stride, int Pixels>
   [[gnu::noinline]] static void run_tiles(const DepthwiseLine& line, Index x) {
     const Index first = line.first + x * line.stride;
-    // A narrower tile ends its line, so a second form without the checks would seldom run.
-    if constexpr (Pixels == widest_tile) {
+    // A second form without the checks would seldom run in a narrower tile, which ends its line.
+    // Beside the shuffles of a group, the checks cost little.
+    if constexpr (Isa::is_tuned && !grouped && Pixels == widest_tile) {
       const Index last = first + (Pixels - 1) * line.stride + (line.taps - 1) * line.dilation;
       if (first >= 0 && last < line.positions) {
         return run_channels<Stride, Pixels, false>(line, x, first);

@@ -60,7 +60,9 @@ struct FmaMethod {
   template <int Rows, int Vectors>
   using Tile = BroadcastTile<FmaMethod, Rows, Vectors>;
 
-  static consteval int tile_vectors(int rows) { return Isa::tile_vectors(rows); }
+  static consteval int tile_vectors(int rows) {
+    return Isa::is_tuned || BType == DataType::f32 ? Isa::tile_vectors(rows) : Isa::panel_vectors;
+  }
   /// Widening in registers serves few rows.
   static constexpr bool has_tall_tiles = Isa::is_tuned && BType == DataType::f32;
 
