@@ -41,15 +41,14 @@ configure_file(kernels/isa_entries.cpp.in isa_entries.cpp @ONLY)
 
 # These are unrolled and vectorised by hand. g++'s attempts at more take a fifth of their time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set(by_hand -fno-tree-vectorize -fno-split-loops -fno-gcse -fno-thread-jumps -fno-split-paths
-    -fno-ipa-cp-clone -fno-ipa-icf)
+  set(by_hand -fno-tree-vectorize -fno-split-loops -fno-gcse -fno-ipa-cp-clone -fno-ipa-icf)
   if(avx2 IN_LIST TREADLE_ISAS) # Every core that has it reorders instructions by itself.
     list(APPEND by_hand -fno-schedule-insns2)
   endif()
   set_property(SOURCE kernels/units/convolution.cpp kernels/units/vdpbf16ps.cpp
     PROPERTY COMPILE_OPTIONS ${by_hand})
   set_property(SOURCE kernels/units/contraction.cpp
-    PROPERTY COMPILE_OPTIONS ${by_hand} -fno-unswitch-loops)
+    PROPERTY COMPILE_OPTIONS ${by_hand} -fno-unswitch-loops -fno-thread-jumps -fno-split-paths)
 endif()
 if(TREADLE_SIMDE)
   set_source_files_properties(platform/cpu_features.cpp PROPERTIES COMPILE_DEFINITIONS TREADLE_SIMDE)

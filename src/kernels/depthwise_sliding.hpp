@@ -34,14 +34,21 @@ class Columns {
   }
 
   TREADLE_INLINE void read(Vec (&column)[Rows]) {
-    const bool inside =
-        static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions);
-    TREADLE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const Index count = Partial ? line_.channels : Isa::lanes;
-      column[r] = inside ? Isa::in_register(load<Isa, Type>(rows_[r] + offset_, count)) : Vec{};
-      // The next line shares all but its last few rows with this one.
-      if (r >= Rows - Stride && line_.next_input_bytes != 0) {
+    const Index count = Partial ? line_.channels : Isa::lanes;
+    if (static_cast<std::uint64_t>(position_++) < static_cast<std::uint64_t>(line_.positions))
+        [[likely]] {
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        column[r] = Isa::in_register(load<Isa, Type>(rows_[r] + offset_, count));
+      }
+    } else {
+      TREADLE_UNROLL
+      for (Vec& values : column) values = Vec{};
+    }
+    // The next line shares all but its last few rows with this one.
+    if (line_.next_input_bytes != 0) {
+      TREADLE_UNROLL
+      for (int r = Rows < Stride ? 0 : Rows - Stride; r < Rows; ++r) {
         prefetch_to_l2(rows_[r] + offset_ + line_.next_input_bytes);
       }
     }
