@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-install test-sanitizers test-isa lint \
-	format test-packages stress estimate release-check package venv clean
+	format test-races test-packages stress estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -28,6 +28,8 @@ test-python: package
 
 test-sanitizers:
 	scripts/test_cpp.sh asan
+
+test-races:
 	scripts/test_cpp.sh tsan
 
 test-isa:
@@ -48,7 +50,7 @@ lint: venv
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-install test-sanitizers test-packages estimate
+release-check: lint test test-install test-sanitizers test-races test-packages estimate
 	scripts/lint.sh --each-file
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
 	.venv/bin/python -m pytest -m slow

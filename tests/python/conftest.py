@@ -4,12 +4,14 @@ import hypothesis
 import pytest
 import torch
 
-from treadle._bridge import internals
+from treadle._bridge import holders, internals
 from treadle._compile import fallback
 
 pytest.register_assert_rewrite("compiling", "convolution", "differential", "support")
 
 fallback.raises_failures = True
+# Where a worker of pytest-xdist waits for orders. One that arrived would make weights pack again.
+holders._WAITS.add(("execnet.gateway_base", "read"))
 
 hypothesis.settings.register_profile(
     "treadle", derandomize=True, deadline=None, database=None, max_examples=60
