@@ -70,16 +70,17 @@ void finish(const KernelTable& kernels, const Epilogue& block) {
                           ? kernels.lanes
                           : smaller(piece_floats, round_up(block.columns, kernels.lanes));
   const Index height = quotient(piece_floats, width);
-  const auto finish_from = [&](Index row, Index column) {
-    finish_piece(
-        kernels,
-        {smaller(height, block.rows - row), smaller(width, block.columns - column),
-         block.values.from(row, column), block.residual.from(row, column),
-         block.preactivation.from(row, column), block.output.from(row, column), block.activation},
-        width);
-  };
   for (Index column = 0; column < block.columns; column += width) {
-    for (Index row = 0; row < block.rows; row += height) finish_from(row, column);
+    for (Index row = 0; row < block.rows; row += height) {
+      const Epilogue piece{.rows = smaller(height, block.rows - row),
+                           .columns = smaller(width, block.columns - column),
+                           .values = block.values.from(row, column),
+                           .residual = block.residual.from(row, column),
+                           .preactivation = block.preactivation.from(row, column),
+                           .output = block.output.from(row, column),
+                           .activation = block.activation};
+      finish_piece(kernels, piece, width);
+    }
   }
 }
 
