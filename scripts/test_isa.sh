@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
 # Usage: test_isa.sh [--all]. Runs the C++ suite on every kernel table of both architectures, on
 # small shapes: natively where this CPU can, and otherwise emulated. Any table that does not run is
-# a failure. --all adds more emulated CPUs, the symbols of Debug builds, and AVX-512 over SIMDe
-# where the CPU has the real thing.
+# a failure. --all adds more emulated CPUs, the symbols of Debug builds, and SIMDe where the CPU
+# has the real thing.
 source "$(dirname "$0")/common.sh"
 source tests/cpp/scripts/expect.sh
 unset TREADLE_MAX_ISA TREADLE_VERBOSE
 need_packages qemu-user
 [[ ${1-} == --all ]] && all=true || all=false
+# For the tables that add nothing but an int8 kernel.
+only_int8='GTEST_FILTER=*Integers.*:*Quantize.*:Contraction.*'
 report=()
 runs=()
 
@@ -35,7 +37,7 @@ add_run() {
 
 add_native() {
   on_cpu "$host" native
-  add_run "$1" "natively on $host" TREADLE_MAX_ISA="$1" TREADLE_TEST_SMALL=1
+  add_run "$1" "natively on $host" TREADLE_MAX_ISA="$1" TREADLE_TEST_SMALL=1 "${@:2}"
 }
 
 # Usage: add_emulated TABLE ARCHITECTURE CPU [VARIABLE=VALUE...]
@@ -45,12 +47,14 @@ add_emulated() {
   add_run "$1" "under qemu-$2 as $3" TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*' "${@:4}"
 }
 
+# Usage: add_over_simde TABLE...
 add_over_simde() {
   scripts/build.sh simde
   if [[ $host == x86_64 ]]; then on_cpu x86_64 native; else on_cpu x86_64 max; fi
   programs=build/simde/tests/cpp
-  for table in avx512 avx512_bf16; do
-    add_run $table "over SIMDe" TREADLE_MAX_ISA=$table TREADLE_TEST_SMALL=1 GTEST_FILTER='-Fork.*'
+  for table in "$@"; do
+    [[ $table == *vnni ]] && filter=$only_int8 || filter='GTEST_FILTER=-Fork.*'
+    add_run "$table" "over SIMDe" TREADLE_MAX_ISA="$table" TREADLE_TEST_SMALL=1 "$filter"
   done
 }
 
@@ -75,8 +79,10 @@ done
 # These have no cap: each CPU must lead the library to its table.
 add_emulated portable x86_64 Nehalem
 add_emulated neon aarch64 cortex-a72
-if $all; then add_emulated neon aarch64 neoverse-n1; fi
+add_emulated neon_dot aarch64 neoverse-n1 "$only_int8"
 add_emulated neon_bf16 aarch64 max
+# qemu has no CPU with I8MM and without BF16.
+add_emulated neon_i8mm aarch64 max TREADLE_MAX_ISA=neon_i8mm "$only_int8"
 
 on_cpu aarch64 max
 expect "Fast-math's kernel, and its packed size as a share of f32's" \
@@ -86,19 +92,27 @@ expect "Fast-math's kernel, and its packed size as a share of f32's" \
 if [[ $host == x86_64 ]]; then
   if $all; then add_emulated portable aarch64 cortex-a72 TREADLE_MAX_ISA=portable; fi
   if cpu_has avx2; then add_native avx2; else add_emulated avx2 x86_64 max; fi
+  if cpu_has avx_vnni; then add_native avx_vnni "$only_int8"; fi
   if cpu_has avx512bw; then add_native avx512; fi
+  if cpu_has avx512_vnni; then add_native avx512_vnni "$only_int8"; fi
   if cpu_has avx512_bf16; then add_native avx512_bf16; fi
   check_hidden_start x86_64 native
   check_hidden_start aarch64 max
 else
   add_native portable
   add_native neon
+  if cpu_has asimddp; then add_native neon_dot "$only_int8"; fi
+  if cpu_has i8mm; then add_native neon_i8mm "$only_int8"; fi
   if cpu_has bf16; then add_native neon_bf16; fi
   add_emulated avx2 x86_64 max
   check_hidden_start x86_64 max
   check_hidden_start aarch64 native
 fi
-if $all || ! cpu_has avx512_bf16; then add_over_simde; fi
+if $all || ! cpu_has avx512_bf16; then
+  add_over_simde avx_vnni avx512 avx512_vnni avx512_bf16
+elif ! cpu_has avx_vnni; then
+  add_over_simde avx_vnni
+fi
 
 printf '%s\n' "${runs[@]}" | run_in_parallel
 

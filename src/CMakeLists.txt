@@ -56,6 +56,15 @@ add_sources(treadle_objects products
   ops/product/plan.cpp
   ops/product/run.cpp
   ops/product/sharing.cpp)
+add_sources(treadle_objects integers
+  ops/conv/integer.cpp
+  ops/conv/integer_weights.cpp
+  ops/conv/quantized_images.cpp
+  ops/integer/arguments.cpp
+  ops/integer/columns.cpp
+  ops/integer/integer_plan.cpp
+  ops/integer/integer_run.cpp
+  ops/integer/rounded_rows.cpp)
 add_sources(treadle_objects conv
   ops/conv/backward.cpp
   ops/conv/bias_gradient.cpp
@@ -105,6 +114,7 @@ add_sources(treadle_graph graph
   graph/plan.cpp
   graph/program.cpp
   graph/recipe.cpp
+  graph/rounding_calls.cpp
   graph/sizes.cpp
   graph/step.cpp
   graph/strides.cpp
@@ -114,6 +124,7 @@ add_sources(treadle_graph passes
   graph/passes/neighbours.cpp
   graph/passes/patterns.cpp
   graph/passes/rewriter.cpp
+  graph/passes/rounding.cpp
   graph/passes/tidy.cpp
   graph/passes/weights.cpp)
 add_sources(treadle_graph operators

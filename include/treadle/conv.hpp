@@ -50,6 +50,7 @@ struct ConvSpec {
   DataType output_type = DataType::f32;
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;  ///< One that does not apply is an error.
   bool winograd = true;                                ///< Whether `automatic` may choose it.
+  Quantize quantize = Quantize::none;                  ///< It needs the `automatic` algorithm.
 };
 
 /// Immutable and cheap to copy: one Conv serves many layers, image sizes and threads at once.
@@ -59,6 +60,8 @@ class TREADLE_API Conv {
 
   /// With every list filled in.
   const ConvSpec& spec() const;
+  /// Whether it multiplies in int8. With `quantize`, false means that it stays in float.
+  bool is_quantized() const;
 
   Dims output_shape(const Dims& input) const;
 
@@ -68,6 +71,10 @@ class TREADLE_API Conv {
   /// Packs into `packed_bytes()` of the host's memory, which must outlive the result.
   PackedWeights pack_into(std::span<std::byte> memory, const ConstTensorView& weight,
                           const ConstTensorView& bias = {}, const Context& context = {}) const;
+  /// The same two, with the scales and zero points of an s8 weight.
+  PackedWeights pack(const Weights& weights, const Context& context = {}) const;
+  PackedWeights pack_into(std::span<std::byte> memory, const Weights& weights,
+                          const Context& context = {}) const;
 
   /// Enough for any call of that pass on an input of this shape, with up to `workers` workers, and
   /// for packing. It stops growing with the batch once that fills the tiles.

@@ -28,6 +28,7 @@ struct LinearSpec {
   DataType weight_type = DataType::f32;
   Math math = Math::f32;
   DataType output_type = DataType::f32;
+  Quantize quantize = Quantize::none;
 };
 
 /// Immutable and cheap to copy: one Linear serves many layers and many threads at once.
@@ -36,6 +37,8 @@ class TREADLE_API Linear {
   explicit Linear(const LinearSpec& spec);
 
   const LinearSpec& spec() const;
+  /// Whether it multiplies in int8. With `quantize`, false means that it stays in float.
+  bool is_quantized() const;
 
   std::size_t packed_bytes() const;
   PackedWeights pack(const ConstTensorView& weight, const ConstTensorView& bias = {},
@@ -43,6 +46,10 @@ class TREADLE_API Linear {
   /// Packs into `packed_bytes()` of the host's memory, which must outlive the result.
   PackedWeights pack_into(std::span<std::byte> memory, const ConstTensorView& weight,
                           const ConstTensorView& bias = {}, const Context& context = {}) const;
+  /// The same two, with the scales and zero points of an s8 weight.
+  PackedWeights pack(const Weights& weights, const Context& context = {}) const;
+  PackedWeights pack_into(std::span<std::byte> memory, const Weights& weights,
+                          const Context& context = {}) const;
 
   /// Enough for any call of that pass with up to `rows` rows and up to `workers` workers.
   std::size_t scratch_bytes(Index rows, int workers, Pass pass = Pass::forward) const;

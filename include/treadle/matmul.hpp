@@ -18,6 +18,18 @@ namespace treadle {
 struct MatmulSpec {
   Math math = Math::f32;
   DataType output_type = DataType::f32;
+  /// `left` is u8 or s8, and `right` is s8. They mean what a layer's input and weight do in
+  /// layer_tensors.hpp, and the output may then be an integer too.
+  bool integer_factors = false;
+};
+
+/// What integer tensors stand for.
+struct MatmulQuantization {
+  Quantization left = {};
+  /// Both optional: one for each column of `right`, or one for all.
+  ConstTensorView right_scales = {};       ///< f32. By default, 1.
+  ConstTensorView right_zero_points = {};  ///< s8. By default, 0.
+  Quantization output = {};
 };
 
 /// Immutable and cheap to copy: one Matmul serves every shape and many threads at once.
@@ -33,7 +45,7 @@ class TREADLE_API Matmul {
   std::size_t scratch_bytes(const Dims& left, const Dims& right, int workers) const;
 
   void forward(const ConstTensorView& left, const ConstTensorView& right, const TensorView& output,
-               const Context& context = {}) const;
+               const Context& context = {}, const MatmulQuantization& quantization = {}) const;
 
  private:
   struct Operator;

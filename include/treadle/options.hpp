@@ -15,6 +15,22 @@ enum class Math : std::uint8_t {
   f16,   ///< Rounded to f16 first, on every CPU. Tensors that are all f16 need no rounding.
 };
 
+/// Whether Treadle quantises a layer. Its tensors keep their types, and no calibration is needed.
+enum class Quantize : std::uint8_t {
+  none,
+  /// `pack` rounds the weights to 8 bits, and each call its input. It is for forward passes on
+  /// packed weights. A layer that would gain neither time nor memory on this CPU stays in float.
+  int8,
+};
+
+/// What the integers of a host's tensor stand for: value = scale * (integer - zero_point).
+struct Quantization {
+  float scale = 1;
+  std::int32_t zero_point = 0;
+
+  bool operator==(const Quantization&) const = default;
+};
+
 enum class Pass : std::uint8_t { forward, backward };
 
 /// What a recurrent layer computes at each step. `tanh` and `relu` are Elman's cell.

@@ -40,6 +40,7 @@ struct RnnSpec {
   DataType weight_type = DataType::f32;
   Math math = Math::f32;
   DataType output_type = DataType::f32;
+  Quantize quantize = Quantize::none;
 };
 
 /// Of one direction of one layer. Calls take one for each, with the direction changing fastest.
@@ -92,6 +93,8 @@ class TREADLE_API Rnn {
   explicit Rnn(const RnnSpec& spec);
 
   const RnnSpec& spec() const;
+  /// Whether any of its products is in int8. With `quantize`, false means that all stay in float.
+  bool is_quantized() const;
 
   std::size_t packed_bytes() const;
   PackedWeights pack(std::span<const RnnWeights> weights, const Context& context = {}) const;

@@ -16,7 +16,8 @@ namespace treadle {
 
 using Index = std::int64_t;
 
-enum class DataType : std::uint8_t { f32, bf16, f16 };
+/// "Any type" means any of the first three. The integers serve hosts that quantise by themselves.
+enum class DataType : std::uint8_t { f32, bf16, f16, s8, u8, s32 };
 
 /// The upper half of an f32.
 struct BFloat16 {
@@ -117,6 +118,12 @@ struct BasicTensorView {
       : BasicTensorView(first, sizes, dense_strides(sizes)) {}
   BasicTensorView(Pointer<Float16> first, const Dims& sizes)
       : BasicTensorView(first, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<std::int8_t> first, const Dims& sizes)
+      : BasicTensorView(first, DataType::s8, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<std::uint8_t> first, const Dims& sizes)
+      : BasicTensorView(first, DataType::u8, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<std::int32_t> first, const Dims& sizes)
+      : BasicTensorView(first, DataType::s32, sizes, dense_strides(sizes)) {}
 
   /// A writable view is also a readable one.
   template <class Writable>

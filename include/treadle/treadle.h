@@ -44,8 +44,19 @@ TREADLE_API const char* treadle_error_message(void);
 
 // Options
 
-/// The type of a tensor's elements.
-enum { TREADLE_F32 = 0, TREADLE_BF16 = 1, TREADLE_F16 = 2 };
+/// The type of a tensor's elements. The integers serve hosts that quantise by themselves.
+enum {
+  TREADLE_F32 = 0,
+  TREADLE_BF16 = 1,
+  TREADLE_F16 = 2,
+  TREADLE_S8 = 3,
+  TREADLE_U8 = 4,
+  TREADLE_S32 = 5
+};
+
+/// With int8, packing rounds the weights to 8 bits, and each forward pass its input. A layer that
+/// would gain neither time nor memory on this CPU stays in float.
+enum { TREADLE_QUANTIZE_NONE = 0, TREADLE_QUANTIZE_INT8 = 1 };
 
 /// How the factors of a product are multiplied: as they are given, rounded to bf16, rounded so only
 /// on a CPU that has bf16 instructions, or rounded to f16. Sums are always f32.
@@ -76,6 +87,14 @@ typedef struct treadle_tensor {
   const int64_t* strides;  ///< In elements. By default dense, with the last axis contiguous.
 } treadle_tensor;
 
+/// What a u8 or s8 tensor stands for: value = scale * (integer - zero_point). NULL is a scale of 1
+/// and a zero point of 0.
+typedef struct treadle_quantization {
+  size_t struct_size;
+  float scale;  ///< It has no default.
+  int32_t zero_point;
+} treadle_quantization;
+
 typedef void (*treadle_task)(void* state, int32_t worker);
 
 /// A NULL context selects every default.
@@ -99,7 +118,17 @@ TREADLE_API treadle_status treadle_worker_count(const treadle_context* context, 
 
 // The passes of Linear and Conv
 
-/// It takes either `packed`, or `weight` with an optional `bias`.
+/// All but the weight are optional.
+typedef struct treadle_weights {
+  size_t struct_size;
+  const treadle_tensor* weight;
+  const treadle_tensor* bias;
+  /// Of an s8 weight: one for each output channel, or one for all.
+  const treadle_tensor* scales;       ///< f32. By default, 1.
+  const treadle_tensor* zero_points;  ///< s8.
+} treadle_weights;
+
+/// It takes either `packed`, or the tensors of `treadle_weights`.
 typedef struct treadle_forward_args {
   size_t struct_size;
   const treadle_tensor* input;
@@ -110,6 +139,10 @@ typedef struct treadle_forward_args {
   const treadle_tensor* bias;
   const treadle_tensor* residual;       ///< Added before the activation. It may be `output`.
   const treadle_tensor* preactivation;  ///< Receives the value before the activation.
+  const treadle_tensor* scales;
+  const treadle_tensor* zero_points;
+  const treadle_quantization* input_quantization;
+  const treadle_quantization* output_quantization;
 } treadle_forward_args;
 
 /// Only the gradients that are given are computed.
@@ -140,6 +173,7 @@ typedef struct treadle_linear_spec {
   int64_t weight_type;
   int64_t math;
   int64_t output_type;
+  int64_t quantize;
 } treadle_linear_spec;
 
 /// Every `create` sets the handle to NULL if it fails, and every `destroy` accepts NULL.
@@ -153,6 +187,11 @@ TREADLE_API treadle_status treadle_linear_pack(const treadle_linear* linear,
                                                const treadle_tensor* weight,
                                                const treadle_tensor* bias, void* packed,
                                                size_t packed_bytes, const treadle_context* context);
+/// The same, with the scales and zero points of an s8 weight.
+TREADLE_API treadle_status treadle_linear_pack_weights(const treadle_linear* linear,
+                                                       const treadle_weights* weights, void* packed,
+                                                       size_t packed_bytes,
+                                                       const treadle_context* context);
 
 /// Enough for any call of that pass with up to `rows` rows and up to `workers` workers.
 TREADLE_API treadle_status treadle_linear_scratch_bytes(const treadle_linear* linear, int64_t rows,
@@ -174,7 +213,18 @@ typedef struct treadle_matmul_spec {
   size_t struct_size;
   int64_t math;
   int64_t output_type;
+  int64_t integer_factors;  ///< 1 if `left` is u8 or s8, and `right` is s8.
 } treadle_matmul_spec;
+
+/// What integer tensors stand for. All are optional.
+typedef struct treadle_matmul_quantization {
+  size_t struct_size;
+  const treadle_quantization* left;
+  /// One for each column of `right`, or one for all.
+  const treadle_tensor* right_scales;       ///< f32. By default, 1.
+  const treadle_tensor* right_zero_points;  ///< s8.
+  const treadle_quantization* output;
+} treadle_matmul_quantization;
 
 /// A NULL spec selects every default.
 TREADLE_API treadle_status treadle_matmul_create(const treadle_matmul_spec* spec,
@@ -195,6 +245,10 @@ TREADLE_API treadle_status treadle_matmul_forward(const treadle_matmul* matmul,
                                                   const treadle_tensor* right,
                                                   const treadle_tensor* output,
                                                   const treadle_context* context);
+TREADLE_API treadle_status treadle_matmul_forward_quantized(
+    const treadle_matmul* matmul, const treadle_tensor* left, const treadle_tensor* right,
+    const treadle_tensor* output, const treadle_matmul_quantization* quantization,
+    const treadle_context* context);
 
 // Conv
 
@@ -228,6 +282,7 @@ typedef struct treadle_conv_spec {
   int64_t output_type;
   int64_t algorithm;
   int64_t no_winograd;  ///< 1 keeps TREADLE_ALGORITHM_AUTOMATIC from choosing it.
+  int64_t quantize;
 } treadle_conv_spec;
 
 TREADLE_API treadle_status treadle_conv_create(const treadle_conv_spec* spec, treadle_conv** conv);
@@ -237,6 +292,10 @@ TREADLE_API treadle_status treadle_conv_packed_bytes(const treadle_conv* conv, s
 TREADLE_API treadle_status treadle_conv_pack(const treadle_conv* conv, const treadle_tensor* weight,
                                              const treadle_tensor* bias, void* packed,
                                              size_t packed_bytes, const treadle_context* context);
+TREADLE_API treadle_status treadle_conv_pack_weights(const treadle_conv* conv,
+                                                     const treadle_weights* weights, void* packed,
+                                                     size_t packed_bytes,
+                                                     const treadle_context* context);
 
 /// These two read only the input's shape. `shape` receives as many sizes as it has.
 TREADLE_API treadle_status treadle_conv_output_shape(const treadle_conv* conv,
@@ -269,6 +328,7 @@ typedef struct treadle_rnn_spec {
   int64_t weight_type;
   int64_t math;
   int64_t output_type;
+  int64_t quantize;
 } treadle_rnn_spec;
 
 /// The weights, or their gradients, of one direction of one layer. Calls take an array, with the

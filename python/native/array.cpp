@@ -312,6 +312,18 @@ Array Array::stored(nb::handle object, const char* name) {
   return {nb::borrow(object), name, Access::read};
 }
 
+Array Array::integers(nb::handle object, const char* name) {
+  Array array(nb::none(), name, Access::write);
+  const auto values = nb::cast<nb::ndarray<nb::numpy>>(object, false);
+  const bool is_signed = values.dtype() == nb::dtype<std::int8_t>();
+  if (!is_signed && values.dtype() != nb::dtype<std::uint8_t>()) refuse(name, "is not of bytes");
+  array.object_ = nb::borrow(object);
+  array.view_ = {values.data(), is_signed ? DataType::s8 : DataType::u8,
+                 Dims(std::span(values.shape_ptr(), values.ndim())),
+                 Dims(std::span(values.stride_ptr(), values.ndim()))};
+  return array;
+}
+
 Array Array::rows(nb::handle object, const char* name) {
   Array array = input(object, name);
   if (!leading_axes_merge(array.view())) array = input(dense_copy(object), name);
@@ -354,7 +366,7 @@ Dims with_features(Dims shape, Index count) {
 
 void bind_array(nb::module_& module) {
   nb::enum_<DataType> types(module, "DataType");
-  for (const TypeTraits& traits : type_traits) types.value(traits.name, traits.type);
+  for (const ArrayType& known : array_types) types.value(traits_of(known.type).name, known.type);
   nb::class_<Allocator>(module, "Allocator")
       .def(nb::init<nb::object, nb::object>())
       .def(nb::init<nb::object, nb::object, bool>())

@@ -25,6 +25,9 @@ class Array {
   /// The array's own memory, even if it is misaligned or PyTorch reads it with the opposite sign.
   static Array stored(nb::handle object, const char* name);
 
+  /// A writable NumPy array of int8 or uint8.
+  static Array integers(nb::handle object, const char* name);
+
   /// An input whose leading axes share one stride. It is a copy if the array's own do not.
   static Array rows(nb::handle object, const char* name);
 

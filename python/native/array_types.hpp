@@ -29,7 +29,7 @@ inline constexpr std::array array_types = [] {
                     ArrayType{DataType::bf16, dlpack_type(Bfloat, 16), "aoti_torch_dtype_bfloat16"},
                     ArrayType{DataType::f16, dlpack_type(Float, 16), "aoti_torch_dtype_float16"}};
 }();
-static_assert(array_types.size() == type_count);
+static_assert(array_types.size() == float_type_count);
 
 constexpr const ArrayType& array_type(DataType type) {
   return array_types[static_cast<std::size_t>(type)];

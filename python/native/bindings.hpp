@@ -11,6 +11,7 @@ void bind_census(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_frozen(nanobind::module_& module);
 void bind_graph(nanobind::module_& module);
+void bind_integers(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
 void bind_open_calls(nanobind::module_& module);

@@ -52,6 +52,13 @@ Activation parse_activation(nb::handle activation) {
   throw Error(message + "('clamp', min, max) or None");
 }
 
+Quantize parse_quantize(nb::handle quantize) {
+  if (quantize.is_none()) return Quantize::none;
+  if (std::string_view name; nb::try_cast(quantize, name) && name == "int8") return Quantize::int8;
+  throw Error(std::string("quantize is ") + nb::repr(quantize).c_str() +
+              ", expected 'int8' or None");
+}
+
 Context parse_threads(nb::handle threads) {
   if (threads.is_none()) return {};
   int count = 0;

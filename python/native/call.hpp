@@ -13,6 +13,9 @@ namespace treadle::python {
 /// From None, a name, or ("clamp", min, max).
 Activation parse_activation(nanobind::handle activation);
 
+/// From None or "int8".
+Quantize parse_quantize(nanobind::handle quantize);
+
 /// From None, which means all threads, or a positive count.
 Context parse_threads(nanobind::handle threads);
 

@@ -11,6 +11,7 @@
 
 #include "base/types.hpp"
 #include "bindings.hpp"
+#include "conv_spec.hpp"
 #include "layer.hpp"
 #include "treadle/error.hpp"
 
@@ -41,10 +42,10 @@ Index parse_groups(nb::handle value) {
   return groups;
 }
 
-/// `form` holds stride, dilation, padding, padding_end, output_padding, groups, transposed and
-/// winograd.
-ConvSpec spec_of(const TensorView& weight, const nb::tuple& form, nb::handle activation, Math math,
-                 DataType output_type) {
+}  // namespace
+
+ConvSpec conv_spec(const TensorView& weight, const nb::tuple& form, nb::handle activation,
+                   Math math, DataType output_type) {
   const int axes = weight.shape.rank() - 2;
   if (axes < 1 || axes > 3) {
     throw Error("weight has " + std::to_string(weight.shape.rank()) +
@@ -78,6 +79,8 @@ ConvSpec spec_of(const TensorView& weight, const nb::tuple& form, nb::handle act
   return spec;
 }
 
+namespace {
+
 ForwardArrays forward_arrays(const Conv& layer, nb::handle input, nb::handle residual,
                              nb::handle preactivation, nb::handle output) {
   Array images = Array::input(input, "input");
@@ -92,7 +95,7 @@ nb::object conv(nb::handle input, nb::handle weight, nb::handle bias, const nb::
   const Array offsets = Array::input(bias, "bias");
   // The output's type is known only once it is made, which takes a layer to tell its shape.
   const DataType likely_type = rounding_of(math);
-  ConvSpec spec = spec_of(filters.view(), form, activation, math, likely_type);
+  ConvSpec spec = conv_spec(filters.view(), form, activation, math, likely_type);
   const Conv likely(spec);
   const ForwardArrays arrays = forward_arrays(likely, input, residual, preactivation, output);
   spec.output_type = arrays.output.view().type;
@@ -101,10 +104,12 @@ nb::object conv(nb::handle input, nb::handle weight, nb::handle bias, const nb::
 }
 
 PackedConv pack_conv(nb::handle weight, nb::handle bias, const nb::tuple& form,
-                     nb::handle activation, Math math, DataType output_type, nb::handle threads) {
+                     nb::handle activation, Math math, DataType output_type, nb::handle quantize,
+                     nb::handle threads) {
   const Array filters = Array::input(weight, "weight");
-  return {"pack_conv", Conv(spec_of(filters.view(), form, activation, math, output_type)), filters,
-          Array::input(bias, "bias"), threads};
+  ConvSpec spec = conv_spec(filters.view(), form, activation, math, output_type);
+  spec.quantize = parse_quantize(quantize);
+  return {"pack_conv", Conv(spec), filters, Array::input(bias, "bias"), threads};
 }
 
 nb::object packed_conv(nb::handle input, const PackedConv& packed, nb::handle residual,
@@ -131,7 +136,7 @@ nb::tuple conv_backward(nb::handle output_gradient, nb::handle input, nb::handle
                               .weight = Array::input(weight, "weight"),
                               .preactivation = Array::input(preactivation, "preactivation")};
   const ConvSpec spec =
-      spec_of(arrays.weight.view(), form, activation, math, arrays.output_gradient.view().type);
+      conv_spec(arrays.weight.view(), form, activation, math, arrays.output_gradient.view().type);
   return arrays.backward("conv_backward", Conv(spec), targets, arrays.input.view().shape,
                          arrays.weight.view().shape, spec.out_channels, accumulate, threads);
 }

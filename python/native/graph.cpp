@@ -52,6 +52,9 @@ void bind_choices(nb::module_& module) {
       .value("minimum", Function::minimum)
       .value("less", Function::less)
       .value("select", Function::select);
+  nb::enum_<Quantize>(module, "Quantize")
+      .value("none", Quantize::none)
+      .value("int8", Quantize::int8);
   nb::enum_<PoolKind>(module, "PoolKind")
       .value("max", PoolKind::max)
       .value("average", PoolKind::average);
@@ -73,8 +76,12 @@ Described plain(Fields... fields) {
 
 Described slice(int axis, int start, Index step) { return {Slice{axis, Size{start}, step}}; }
 
-Described conv(Math math, Index in_channels, Index out_channels, const Axes& kernel,
-               const Axes& stride, const Axes& dilation, const Axes& padding,
+Described linear_op(Math math, Quantize quantize) {
+  return {LinearOp{.math = math, .quantize = quantize}};
+}
+
+Described conv(Math math, Quantize quantize, Index in_channels, Index out_channels,
+               const Axes& kernel, const Axes& stride, const Axes& dilation, const Axes& padding,
                const Axes& padding_end, const Axes& output_padding, Index groups, bool transposed,
                bool winograd) {
   return {ConvOp{.spec = {.in_channels = in_channels,
@@ -88,22 +95,24 @@ Described conv(Math math, Index in_channels, Index out_channels, const Axes& ker
                           .groups = groups,
                           .transposed = transposed,
                           .math = math,
-                          .winograd = winograd}}};
+                          .winograd = winograd,
+                          .quantize = quantize}}};
 }
 
-Described rnn(Math math, std::string_view cell, Index input_size, Index hidden_size,
-              Index projection_size, Index layers, bool bidirectional) {
+Described rnn(Math math, Quantize quantize, std::string_view cell, Index input_size,
+              Index hidden_size, Index projection_size, Index layers, bool bidirectional) {
   return {RnnOp{.spec = {.cell = parse_cell(cell).cell,
                          .input_size = input_size,
                          .hidden_size = hidden_size,
                          .projection_size = projection_size,
                          .layers = layers,
                          .bidirectional = bidirectional,
-                         .math = math}}};
+                         .math = math,
+                         .quantize = quantize}}};
 }
 
-Described attention(Math math, float scale, bool causal) {
-  return {AttentionSpec{.scale = scale, .causal = causal, .math = math}};
+Described attention(Math math, float scale, bool causal, bool ignores_padding) {
+  return {AttentionSpec{scale, causal, math, ignores_padding}};
 }
 
 Described pool(PoolKind kind, const Axes& kernel, const Axes& stride, const Axes& dilation,
@@ -130,7 +139,7 @@ void bind_operations(nb::module_& module) {
       .def_static("permute", &plain<Permute, std::vector<int>>)
       .def_static("slice", &slice)
       .def_static("expand", &plain<Expand>)
-      .def_static("linear", &plain<LinearOp, Math>)
+      .def_static("linear", &linear_op)
       .def_static("conv", &conv)
       .def_static("rnn", &rnn)
       .def_static("matmul", &plain<MatmulSpec, Math>)

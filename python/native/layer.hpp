@@ -23,6 +23,7 @@ struct Packed {
   static void bind(nb::module_& module, const char* name, const char* description) {
     nb::class_<Packed>(module, name, description)
         .def_prop_ro("nbytes", [](const Packed& self) { return self.weights.bytes().size(); })
+        .def_prop_ro("quantized", [](const Packed& self) { return self.layer.is_quantized(); })
         .def_prop_ro("_output_type",
                      [](const Packed& self) { return self.layer.spec().output_type; });
   }

@@ -49,11 +49,12 @@ nb::object linear(nb::handle input, nb::handle weight, nb::handle bias, nb::hand
 }
 
 PackedLinear pack_linear(nb::handle weight, nb::handle bias, nb::handle activation, Math math,
-                         DataType output_type, nb::handle threads) {
+                         DataType output_type, nb::handle quantize, nb::handle threads) {
   const Array matrix = Array::input(weight, "weight");
   const Array offsets = Array::input(bias, "bias");
   LinearSpec spec = spec_of(matrix.view(), activation, math);
   spec.output_type = output_type;
+  spec.quantize = parse_quantize(quantize);
   return {"pack_linear", Linear(spec), matrix, offsets, threads};
 }
 

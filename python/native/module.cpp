@@ -67,6 +67,7 @@ NB_MODULE(_native, module) {
   bind_conv(module);
   bind_frozen(module);
   bind_graph(module);
+  bind_integers(module);
   bind_linear(module);
   bind_matmul(module);
   bind_open_calls(module);

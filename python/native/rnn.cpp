@@ -180,9 +180,11 @@ nb::list rnn(const nb::tuple& inputs, nb::handle weights, const RnnLayout& layou
 }
 
 PackedRnn pack_rnn(nb::handle weights, const RnnLayout& layout, Math math, DataType output_type,
-                   nb::handle threads) {
+                   nb::handle quantize, nb::handle threads) {
   const RnnWeightArrays plain(weights, layout);
-  PackedRnn packed{.rnn = Rnn(plain.spec(math, output_type)), .weights = {}};
+  RnnSpec spec = plain.spec(math, output_type);
+  spec.quantize = parse_quantize(quantize);
+  PackedRnn packed{.rnn = Rnn(spec), .weights = {}};
   run("pack_rnn", threads,
       [&](const Context& context) { packed.weights = packed.rnn.pack(plain.views(), context); });
   return packed;
@@ -290,6 +292,7 @@ std::size_t rnn_workspace_bytes(std::string_view cell, Index input_size, Index h
 void bind_rnn(nb::module_& module) {
   nb::class_<PackedRnn>(module, "PackedRnn", "A recurrent layer's weights, made by `pack_rnn`.")
       .def_prop_ro("nbytes", [](const PackedRnn& self) { return self.weights.bytes().size(); })
+      .def_prop_ro("quantized", [](const PackedRnn& self) { return self.rnn.is_quantized(); })
       .def_prop_ro("_output_type",
                    [](const PackedRnn& self) { return self.rnn.spec().output_type; })
       .def_prop_ro("_is_lstm",

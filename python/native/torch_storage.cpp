@@ -60,7 +60,7 @@ struct Shim {
   std::int32_t (*new_tensor_handle)(Handle, Handle*);
   std::int32_t (*delete_tensor_object)(Handle);
   std::int32_t (*call_dispatcher)(const char* name, const char* overload, Handle* stack);
-  std::array<std::int32_t, type_count> types;
+  std::array<std::int32_t, float_type_count> types;
   std::int32_t cpu;
 };
 

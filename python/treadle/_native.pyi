@@ -26,6 +26,10 @@ class Math(enum.Enum):
     fast = 2
     f16 = 3
 
+class Quantize(enum.Enum):
+    none = 0
+    int8 = 1
+
 class Arithmetic(enum.Enum):
     add = ...
     multiply = ...
@@ -75,17 +79,23 @@ class PackedConv:
     @property
     def nbytes(self) -> int: ...
     @property
+    def quantized(self) -> bool: ...
+    @property
     def _output_type(self) -> DataType: ...
 
 class PackedLinear:
     @property
     def nbytes(self) -> int: ...
     @property
+    def quantized(self) -> bool: ...
+    @property
     def _output_type(self) -> DataType: ...
 
 class PackedRnn:
     @property
     def nbytes(self) -> int: ...
+    @property
+    def quantized(self) -> bool: ...
     @property
     def _output_type(self) -> DataType: ...
     @property
@@ -187,12 +197,18 @@ def linear(
     threads: int | None,
     /,
 ) -> Any: ...
+def integer_linear(arrays: tuple[object, ...], bias: object, /) -> Callable[[int], None]: ...
+def integer_conv(
+    arrays: tuple[object, ...], bias: object, form: _ConvForm, /
+) -> Callable[[int], None]: ...
+def integer_matmul(arrays: tuple[object, ...], /) -> Callable[[int], None]: ...
 def pack_linear(
     weight: object,
     bias: object,
     activation: _Activation,
     math: Math,
     output_type: DataType,
+    quantize: str | None,
     threads: int | None,
     /,
 ) -> PackedLinear: ...
@@ -240,6 +256,7 @@ def pack_conv(
     activation: _Activation,
     math: Math,
     output_type: DataType,
+    quantize: str | None,
     threads: int | None,
     /,
 ) -> PackedConv: ...
@@ -287,6 +304,7 @@ def pack_rnn(
     layout: _RnnLayout,
     math: Math,
     output_type: DataType,
+    quantize: str | None,
     threads: int | None,
     /,
 ) -> PackedRnn: ...

@@ -60,7 +60,11 @@ void check_memory(const Argument& tensor) {
     fail(tensor.name, " has strides ", tensor.strides, ", expected one for each axis of ",
          tensor.shape);
   }
-  check_option(tensor.name, tensor.type);
+  if (tensor.may_be_integer) {
+    check_any_type(tensor.name, tensor.type);
+  } else {
+    check_option(tensor.name, tensor.type);
+  }
   if (checked_elements(tensor.name, tensor.shape) == 0) return;
   if (tensor.data == nullptr) fail(tensor.name, " has null data, expected ", tensor.shape);
   if ((reinterpret_cast<std::intptr_t>(tensor.data) & (element_bytes(tensor.type) - 1)) != 0) {
@@ -85,7 +89,17 @@ void check_size(std::string_view name, Index size, Index least) {
 }
 
 void check_option(std::string_view name, DataType type) {
-  if (type > last_type) fail(name, " has type ", type, ", expected f32, bf16 or f16");
+  if (is_integer(type)) fail(name, " has type ", type, ", expected f32, bf16 or f16");
+}
+
+void check_any_type(std::string_view name, DataType type) {
+  if (type > last_type) fail(name, " has type ", type, ", expected a DataType");
+}
+
+void check_option(std::string_view name, Quantize quantize) {
+  if (quantize > Quantize::int8) {
+    fail(name, " is number ", static_cast<int>(quantize), ", expected none or int8");
+  }
 }
 
 void check_option(std::string_view name, Math math) {

@@ -24,6 +24,13 @@ struct Argument {
         strides(view.strides),
         given(view.given()) {}
 
+  /// The checks refuse integers, unless the operator takes them and checks the type itself.
+  Argument of_any_type(bool takes_integers) const {
+    Argument argument = *this;
+    argument.may_be_integer = takes_integers;
+    return argument;
+  }
+
   /// The strides of a tensor without any are not checked, and may be anything.
   bool has_elements() const { return data != nullptr && std::ranges::count(shape, 0) == 0; }
 
@@ -33,10 +40,14 @@ struct Argument {
   const Dims& shape;
   const Dims& strides;
   bool given;
+  bool may_be_integer = false;
 };
 
 void check_size(std::string_view name, Index size, Index least = 0);
+/// A float type.
 void check_option(std::string_view name, DataType type);
+void check_any_type(std::string_view name, DataType type);
+void check_option(std::string_view name, Quantize quantize);
 void check_option(std::string_view name, Math math);
 void check_option(std::string_view name, const Activation& activation);
 

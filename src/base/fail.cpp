@@ -25,6 +25,8 @@ std::string text(DataType type) {
 
 std::string text(Math math) { return traits_of(math).name; }
 
+std::string text(Quantize quantize) { return quantize == Quantize::none ? "none" : "int8"; }
+
 std::string text(Cell cell) {
   constexpr std::array names = {"lstm", "gru", "tanh", "relu"};
   return names.at(static_cast<std::size_t>(cell));

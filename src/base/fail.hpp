@@ -16,6 +16,7 @@ inline std::string text(std::string_view words) { return std::string(words); }
 std::string text(float number);
 std::string text(DataType type);
 std::string text(Math math);
+std::string text(Quantize quantize);
 std::string text(Cell cell);
 std::string text(const Activation& activation);
 std::string text(const Dims& dims);

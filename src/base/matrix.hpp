@@ -33,17 +33,11 @@ struct Matrix {
   TREADLE_INLINE bool has_f32_rows() const { return type == DataType::f32 && column_stride == 1; }
 };
 
-/// One element, for code that is no kernel.
+/// One element of a float type, for code that is no kernel.
 inline float element_at(const Matrix& matrix, Index row, Index column) {
   const std::byte* element = matrix.at(row, column);
-  switch (matrix.type) {
-    case DataType::f32:
-      break;
-    case DataType::bf16:
-      return reinterpret_cast<const BFloat16*>(element)->to_float();
-    case DataType::f16:
-      return reinterpret_cast<const Float16*>(element)->to_float();
-  }
+  if (matrix.type == DataType::bf16) return reinterpret_cast<const BFloat16*>(element)->to_float();
+  if (matrix.type == DataType::f16) return reinterpret_cast<const Float16*>(element)->to_float();
   return *reinterpret_cast<const float*>(element);
 }
 

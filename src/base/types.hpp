@@ -14,11 +14,14 @@ struct TypeTraits {
   Index bytes;
 };
 
+/// No tensor has it. A kernel without instructions for bytes multiplies in it.
+constexpr DataType s16{static_cast<int>(DataType::s32) + 1};
+
 /// In the order of `DataType`.
 constexpr TypeTraits type_traits[] = {
-    {DataType::f32, "f32", 4},
-    {DataType::bf16, "bf16", 2},
-    {DataType::f16, "f16", 2},
+    {DataType::f32, "f32", 4}, {DataType::bf16, "bf16", 2}, {DataType::f16, "f16", 2},
+    {DataType::s8, "s8", 1},   {DataType::u8, "u8", 1},     {DataType::s32, "s32", 4},
+    {s16, "s16", 2},
 };
 
 struct MathTraits {
@@ -35,8 +38,9 @@ constexpr MathTraits math_traits[] = {
     {"f16", DataType::f16, DataType::f16},
 };
 
-constexpr int type_count = std::extent_v<decltype(type_traits)>;
-constexpr DataType last_type = type_traits[type_count - 1].type;
+constexpr DataType last_float_type = DataType::f16;
+constexpr DataType last_type = DataType::s32;
+constexpr int float_type_count = static_cast<int>(last_float_type) + 1;
 constexpr Math last_math{std::extent_v<decltype(math_traits)> - 1};
 
 TREADLE_INLINE constexpr const TypeTraits& traits_of(DataType type) {
@@ -46,6 +50,7 @@ TREADLE_INLINE constexpr const MathTraits& traits_of(Math math) {
   return math_traits[static_cast<int>(math)];
 }
 
+TREADLE_INLINE constexpr bool is_integer(DataType type) { return type > last_float_type; }
 TREADLE_INLINE constexpr Index element_bytes(DataType type) { return traits_of(type).bytes; }
 TREADLE_INLINE constexpr DataType rounding_of(Math math) { return traits_of(math).rounding; }
 
@@ -54,21 +59,21 @@ TREADLE_INLINE constexpr bool needs_rounding(DataType type, DataType rounding) {
   return rounding != DataType::f32 && type != rounding;
 }
 
-/// Turns a run-time type into a template argument, for a `body` of the form `[]<DataType>() {}`.
+/// Turns a float type into a template argument, for a `body` of the form `[]<DataType>() {}`.
 template <int Number = 0, class Body>
 TREADLE_INLINE auto with_type(DataType type, const Body& body) {
   constexpr DataType candidate = type_traits[Number].type;
-  if constexpr (candidate != last_type) {
+  if constexpr (candidate != last_float_type) {
     if (type != candidate) return with_type<Number + 1>(type, body);
   }
   return body.template operator()<candidate>();
 }
 
-/// Calls such a `body` for every type.
+/// Calls such a `body` for every float type.
 template <int Number = 0, class Body>
 TREADLE_INLINE void for_each_type(const Body& body) {
   body.template operator()<type_traits[Number].type>();
-  if constexpr (Number + 1 < type_count) for_each_type<Number + 1>(body);
+  if constexpr (Number + 1 < float_type_count) for_each_type<Number + 1>(body);
 }
 
 }  // namespace treadle

@@ -56,8 +56,18 @@ bool read_flag(std::string_view name, std::int64_t value) {
 }
 
 DataType read_type(std::string_view name, std::int64_t type) {
-  if (type >= 0 && type < type_count) return type_traits[type].type;
-  fail(name, " has type ", type, ", expected TREADLE_F32, TREADLE_BF16 or TREADLE_F16");
+  if (type >= 0 && type <= static_cast<int>(last_type)) return type_traits[type].type;
+  fail(name, " has type ", type, ", expected a constant such as TREADLE_F32");
+}
+
+Quantize read_quantize(std::int64_t quantize) {
+  return read_option("quantize", quantize, Quantize::int8, "TREADLE_QUANTIZE");
+}
+
+Quantization read_quantization(std::string_view name, const treadle_quantization* given) {
+  if (given == nullptr) return {};
+  const treadle_quantization quantization = read_struct(name, given);
+  return {quantization.scale, quantization.zero_point};
 }
 
 Math read_math(std::int64_t math) { return read_option("math", math, last_math, "TREADLE_MATH"); }

@@ -39,6 +39,8 @@ Enum read_option(std::string_view name, std::int64_t value, Enum last, std::stri
 
 bool read_flag(std::string_view name, std::int64_t value);
 DataType read_type(std::string_view name, std::int64_t type);
+Quantize read_quantize(std::int64_t quantize);
+Quantization read_quantization(std::string_view name, const treadle_quantization* given);
 Math read_math(std::int64_t math);
 Pass read_pass(std::int64_t pass);
 Activation read_activation(std::int64_t kind, float min, float max);

@@ -35,7 +35,8 @@ treadle_status treadle_conv_create(const treadle_conv_spec* given, treadle_conv*
                     .output_type = read_type("output_type", spec.output_type),
                     .algorithm = read_option("algorithm", spec.algorithm, ConvAlgorithm::winograd,
                                              "TREADLE_ALGORITHM"),
-                    .winograd = !read_flag("no_winograd", spec.no_winograd)};
+                    .winograd = !read_flag("no_winograd", spec.no_winograd),
+                    .quantize = read_quantize(spec.quantize)};
   });
 }
 
@@ -48,8 +49,14 @@ treadle_status treadle_conv_packed_bytes(const treadle_conv* conv, size_t* bytes
 treadle_status treadle_conv_pack(const treadle_conv* conv, const treadle_tensor* weight,
                                  const treadle_tensor* bias, void* packed, size_t packed_bytes,
                                  const treadle_context* context) {
-  return guarded(
-      [&] { pack(required("conv", conv), weight, bias, packed, packed_bytes, context); });
+  const treadle_weights weights{sizeof weights, weight, bias, nullptr, nullptr};
+  return treadle_conv_pack_weights(conv, &weights, packed, packed_bytes, context);
+}
+
+treadle_status treadle_conv_pack_weights(const treadle_conv* conv, const treadle_weights* weights,
+                                         void* packed, size_t packed_bytes,
+                                         const treadle_context* context) {
+  return guarded([&] { pack(required("conv", conv), weights, packed, packed_bytes, context); });
 }
 
 treadle_status treadle_conv_output_shape(const treadle_conv* conv, const treadle_tensor* input,

@@ -6,11 +6,18 @@
 
 namespace treadle::capi {
 
+/// From any struct that has these four fields.
+template <class Fields>
+Weights read_weights(const Fields& given) {
+  return {read_tensor("weight", given.weight), read_tensor("bias", given.bias),
+          read_tensor("scales", given.scales), read_tensor("zero_points", given.zero_points)};
+}
+
 template <class Layer>
-void pack(const Layer& layer, const treadle_tensor* weight, const treadle_tensor* bias,
-          void* packed, std::size_t packed_bytes, const treadle_context* context) {
-  layer.pack_into(read_memory("packed", packed, packed_bytes), read_tensor("weight", weight),
-                  read_tensor("bias", bias), HostContext(context));
+void pack(const Layer& layer, const treadle_weights* weights, void* packed,
+          std::size_t packed_bytes, const treadle_context* context) {
+  layer.pack_into(read_memory("packed", packed, packed_bytes),
+                  read_weights(read_struct("weights", weights)), HostContext(context));
 }
 
 template <class Layer>
@@ -18,17 +25,23 @@ void forward(const Layer& layer, const treadle_forward_args* given,
              const treadle_context* context) {
   const treadle_forward_args args = read_struct("args", given);
   const PackedWeights packed =
-      read_packed(args.packed, args.packed_bytes, args.weight != nullptr || args.bias != nullptr);
+      read_packed(args.packed, args.packed_bytes,
+                  args.weight != nullptr || args.bias != nullptr || args.scales != nullptr ||
+                      args.zero_points != nullptr);
   const auto run = [&](const auto& weights) {
-    layer.forward(read_tensor("input", args.input), weights, read_tensor("output", args.output),
-                  HostContext(context),
-                  {.residual = read_tensor("residual", args.residual),
-                   .preactivation = read_tensor("preactivation", args.preactivation)});
+    layer.forward(
+        read_tensor("input", args.input), weights, read_tensor("output", args.output),
+        HostContext(context),
+        {.residual = read_tensor("residual", args.residual),
+         .preactivation = read_tensor("preactivation", args.preactivation),
+         .input_quantization = read_quantization("input_quantization", args.input_quantization),
+         .output_quantization =
+             read_quantization("output_quantization", args.output_quantization)});
   };
   if (args.packed != nullptr) {
     run(packed);
   } else {
-    run(Weights{read_tensor("weight", args.weight), read_tensor("bias", args.bias)});
+    run(read_weights(args));
   }
 }
 

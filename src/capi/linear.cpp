@@ -19,7 +19,8 @@ treadle_status treadle_linear_create(const treadle_linear_spec* given, treadle_l
         .activation = read_activation(spec.activation, spec.clamp_min, spec.clamp_max),
         .weight_type = read_type("weight_type", spec.weight_type),
         .math = read_math(spec.math),
-        .output_type = read_type("output_type", spec.output_type)};
+        .output_type = read_type("output_type", spec.output_type),
+        .quantize = read_quantize(spec.quantize)};
   });
 }
 
@@ -32,8 +33,14 @@ treadle_status treadle_linear_packed_bytes(const treadle_linear* linear, size_t*
 treadle_status treadle_linear_pack(const treadle_linear* linear, const treadle_tensor* weight,
                                    const treadle_tensor* bias, void* packed, size_t packed_bytes,
                                    const treadle_context* context) {
-  return guarded(
-      [&] { pack(required("linear", linear), weight, bias, packed, packed_bytes, context); });
+  const treadle_weights weights{sizeof weights, weight, bias, nullptr, nullptr};
+  return treadle_linear_pack_weights(linear, &weights, packed, packed_bytes, context);
+}
+
+treadle_status treadle_linear_pack_weights(const treadle_linear* linear,
+                                           const treadle_weights* weights, void* packed,
+                                           size_t packed_bytes, const treadle_context* context) {
+  return guarded([&] { pack(required("linear", linear), weights, packed, packed_bytes, context); });
 }
 
 treadle_status treadle_linear_scratch_bytes(const treadle_linear* linear, int64_t rows,

@@ -109,7 +109,8 @@ treadle_status treadle_rnn_create(const treadle_rnn_spec* given, treadle_rnn** r
                    .bidirectional = read_flag("bidirectional", spec.bidirectional),
                    .weight_type = read_type("weight_type", spec.weight_type),
                    .math = read_math(spec.math),
-                   .output_type = read_type("output_type", spec.output_type)};
+                   .output_type = read_type("output_type", spec.output_type),
+                   .quantize = read_quantize(spec.quantize)};
   });
 }
 

@@ -1,8 +1,10 @@
 #include "graph/describe.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "base/fail.hpp"
+#include "base/types.hpp"
 
 namespace treadle::graph {
 namespace {
@@ -11,6 +13,8 @@ std::string epilogue(const Node& node, const Activation& activation) {
   return join(node.input(slot::residual) != absent ? " + residual" : "",
               activation != Activation{} ? join(" + ", activation) : "");
 }
+
+const char* precision(Quantize quantize) { return quantize == Quantize::none ? "" : "int8 "; }
 
 std::string functions(const ChainSpec& chain) {
   constexpr std::array names = {"fill",    "copy",    "round",    "round",    "",
@@ -30,22 +34,34 @@ std::string functions(const ChainSpec& chain) {
 
 }  // namespace
 
-std::string describe(const Node& node) {
+std::string describe(const Graph& graph, const Node& node) {
+  const bool rounds = node.outputs.back() != absent && is_integer(graph[node.outputs.back()].type);
+  const char* rounding = rounds ? " + quantize" : "";
   if (const auto* linear = std::get_if<LinearOp>(&node.operation)) {
-    return "linear" + epilogue(node, linear->activation);
+    return join(precision(linear->quantize), "linear", epilogue(node, linear->activation),
+                rounding);
   }
   if (const auto* conv = std::get_if<ConvOp>(&node.operation)) {
-    return join("conv", conv->epsilon ? " + batch_norm" : "",
+    return join(precision(conv->spec.quantize), "conv", conv->epsilon ? " + batch_norm" : "",
                 epilogue(node, conv->spec.activation));
   }
   if (const auto* convs = std::get_if<SeparableConvs>(&node.operation)) {
-    return join("conv x", convs->parts.size(), epilogue(node, convs->parts.back().spec.activation));
+    const auto& quantized =
+        std::ranges::max(convs->parts, {}, [](const ConvOp& op) { return op.spec.quantize; });
+    return join(precision(quantized.spec.quantize), "conv x", convs->parts.size(),
+                epilogue(node, convs->parts.back().spec.activation));
   }
-  if (node.is<MergedLinears>()) return join("linear x", node.outputs.size());
+  if (const auto* linears = std::get_if<MergedLinears>(&node.operation)) {
+    return join(precision(linears->parts[0].quantize), "linear x", node.outputs.size());
+  }
   if (node.is<ChainSpec>()) return functions(node.as<ChainSpec>());
-  if (node.is<NormSpec>()) return node.as<NormSpec>().centres ? "layer_norm" : "rms_norm";
+  if (node.is<NormSpec>()) {
+    return join(node.as<NormSpec>().centres ? "layer_norm" : "rms_norm", rounding);
+  }
   if (node.is<ReductionSpec>()) return node.as<ReductionSpec>().averages ? "mean" : "sum";
-  if (node.is<RnnOp>()) return text(node.as<RnnOp>().spec.cell);
+  if (const auto* rnn = std::get_if<RnnOp>(&node.operation)) {
+    return join(precision(rnn->spec.quantize), rnn->spec.cell);
+  }
   return node.is<Reshape>() ? "copy" : name_of(node.operation);
 }
 

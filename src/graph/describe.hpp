@@ -7,6 +7,6 @@
 namespace treadle::graph {
 
 /// What a step does, with all that was fused into it: "conv + batch_norm + residual + relu".
-std::string describe(const Node& node);
+std::string describe(const Graph& graph, const Node& node);
 
 }  // namespace treadle::graph

@@ -22,7 +22,7 @@ void check_permutation(const Permute& permute, std::size_t rank) {
 }  // namespace
 
 Value Graph::add_value(const Tensor& tensor) {
-  check_option("type", tensor.type);
+  check_any_type("type", tensor.type);
   if (tensor.shape.size() > Dims::max_rank) {
     fail("a value has ", tensor.shape.size(), " axes, expected at most ", Dims::max_rank);
   }

@@ -26,6 +26,19 @@ Product weights_of(const LinearOp& op, const Argument& weight, const Argument& b
   return plain_product(op.math, weight.shape[1], weight.shape[0], as_rows(weight), as_rows(bias));
 }
 
+/// The weight, once all the tensors have been checked.
+Argument checked_weight(const ConvOp& op, const Conv& conv, const Operands& operands) {
+  const Argument weight("weight", operands.input(slot::weight));
+  if (!op.packed)
+    Internals::of(conv).check_weights({operands.input(slot::weight), operands.input(slot::bias)});
+  const Dims shape = conv.output_shape(operands.input(slot::input).shape);
+  check_tensor({"output", operands.outputs[0]}, shape);
+  check_optional({"residual", operands.input(slot::residual)}, shape);
+  return weight;
+}
+
+}  // namespace
+
 Product product_of(const LinearOp& op, std::size_t part, const Operands& operands) {
   const auto argument = [&](std::string_view name, std::size_t place) {
     return Argument(name, operands.input(part * slot::count + place));
@@ -36,29 +49,14 @@ Product product_of(const LinearOp& op, std::size_t part, const Operands& operand
   Product product =
       weights_of(op, argument("weight", slot::weight), argument("bias", slot::bias), operands);
   const Index rows = input.shape[0];
-  check_tensor(input, {rows, product.depth});
-  check_tensor(output, {rows, product.columns});
-  check_optional(residual, output.shape);
+  product.has_rounded_rows = is_integer(input.type);
+  if (!product.has_rounded_rows) check_tensor(input, {rows, product.depth});
+  if (!is_integer(output.type)) check_tensor(output, {rows, product.columns});
+  check_optional(residual, {rows, product.columns});
   product.residual = as_rows(residual);
   product.activation = op.activation;
   return applied(product, rows, as_rows(input), as_rows(output));
 }
-
-/// The weight, once all the tensors have been checked.
-Argument checked_weight(const ConvOp& op, const Conv& conv, const Operands& operands) {
-  const Argument weight("weight", operands.input(slot::weight));
-  if (!op.packed) Internals::of(conv).check_weights(weight, {"bias", operands.input(slot::bias)});
-  const Dims shape = conv.output_shape(operands.input(slot::input).shape);
-  check_tensor({"output", operands.outputs[0]}, shape);
-  check_optional({"residual", operands.input(slot::residual)}, shape);
-  return weight;
-}
-
-TensorView output_or_none(const Operands& operands, std::size_t index) {
-  return index < operands.outputs.size() ? operands.outputs[index] : TensorView{};
-}
-
-}  // namespace
 
 LinearCall::LinearCall(std::span<const LinearOp> parts, const Operands& operands) {
   parts_.reserve(parts.size());
@@ -156,8 +154,8 @@ RnnCall::RnnCall(const RnnOp& op, const Rnn& rnn, const Operands& operands)
                          : rnn_weights(operands.inputs.subspan(first_rnn_weight))),
       extras_{.initial_hidden = operands.input(1),
               .initial_cell = operands.input(2),
-              .final_hidden = output_or_none(operands, 1),
-              .final_cell = output_or_none(operands, 2)},
+              .final_hidden = operands.output(1),
+              .final_cell = operands.output(2)},
       call_(Internals::of(rnn), {"input", operands.input(0)}, payload(rnn, op.packed, operands),
             weights_, {"output", operands.outputs[0]}, extras_, operands.workers),
       tables_(Schedule::table_bytes(call_.batch.size) / sizeof(Index)) {}

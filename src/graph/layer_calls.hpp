@@ -9,6 +9,9 @@
 
 namespace treadle::graph {
 
+/// Of one part of a node, checked.
+Product product_of(const LinearOp& op, std::size_t part, const Operands& operands);
+
 /// One product, or several in one phase.
 class LinearCall {
  public:

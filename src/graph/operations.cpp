@@ -12,11 +12,11 @@ struct Traits {
 
 /// In the order of `Operation`.
 constexpr auto traits = std::to_array<Traits>({
-    {"reshape", 1},   {"permute", 1},     {"slice", 1},     {"expand", 1}, {"linear", 2},
-    {"linears", 2},   {"conv", 2},        {"convs", 1},     {"rnn", 1},    {"batch_norm", 3},
-    {"embedding", 1}, {"matmul", 2},      {"attention", 3}, {"norm", 1},   {"group_norm", 1},
-    {"softmax", 1},   {"reduce", 1},      {"pool", 1},      {"pad", 1},    {"resize", 1},
-    {"concat", 1},    {"elementwise", 0},
+    {"reshape", 1},    {"permute", 1},  {"slice", 1},       {"expand", 1},    {"linear", 2},
+    {"linears", 2},    {"conv", 2},     {"convs", 1},       {"rnn", 1},       {"batch_norm", 3},
+    {"embedding", 1},  {"quantize", 1}, {"matmul", 2},      {"attention", 3}, {"norm", 1},
+    {"group_norm", 1}, {"softmax", 1},  {"reduce", 1},      {"pool", 1},      {"pad", 1},
+    {"resize", 1},     {"concat", 1},   {"elementwise", 0},
 });
 static_assert(traits.size() == std::variant_size_v<Operation>);
 

@@ -52,11 +52,17 @@ inline constexpr std::size_t count = 4;
 }  // namespace slot
 
 /// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
+///
+/// In int8, its input and its output may be rounded rows.
 struct LinearOp {
   Math math = Math::f32;
   Activation activation = {};
   Packed packed = {};
+  Quantize quantize = Quantize::none;
 };
+
+/// input [rows, in]. The output is *rounded rows*: bytes in the layout of `RoundedRows`.
+struct RoundRows {};
 
 /// Products on one input, in one phase. Each part has four inputs and one output.
 struct MergedLinears {
@@ -99,10 +105,10 @@ struct Embedding {
 };
 
 using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
-                               SeparableConvs, RnnOp, BatchNorm, Embedding,
+                               SeparableConvs, RnnOp, BatchNorm, Embedding, RoundRows,
                                MatmulSpec,     // left, right; the output's type is the value's
                                AttentionSpec,  // query, key, value, mask?
-                               NormSpec,       // input, weight?, bias?
+                               NormSpec,  // input, weight?, bias?; a second output is rounded rows
                                GroupNormSpec,  // input, weight?, bias?
                                SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
                                ConcatSpec, ChainSpec>;                                     // any

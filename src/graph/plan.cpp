@@ -134,7 +134,9 @@ void Plan::place_results(const Node& node) {
     // The caller's layout may be a poor one to read, but a growing cache is not worth copying
     // twice.
     const auto output = std::ranges::find(graph_.outputs, result);
-    if (output != graph_.outputs.end() && !node.is<Reshape>() &&
+    const bool must_be_dense =
+        node.is<Reshape>() || (node.is<NormSpec>() && node.outputs.size() > 1);
+    if (output != graph_.outputs.end() && !must_be_dense &&
         (!reads_.by_node[index_of(result)] || node.is<ConcatSpec>())) {
       place_outside(result, "an output", arguments_.outputs[output - graph_.outputs.begin()]);
       continue;

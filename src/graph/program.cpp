@@ -159,7 +159,7 @@ std::vector<StepTime> Program::profile(const Arguments& arguments, const Context
 
   std::vector<StepTime> times;
   for (const Node* node : plan.steps()) {
-    times.push_back({node->label, describe(*node), {}, plan.shape(node->output())});
+    times.push_back({node->label, describe(graph(), *node), {}, plan.shape(node->output())});
   }
   for (const std::size_t i : plan.copied_outputs()) {
     times.push_back({join("output ", i), "copy", {}, arguments.outputs[i].shape});

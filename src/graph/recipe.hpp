@@ -18,6 +18,10 @@ struct Recipe {
   /// Equal keys and equal sources give equal bytes, in any graph.
   std::string key() const;
 
+  bool is_quantized() const {
+    return std::visit([](const auto& any) { return any.is_quantized(); }, layer);
+  }
+
   /// `tensors` has a view for each of `sources`.
   PackedWeights pack(std::span<const ConstTensorView> tensors, const Context& context = {}) const;
 

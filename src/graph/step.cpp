@@ -2,6 +2,7 @@
 
 #include "graph/layer_calls.hpp"
 #include "graph/layers.hpp"
+#include "graph/rounding_calls.hpp"
 #include "ops/attention/attention.hpp"
 #include "ops/elementwise/chain.hpp"
 #include "ops/matmul/call.hpp"
@@ -58,7 +59,11 @@ struct Maker {
     return make<Call>(parameters..., operands.outputs[0], operands.workers);
   }
 
+  Made operator()(const RoundRows& /*op*/) const { return call<RoundCall>(in(0)); }
   Made operator()(const LinearOp& op) const {
+    if (is_integer(operands.outputs[0].type)) {
+      return make<RoundingProductCall>(product_of(op, 0, operands), operands.workers);
+    }
     return make<LinearCall>(std::span(&op, 1), operands);
   }
   Made operator()(const MergedLinears& op) const { return make<LinearCall>(op.parts, operands); }
@@ -74,7 +79,10 @@ struct Maker {
   Made operator()(const AttentionSpec& op) const {
     return call<AttentionCall>(op, in(0), in(1), in(2), in(3));
   }
-  Made operator()(const NormSpec& op) const { return call<NormCall>(op, in(0), in(1), in(2)); }
+  Made operator()(const NormSpec& op) const {
+    return make<NormCall>(op, in(0), in(1), in(2), operands.outputs[0], operands.workers,
+                          operands.output(1));
+  }
   Made operator()(const GroupNormSpec& op) const {
     return call<GroupNormCall>(op, in(0), in(1), in(2));
   }

@@ -32,6 +32,9 @@ struct Operands {
     static const ConstTensorView not_given;
     return index < inputs.size() ? inputs[index] : not_given;
   }
+  TensorView output(std::size_t index) const {
+    return index < outputs.size() ? outputs[index] : TensorView{};
+  }
 
   std::span<const ConstTensorView> inputs;
   std::span<const TensorView> outputs;

@@ -33,7 +33,7 @@ class Contractor {
         sums[r] = work.sums + place.sums;
       }
       const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes +
-                           columns.begin % Method::b.width * Method::b.group_bytes();
+                           Method::b.group_bytes(columns.begin % Method::b.width);
       for (Index column = columns.begin; column < columns.end; column += Vectors * G::lanes) {
         typename Method::template Tile<Rows, Vectors> tile{};
         for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
@@ -51,7 +51,8 @@ class Contractor {
                                       const std::byte* const* a, Index a_offset, const std::byte* b,
                                       Index groups, Prefetcher& prefetcher) {
     // Lower tiles read several panels at once, which the hardware's prefetcher keeps up with.
-    constexpr bool reads_one_stream = Vectors == G::panel_vectors && 2 * Rows > Isa::tile_rows;
+    constexpr bool reads_one_stream = Vectors == G::panel_vectors && 2 * Rows > G::tile_rows;
+    constexpr int groups_per_slot = Method::b.slot_groups();
     constexpr int lines_per_slot = groups_per_slot * Vectors * G::b_vector_bytes / cache_line_bytes;
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
@@ -105,7 +106,7 @@ class Contractor {
 
   template <int Rows, int Vectors>
   TREADLE_INLINE static auto choose_loop(const Contraction& work, Index columns) {
-    if constexpr (Isa::is_tuned && Rows == Isa::tile_rows && Method::b.type == DataType::f32) {
+    if constexpr (Isa::is_tuned && Rows == G::tile_rows && Method::b.type == DataType::f32) {
       if (columns == Index{Vectors} * G::lanes && work.depth * work.term_count < short_depth &&
           !work.accumulate && work.residual == nullptr) {
         const bool has_offsets = work.places != nullptr || work.term_count != 1 ||
@@ -134,7 +135,7 @@ class Contractor {
     }
   }
 
-  template <int Rows = Isa::tile_rows>
+  template <int Rows = G::tile_rows>
   static void cover_rows(const Contraction& work, Range rows, Index height,
                          Prefetcher& prefetcher) {
     if (height == Rows) {
@@ -152,7 +153,7 @@ class Contractor {
     Index first = 0;
     if constexpr (Method::has_tall_tiles) first = TallTiles<Method>::run(work);
     const Index units = ceil_div(work.rows - first, G::row_unit);
-    const Index tiles = ceil_div(units, Isa::tile_rows / G::row_unit);
+    const Index tiles = ceil_div(units, G::tile_rows / G::row_unit);
     if (tiles == 0) return;
     const Index height = ceil_div(units, tiles) * G::row_unit;
     const Index lower_height = height - G::row_unit;

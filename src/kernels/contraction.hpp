@@ -16,8 +16,15 @@ struct PanelLayout {
   DataType type;
   int width;
   int group;
+  /// For each column of a group. A kernel that has them orders each vector's bytes in its own way.
+  int flag_bits = 0;
 
-  TREADLE_INLINE constexpr Index group_bytes() const { return group * element_bytes(type); }
+  /// Of one group of that many columns.
+  TREADLE_INLINE constexpr Index group_bytes(Index columns = 1) const {
+    return columns * group * element_bytes(type) + columns * flag_bits / 8;
+  }
+  /// The groups from one of a kernel's prefetch slots to the next.
+  TREADLE_INLINE constexpr int slot_groups() const { return group < 16 ? 4 : 1; }
 };
 
 /// A factor in memory, in a kernel's layout.
@@ -41,11 +48,26 @@ struct RowPlace {
   Index sums;
 };
 
+/// How an integer kernel ends each sum:
+///
+///   (sum - the row's zero point * column_sums[c]) * column_scales[c] * the row's scale
+///
+/// Both lists of columns are readable in whole vectors.
+struct Scaling {
+  const std::byte* rows = nullptr;  ///< A `Quantization` every `row_bytes`. None ends nothing.
+  Index row_bytes = 0;
+  const std::int32_t* column_sums = nullptr;
+  const float* column_scales = nullptr;  ///< Without them, the result stays s32.
+};
+
 /// sums[r, c] = the sum over terms t and k < depth of a[t][r, k] * b[t][k, c]
 ///              + bias[c] + residual[r, c], within the bounds
 ///
 /// Each sum is one chain in the order of t and k, with the addends last, whatever tile it falls in.
 /// The kernel reads whole groups of depth and whole vectors of B's columns, and writes only `sums`.
+///
+/// An integer kernel sums in s32, modulo 2^32, and `accumulate` adds such sums. Only with the
+/// `column_scales` do they become f32, and may then have addends and bounds.
 struct Contraction {
   Index rows = 0;
   Index columns = 0;
@@ -64,6 +86,7 @@ struct Contraction {
   const Term* terms = &no_offsets;
   Index term_count = 1;
   Prefetcher* prefetcher = nullptr;
+  const Scaling* scaling = nullptr;  ///< An integer kernel needs one.
 };
 
 /// Copies source[k, c], of any type and strides, into panels of `width` columns. The columns are
@@ -74,7 +97,8 @@ struct Packing {
   Index columns;
   Panels target;
   Index width;
-  DataType rounding = DataType::f32;  ///< As in a `Conversion`.
+  DataType rounding = DataType::f32;    ///< As in a `Conversion`.
+  std::int32_t* column_sums = nullptr;  ///< An s8 source writes them, in whole vectors.
 };
 
 enum class KernelForm : std::uint8_t {
@@ -96,6 +120,7 @@ struct ContractionKernel {
   DataType sum_type = DataType::f32;
   int lanes;
   int tile_rows;
+  float speed = 1;  ///< Of an integer kernel: its multiply-adds for each of the f32 kernel's.
 
   /// Call it through a `KernelScope`.
   void (*contract)(const Contraction&);
@@ -108,12 +133,13 @@ struct ContractionKernel {
   void (*release_thread)() = nullptr;
 
   TREADLE_INLINE bool is_dot() const { return form == KernelForm::dots; }
+  TREADLE_INLINE bool is_integer() const { return sum_type == DataType::s32; }
   TREADLE_INLINE bool multiplies_in_f32() const { return a.type == DataType::f32; }
 
   /// How often a contraction of these sizes calls `Prefetcher::prefetch_next`.
   TREADLE_INLINE Index prefetch_slots(Index rows, Index columns, Index depth) const {
     return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
-           quotient(depth, Index{b.group} * groups_per_slot);
+           quotient(depth, Index{b.group} * b.slot_groups());
   }
 };
 

@@ -13,11 +13,12 @@ struct KernelQuery {
   DataType b_type = DataType::f32;
   DataType b_rounding = DataType::f32;  ///< Only dot products on an f32 B can apply one.
   bool has_plain_a = false;             ///< The rows of A cannot be interleaved.
+  bool has_safe_pairs = false;          ///< An s8 B has been through `round_weights`.
 };
 
 class ContractionList {
  public:
-  /// It takes the place of a kernel for the same factors, or else is preferred to all before it.
+  /// It is preferred to all before it, and replaces any for the same factors.
   void add(const ContractionKernel& kernel);
 
   /// Null only if no kernel applies that `b_rounding`.

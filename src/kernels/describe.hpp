@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/contract.hpp"
+#include "kernels/integer_pack.hpp"
 #include "kernels/pack.hpp"
 
 namespace treadle::kernels {
@@ -19,6 +20,23 @@ TREADLE_INLINE ContractionKernel describe_tiles(const char* name,
           .contract = Contractor<Method>::contract,
           .pack_a = pack_a,
           .pack_b = Packer<Isa, Method::b.type, Method::b.group>::pack};
+}
+
+template <class Method>
+TREADLE_INLINE ContractionKernel describe_integer_tiles(const char* name, float speed,
+                                                        void (*pack_a)(const Conversion&)) {
+  using Isa = typename Method::Isa;
+  return {.name = name,
+          .form = KernelForm::tiles,
+          .a = Method::a,
+          .b = Method::b,
+          .sum_type = DataType::s32,
+          .lanes = Isa::lanes,
+          .tile_rows = Geometry<Method>::tile_rows,
+          .speed = speed,
+          .contract = Contractor<Method>::contract,
+          .pack_a = pack_a,
+          .pack_b = IntegerPacker<Method>::pack};
 }
 
 }  // namespace treadle::kernels

@@ -69,6 +69,17 @@ struct Folds {
     return fold(maxima, [](Vec a, Vec b) TREADLE_LAMBDA { return Isa::at_least(a, b); });
   }
 
+  /// Joins the lanes that are up to `Distance` apart.
+  template <int Distance, class Join>
+  TREADLE_INLINE static float fold_lanes(Vec x, const Join& join) {
+    if constexpr (Distance == 0) {
+      return x[0];
+    } else {
+      const Vec other = shuffle<Swap<Distance>>(x, x, std::make_integer_sequence<int, lanes>{});
+      return fold_lanes<Distance / 2>(join(x, other), join);
+    }
+  }
+
  private:
   template <class Body>
   TREADLE_INLINE static void in_chains(Range columns, const Body& body) {
@@ -79,21 +90,6 @@ struct Folds {
     }
     for (; column + lanes <= columns.end; column += lanes) body(0, column, lanes);
     if (column < columns.end) body(1, column, columns.end - column);
-  }
-
-  template <int Distance>
-  struct Swap {
-    static consteval int lane(int i) { return i ^ Distance; }
-  };
-
-  template <int Distance, class Join>
-  TREADLE_INLINE static float fold_lanes(Vec x, const Join& join) {
-    if constexpr (Distance == 0) {
-      return x[0];
-    } else {
-      const Vec other = shuffle<Swap<Distance>>(x, x, std::make_integer_sequence<int, lanes>{});
-      return fold_lanes<Distance / 2>(join(x, other), join);
-    }
   }
 
   template <class Join>

@@ -51,7 +51,7 @@ struct Format<Isa, DataType::f16> {
   using Stored = typename Isa::Halves;
   using Vec = typename Isa::Vec;
   using Words = typename Isa::Words;
-  using Integers = typename VectorOf<std::int32_t, Isa::lanes>::type;
+  using Integers = typename Isa::Integers;
 
   TREADLE_INLINE static Vec widen(Stored halves) {
     if constexpr (requires { Isa::widen_f16(halves); }) {

@@ -40,17 +40,10 @@ enum class Function : std::uint8_t {
   return function < Function::select ? 2 : 3;
 }
 
-/// The function whose results are the nearest values that a type holds.
+/// The function whose results are the nearest values that a float type holds.
 constexpr Function rounding_function(DataType type) {
-  switch (type) {
-    case DataType::f32:
-      break;
-    case DataType::bf16:
-      return Function::round_to_bf16;
-    case DataType::f16:
-      return Function::round_to_f16;
-  }
-  return Function::copy;
+  if (type == DataType::bf16) return Function::round_to_bf16;
+  return type == DataType::f16 ? Function::round_to_f16 : Function::copy;
 }
 
 struct Instruction {

@@ -7,6 +7,7 @@
 #include "kernels/contraction_list.hpp"
 #include "kernels/conv_steps.hpp"
 #include "kernels/epilogue_steps.hpp"
+#include "kernels/integer_steps.hpp"
 #include "kernels/norm_steps.hpp"
 #include "kernels/pool_line.hpp"
 
@@ -26,7 +27,8 @@ struct KernelTable {
   bool widens_for_free;
 
   ContractionList contractions;
-  StorageKernels storage[type_count];
+  StorageKernels storage[float_type_count];
+  IntegerKernels integers;
   void (*activate)(const ActivationBlock&);
   void (*activation_gradient)(const ActivationGradient&);
   void (*cell_forward)(const CellStep&);
@@ -45,7 +47,10 @@ struct KernelTable {
   TREADLE_INLINE StorageKernels& of(DataType type) { return storage[static_cast<int>(type)]; }
   const StorageKernels& of(DataType type) const { return storage[static_cast<int>(type)]; }
 
-  void convert(const Conversion& work) const { of(work.target.type).convert(work); }
+  /// Between two float types, or two integer ones.
+  void convert(const Conversion& work) const {
+    (is_integer(work.target.type) ? integers.convert : of(work.target.type).convert)(work);
+  }
 
   /// With no query, the kernel that multiplies f32 by f32.
   const ContractionKernel& select(const KernelQuery& query = {}) const {

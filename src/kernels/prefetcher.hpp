@@ -11,9 +11,6 @@ namespace treadle {
 /// Asks for a cache line to be brought into L2. The address may be anything.
 TREADLE_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// A kernel has a slot for prefetching once in this many groups of depth.
-inline constexpr int groups_per_slot = 4;
-
 /// Memory, as equal runs.
 struct PrefetchRange {
   const std::byte* run = nullptr;

@@ -28,7 +28,7 @@ struct BroadcastTile {
       TREADLE_UNROLL
       for (int r = 0; r < Rows; ++r) sums[r][0] = Arithmetic::add_from(b, a_of_row(r), sums[r][0]);
     } else if constexpr (Vectors <= Rows) {
-      Vec b[Vectors];
+      decltype(Arithmetic::load_b(nullptr)) b[Vectors];
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v) b[v] = Arithmetic::load_b(b_of_vector(v));
       TREADLE_UNROLL
@@ -43,7 +43,7 @@ struct BroadcastTile {
       for (int r = 0; r < Rows; ++r) a[r] = Arithmetic::load_a(a_of_row(r));
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        const Vec b = Arithmetic::load_b(b_of_vector(v));
+        const auto b = Arithmetic::load_b(b_of_vector(v));
         TREADLE_UNROLL
         for (int r = 0; r < Rows; ++r) sums[r][v] = Arithmetic::add(b, a[r], sums[r][v]);
       }
@@ -84,7 +84,13 @@ template <class Method>
 struct Geometry {
   static constexpr int lanes = Method::Isa::lanes;
   static constexpr int panel_vectors = Method::b.width / lanes;
-  static constexpr Index b_vector_bytes = Method::b.group_bytes() * lanes;
+  static constexpr Index b_vector_bytes = Method::b.group_bytes(lanes);
+  static constexpr bool is_integer = treadle::is_integer(Method::b.type);
+  /// Of the highest tile. A method that needs more registers than the FMA has a lower one.
+  static constexpr int tile_rows = [] {
+    if constexpr (requires { Method::tile_rows; }) return Method::tile_rows;
+    return Method::Isa::tile_rows;
+  }();
   /// The rows of A that are interleaved, and that a tile therefore takes together.
   static constexpr int row_unit = Method::a.width;
   /// From one group of A to the next, if its depth is contiguous.

@@ -56,7 +56,7 @@ class TileOutput {
     const Index last_count = work.columns - place.column - Index{Vectors - 1} * Isa::lanes;
     if (last_count >= Isa::lanes) [[likely]] {
       write_vectors<Vectors - 1, 1>(work, place, tile);
-    } else if constexpr (serves_thin_products) {
+    } else if constexpr (serves_thin_products || has_integer_sums) {
       write_vectors<Vectors - 1, 1, true>(work, place, tile, last_count);
     } else {
       spill<Vectors - 1>(work, place, tile);
@@ -64,6 +64,8 @@ class TileOutput {
   }
 
  private:
+  static constexpr bool has_integer_sums = is_integer(Method::b.type);
+
   /// Those are mostly their edges, so a partial vector repays code of its own.
   static constexpr bool serves_thin_products =
       Isa::is_tuned && Method::b.type == Method::a.type && Vectors * Isa::lanes <= Method::b.width;
@@ -91,9 +93,13 @@ class TileOutput {
       values[i / Count][i % Count] = tile.sum(i / Count, First + i % Count);
     }
     if (work.accumulate) {
-      for_all([&](Vec& value, int r, Index at)
-                  TREADLE_LAMBDA { value += read(place.sums[r] + at); });
-    } else {
+      for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
+        const Vec earlier = read(place.sums[r] + at);
+        value = has_integer_sums ? Isa::add_words(value, earlier) : value + earlier;
+      });
+    }
+    if constexpr (has_integer_sums) scale(*work.scaling, place.row, for_all);
+    if (has_integer_sums || !work.accumulate) {
       if (work.bias != nullptr) {
         for_all([&](Vec& value, int, Index at) TREADLE_LAMBDA { value += read(work.bias + at); });
       }
@@ -112,6 +118,26 @@ class TileOutput {
     for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
       Partial ? Isa::store_first(place.sums[r] + at, value, lanes)
               : store_bytes(place.sums[r] + at, value);
+    });
+  }
+
+  /// With no fused multiply-add, so that every ISA gives the same bits.
+  template <class ForAll>
+  TREADLE_INLINE static void scale(const Scaling& scaling, Index row, const ForAll& for_all) {
+    using Words = typename Isa::Words;
+    if (scaling.rows == nullptr) return;
+    const auto of_row = [&](int r) TREADLE_LAMBDA {
+      return reinterpret_cast<const Quantization*>(scaling.rows + (row + r) * scaling.row_bytes);
+    };
+    for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
+      const auto zero_point = static_cast<std::uint32_t>(of_row(r)->zero_point);
+      value = bits_as<Vec>(bits_as<Words>(value) -
+                           zero_point * load_bytes<Words>(scaling.column_sums + at));
+    });
+    if (scaling.column_scales == nullptr) return;
+    for_all([&](Vec& value, int r, Index at) TREADLE_LAMBDA {
+      value = __builtin_convertvector(bits_as<typename Isa::Integers>(value), Vec) *
+              load_bytes<Vec>(scaling.column_scales + at) * of_row(r)->scale;
     });
   }
 

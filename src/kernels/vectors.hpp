@@ -39,15 +39,39 @@ TREADLE_INLINE void store_bytes(void* address, Value value) {
   __builtin_memcpy(address, &value, sizeof value);
 }
 
-/// Copies fewer than 2 * Piece bytes, an even number, in moves of constant size.
-template <int Piece>
+/// Copies fewer than 2 * Piece bytes, a multiple of Unit, in moves of constant size.
+template <int Piece, int Unit = 2>
 TREADLE_INLINE void copy_short(void* to, const void* from, Index bytes) {
   Index done = 0;
   if ((bytes & Piece) != 0) {
     __builtin_memcpy(to, from, Piece);
     done = Piece;
   }
-  if constexpr (Piece > 2) copy_short<Piece / 2>(as_bytes(to) + done, as_bytes(from) + done, bytes);
+  if constexpr (Piece > Unit) {
+    copy_short<Piece / 2, Unit>(as_bytes(to) + done, as_bytes(from) + done, bytes);
+  }
+}
+
+/// Lane i of the result is lane `Pick::lane(i)` of `a` and `b` laid end to end.
+template <class Pick, class Vec, int... Lane>
+TREADLE_INLINE Vec shuffle(Vec a, Vec b, std::integer_sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, std::integral_constant<int, Pick::lane(Lane)>::value...);
+}
+
+template <int Distance>
+struct Swap {
+  static consteval int lane(int i) { return i ^ Distance; }
+};
+
+struct EvenLanes {
+  static consteval int lane(int i) { return 2 * i; }
+};
+
+/// The lower half of each lane of `a`, and then of `b`.
+template <class Narrow, class Wide>
+TREADLE_INLINE Narrow even_lanes(Wide a, Wide b) {
+  return shuffle<EvenLanes>(bits_as<Narrow>(a), bits_as<Narrow>(b),
+                            std::make_integer_sequence<int, 2 * sizeof a / sizeof a[0]>{});
 }
 
 template <class Isa, int Lanes>
@@ -59,7 +83,9 @@ struct GenericIsa {
   static constexpr int fma_chains = 8;
   using Vec = typename VectorOf<float, Lanes>::type;
   using Words = typename VectorOf<std::uint32_t, Lanes>::type;
+  using Integers = typename VectorOf<std::int32_t, Lanes>::type;
   using Halves = typename VectorOf<std::uint16_t, Lanes>::type;
+  using Bytes = typename VectorOf<std::uint8_t, 4 * Lanes>::type;
 
   TREADLE_INLINE static Vec splat(float value) { return value - Vec{}; }
 
@@ -105,13 +131,23 @@ struct GenericIsa {
   TREADLE_INLINE static Halves lower_halves(Words words) {
     return __builtin_convertvector(words, Halves);
   }
-};
 
-/// Lane i of the result is lane `Pick::lane(i)` of `a` and `b` laid end to end.
-template <class Pick, class Vec, int... Lane>
-TREADLE_INLINE Vec shuffle(Vec a, Vec b, std::integer_sequence<int, Lane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b, std::integral_constant<int, Pick::lane(Lane)>::value...);
-}
+  /// Tiles keep integer sums in the same type as any other.
+  TREADLE_INLINE static Vec add_words(Vec a, Vec b) {
+    return bits_as<Vec>(bits_as<Words>(a) + bits_as<Words>(b));
+  }
+
+  /// Of values under 2^22. The last place of the sum is 1, so the addition rounds.
+  TREADLE_INLINE static Integers round_to_integers(Vec x) {
+    constexpr float shift = 0x1.8p23F;
+    return bits_as<Integers>(bits_as<Words>(x + shift) - bits_as<std::uint32_t>(shift));
+  }
+  /// Of four vectors, whose values s8 holds.
+  TREADLE_INLINE static Bytes narrow_to_bytes(Integers a, Integers b, Integers c, Integers d) {
+    using Shorts = typename VectorOf<std::uint16_t, 2 * Lanes>::type;
+    return even_lanes<Bytes>(even_lanes<Shorts>(a, b), even_lanes<Shorts>(c, d));
+  }
+};
 
 /// Alternates blocks of `Block` lanes from the lower or upper halves of each `Span` lanes.
 template <int Lanes, int Span, int Block, int Half>

@@ -19,7 +19,7 @@ bool needs_transposing(const Epilogue& block) {
 
 /// Returns whether a single kernel could do all of it.
 bool finish_in_one_pass(const KernelTable& kernels, const Epilogue& block) {
-  if (block.preactivation) return false;
+  if (block.preactivation || is_integer(block.output.type)) return false;
   const bool activates = block.activation.kind != Activation::Kind::none;
   const Bounds bounds = bounds_of(block.activation);
   if (!activates && !block.residual) {
@@ -34,6 +34,16 @@ bool finish_in_one_pass(const KernelTable& kernels, const Epilogue& block) {
     kernels.activate({block.rows, block.columns, block.values, block.output, block.activation});
   }
   return true;
+}
+
+/// From f32 rows.
+void requantize(const KernelTable& kernels, const Epilogue& block, const Matrix& values,
+                std::byte* spare, Index stride) {
+  const Matrix& output = block.output;
+  const Matrix rows = output.column_stride == 1 ? output : Matrix{spare, output.type, stride};
+  kernels.integers.quantize({block.rows, block.columns, values, rows, 1 / block.quantization.scale,
+                             block.quantization.zero_point});
+  if (output.column_stride != 1) kernels.convert({block.rows, block.columns, rows, output});
 }
 
 /// Takes the values through f32 rows on the stack, one step at a time.
@@ -56,14 +66,27 @@ void finish_piece(const KernelTable& kernels, const Epilogue& piece, Index strid
   Epilogue rest{piece.rows, piece.columns, values, {}, {}, piece.output, piece.activation};
   if (finish_in_one_pass(kernels, rest)) return;
   rest.output = spare;
-  finish_in_one_pass(kernels, rest);
-  converted(spare, piece.output);
+  if (piece.activation.kind != Activation::Kind::none) {
+    finish_in_one_pass(kernels, rest);
+    values = spare;
+  }
+  if (is_integer(piece.output.type)) {
+    requantize(kernels, piece, values, as_bytes(buffers[1]), stride);
+  } else {
+    converted(values, piece.output);
+  }
 }
 
 }  // namespace
 
 void finish(const KernelTable& kernels, const Epilogue& block) {
   if (block.columns == 0 || finish_in_one_pass(kernels, block)) return;
+  if (block.output.type == DataType::s32) {
+    // A copy of f32 changes no bit.
+    Conversion copy{block.rows, block.columns, block.values, block.output};
+    copy.source.type = copy.target.type = DataType::f32;
+    return kernels.convert(copy);
+  }
   // Pieces run along the side that is contiguous.
   const bool follows_columns = needs_transposing(block);
   const Index width = follows_columns
@@ -78,7 +101,8 @@ void finish(const KernelTable& kernels, const Epilogue& block) {
                            .residual = block.residual.from(row, column),
                            .preactivation = block.preactivation.from(row, column),
                            .output = block.output.from(row, column),
-                           .activation = block.activation};
+                           .activation = block.activation,
+                           .quantization = block.quantization};
       finish_piece(kernels, piece, width);
     }
   }

@@ -14,6 +14,7 @@ struct Epilogue {
   Matrix preactivation = {};  ///< If present, it gets values + residual.
   Matrix output = {};
   Activation activation = {};
+  Quantization quantization = {};  ///< Of a u8 or s8 output. An s32 one gets s32 values alone.
 };
 
 void finish(const KernelTable& kernels, const Epilogue& block);

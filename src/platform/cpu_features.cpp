@@ -47,12 +47,13 @@ CpuFeatures detect_cpu_features() {
       has_bits(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) {
     features |= feature::avx512;
   }
-  if (extended.eax >= 1 && has_bits(cpuid(7, 1).eax, bit_AVX512BF16)) {
-    features |= feature::avx512_bf16;
-  }
+  if (has_bits(extended.ecx, bit_AVX512VNNI)) features |= feature::avx512_vnni;
+  const CpuidLeaf later = extended.eax >= 1 ? cpuid(7, 1) : CpuidLeaf{};
+  if (has_bits(later.eax, bit_AVXVNNI)) features |= feature::avx_vnni;
+  if (has_bits(later.eax, bit_AVX512BF16)) features |= feature::avx512_bf16;
   if (cpuid(0, 0).ebx == signature_AMD_ebx) features |= feature::conversion_pipes;
 #ifdef TREADLE_SIMDE
-  features |= feature::avx512 | feature::avx512_bf16;
+  features |= feature::avx_vnni | feature::avx512 | feature::avx512_vnni | feature::avx512_bf16;
 #endif
   return features;
 }
@@ -62,6 +63,8 @@ CpuFeatures detect_cpu_features() {
 CpuFeatures detect_cpu_features() {
   CpuFeatures features = 0;
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0) features |= feature::neon;
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) features |= feature::neon_dot;
+  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) features |= feature::neon_i8mm;
   if ((getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0) features |= feature::neon_bf16;
   return features;
 }

@@ -14,9 +14,13 @@ inline constexpr CpuFeatures avx512 = 1 << 1;  ///< F, BW, DQ and VL.
 inline constexpr CpuFeatures avx512_bf16 = 1 << 2;
 inline constexpr CpuFeatures neon = 1 << 3;
 inline constexpr CpuFeatures neon_bf16 = 1 << 4;
+inline constexpr CpuFeatures avx_vnni = 1 << 5;
+inline constexpr CpuFeatures avx512_vnni = 1 << 6;
+inline constexpr CpuFeatures neon_dot = 1 << 7;
+inline constexpr CpuFeatures neon_i8mm = 1 << 8;
 
 /// No instruction, but a trait of AMD's cores: conversions do not compete with multiply-adds.
-inline constexpr CpuFeatures conversion_pipes = 1 << 5;
+inline constexpr CpuFeatures conversion_pipes = 1 << 9;
 
 }  // namespace feature
 

@@ -10,17 +10,17 @@
 namespace treadle {
 namespace {
 
-/// TREADLE_MAX_ISA hides the instructions that its ISA does without.
+/// TREADLE_MAX_ISA hides the instructions of the ISAs after its own.
 /// Another architecture's hides none.
 CpuFeatures allowed_features() {
   constexpr CpuFeatures all = ~CpuFeatures{};
   const char* cap = std::getenv("TREADLE_MAX_ISA");
   if (cap == nullptr || *cap == '\0') return all;
   std::string names;
+  CpuFeatures allowed = feature::conversion_pipes;
   for (const IsaEntry& entry : isa_list()) {
-    if (entry.name == std::string_view(cap)) {
-      return entry.units.empty() ? all : entry.features | feature::conversion_pipes;
-    }
+    allowed |= entry.features;
+    if (entry.name == std::string_view(cap)) return entry.units.empty() ? all : allowed;
     names += join(names.empty() ? "" : &entry == &isa_list().back() ? " or " : ", ", entry.name);
   }
   fail("TREADLE_MAX_ISA is \"", cap, "\", expected ", names);

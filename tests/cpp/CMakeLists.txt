@@ -16,6 +16,7 @@ add_library(test_support OBJECT
   support/executors.cpp
   support/guarded_buffer.cpp
   support/main.cpp
+  support/quantize_reference.cpp
   support/random.cpp
   support/reference.cpp
   support/rnn_reference.cpp
@@ -29,6 +30,7 @@ target_link_libraries(test_support PUBLIC googletest treadle_static)
 add_executable(treadle_tests
   attention_test.cpp
   capi_errors_test.cpp
+  capi_integers_test.cpp
   capi_test.cpp
   contraction_test.cpp
   conv_case.cpp
@@ -41,6 +43,7 @@ add_executable(treadle_tests
   graph_case.cpp
   graph_passes_test.cpp
   graph_test.cpp
+  integer_test.cpp
   kept_memory_test.cpp
   kernels_test.cpp
   linear_case.cpp
@@ -50,6 +53,7 @@ add_executable(treadle_tests
   memory_test.cpp
   norm_test.cpp
   pool_test.cpp
+  quantize_test.cpp
   rearrange_test.cpp
   rnn_case.cpp
   rnn_errors_test.cpp
@@ -66,8 +70,8 @@ target_link_libraries(treadle_tests PRIVATE test_support)
 if(TREADLE_UNITY)
   set_target_properties(test_support treadle_tests PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
-  set_source_files_properties(capi_errors_test.cpp capi_test.cpp support/allocations.cpp
-    PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_test.cpp
+    support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 add_executable(treadle_probe probe.cpp)
@@ -78,7 +82,11 @@ set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/scripts)
 add_custom_target(treadle_kernel_objects)
 
 foreach(isa IN LISTS TREADLE_ISAS)
-  add_test(NAME suite.${isa} COMMAND treadle_tests --gtest_brief=1)
+  set(filter "*")
+  if(isa MATCHES "_(vnni|dot|i8mm)$") # These add nothing but an int8 kernel.
+    set(filter "*Integers.*:*Quantize.*:Contraction.*")
+  endif()
+  add_test(NAME suite.${isa} COMMAND treadle_tests --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(suite.${isa} PROPERTIES
     LABELS suite
     ENVIRONMENT "TREADLE_MAX_ISA=${isa};TREADLE_TEST_ISA=${isa}"

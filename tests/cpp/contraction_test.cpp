@@ -1,4 +1,6 @@
 // The contract between operators and contraction kernels.
+#include <map>
+
 #include <gtest/gtest.h>
 
 #include <vector>
@@ -19,7 +21,7 @@ Matrix matrix_of(const Tensor& tensor) {
 }
 
 TEST(Contraction, EveryTypeOfBHasTilesAndDots) {
-  for (const TypeTraits& traits : type_traits) {
+  for (const TypeTraits& traits : std::span(type_traits, float_type_count)) {
     for (const KernelForm form : {KernelForm::tiles, KernelForm::dots}) {
       const ContractionKernel& kernel = active_kernels().select({form, Math::f32, traits.type});
       EXPECT_TRUE(kernel.form == form && kernel.multiplies_in_f32()) << traits.name;
@@ -50,6 +52,21 @@ TEST(Contraction, AnExtensionBorrowsItsBasesKernelsAndIsNothingWithoutThem) {
   EXPECT_EQ(base.select().contract, active_kernels().select().contract);
   EXPECT_EQ(base.norms.softmax, active_kernels().norms.softmax);
   EXPECT_NE(base.of(DataType::bf16).convert, active_kernels().of(DataType::bf16).convert);
+}
+
+TEST(Contraction, EachTableMultipliesIntegersWithItsOwnInstruction) {
+  const std::map<std::string_view, std::string_view> names{
+      {"portable", "byte_pairs"}, {"avx2", "maddubsw"},      {"avx_vnni", "dpbusd"},
+      {"avx512", "maddubsw"},     {"avx512_vnni", "dpbusd"}, {"avx512_bf16", "dpbusd"},
+      {"neon", "byte_pairs"},     {"neon_dot", "sdot"},      {"neon_i8mm", "smmla"},
+      {"neon_bf16", "smmla"}};
+  const std::string_view name = names.at(active_kernels().name);
+  const ContractionKernel& own = quantized_kernel(active_kernels());
+  const ContractionKernel& hosts = active_kernels().select({.b_type = DataType::s8});
+  EXPECT_EQ(own.name, name);
+  EXPECT_EQ(hosts.name, name == "maddubsw" ? "maddwd" : name);
+  EXPECT_EQ(own.lanes, active_kernels().lanes);
+  EXPECT_EQ(hosts.lanes, active_kernels().lanes);
 }
 
 TEST(Contraction, ASliceOfPackedWeightsMultipliesLikeThatPartOfThem) {

@@ -77,6 +77,10 @@ def test_info_and_the_other_commands_with_numpy_alone():
         "--dt=f32,bf16 --wtag=acb 2x3x4:1x4x5",
         "--rnn --alg=VANILLA_LSTM,LBR_GRU --prop=FWD_D,BWD_DW --direction=concat l2t3sic4",
         "--rnn --dt=bf16 t3sic2dhc5dic2 --alg=VANILLA_RNN t3sic4",
+        "--ip --dt=u8:s8:f32,s8,f32:s8:f32 mb5ic200oc90",
+        "--dt=u8:s8:u8 g2ic4oc6ih9oh9kh4 ic5oc4iw9kw3 --deconv ic3oc4ih5oh10kh3sh2ph1",
+        "--dt=s8:s8:s32 2x3x40:1x40x5 --wtag=acb 2x3x40:2x40x5",
+        "--rnn --cfg=u8u8u8f32 --alg=VANILLA_LSTM,LBR_GRU t3sic70",
     ],
 )
 def test_every_layer_is_timed_on_treadle_and_on_pytorch(inputs, timed, capsys):
@@ -97,18 +101,18 @@ def test_a_deconvolution_has_the_output_that_it_names(sizes):
 
 
 def test_the_total_is_weighted_by_calls_and_names_stay_text(timed, capsys):
-    inputs = ["ic2oc3n[/b]:smile:\x1b[2J*4", "mb2ic2oc3", "ic5oc3", "--dt=s8", "ic2oc3"]
+    inputs = ["ic2oc3n[/b]:smile:\x1b[2J*4", "mb2ic2oc3", "ic5oc3", "--dt=f64", "ic2oc3"]
     main(["bench", *inputs])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert r"linear f32 ic2oc3 [/b]:smile:\x1b[2J forward 5 3.0000 2.0000 1.50x" in lines
     assert "Total, weighted by calls 6 18.0000 12.0000 1.50x" in lines
-    assert "Skipped 1 call, at argument 5: int8" in lines
+    assert "Skipped 1 call, at argument 5: f64" in lines
 
 
 def test_a_wrong_answer_is_not_timed_and_fails_the_run(timed, monkeypatch, capsys):
-    def spoil(model, freeze):
+    def spoil(model, **options):
         model.bias.data += model.out_features == 3
-        treadle.optimize(model, freeze=freeze)
+        treadle.optimize(model, **options)
 
     monkeypatch.setattr(torch_calls, "optimize", spoil)
     assert "argument 1: Treadle is off by" in failure("bench", "ic2oc3", "ic2oc4", "--json")
@@ -149,7 +153,7 @@ def test_a_closed_pipe_is_quiet():
         (["."], ".: Is a directory"),
         ([os.devnull, "ic2oc3"], f"{os.devnull}: there is no problem in it"),
         (["--conv"], "nothing to time"),
-        (["--dt=s8", "ic2oc3"], "nothing to time; skipped 1 call, at argument 2: int8"),
+        (["--dt=f64", "ic2oc3"], "nothing to time; skipped 1 call, at argument 2: f64"),
         (["--thread=2", "ic2oc3"], "unknown option --thread"),
     ],
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from treadle._bench.errors import BenchError
+from treadle._bench.layers import LinearSizes
 from treadle._cli.bench import read
 
 CONV = "mb2_ic8oc16_ih14oh14kh3sh1dh0ph1_iw14ow14kw3sw1dw0pw1"
@@ -126,11 +127,24 @@ def test_each_primitive_and_pass_of_a_log():
     assert workload.ignored_options == {"attr-post-ops"}
 
 
+def test_int8_lines_are_layers():
+    tensors = "src:{}::blocked:ab::f0 wei:s8::blocked:ba::f0 dst:f32::blocked:ab::f0"
+    log = [
+        logged(tensors=IMAGES.replace("f32", "s8")),
+        logged("matmul", "undef", tensors=tensors.format("u8"), sizes="2x3x4:1x4x5"),
+        logged("matmul", "undef", tensors=tensors.format("bf16"), sizes="3x4:4x5"),
+    ]
+    conv, product, weights_alone = read([saved("".join(log))]).uses
+    assert conv.data_type == "int8"
+    assert (product.data_type, product.sizes) == ("int8", LinearSizes(6, 4, 5))
+    assert weights_alone.data_type == "int8 weights"
+
+
 def test_what_is_skipped_is_counted_and_named():
     log = [
         logged("reorder", "undef", sizes="2x3"),
         logged("reorder", "undef", sizes="4x5"),
-        logged(tensors=IMAGES.replace("f32", "s8")),
+        logged(tensors=IMAGES.replace("f32", "s4")),
         logged(tensors=IMAGES.replace("f32", "f64")),
         logged(start="onednn_verbose,exec,gpu"),
         logged(sizes="ic2oc"),
@@ -139,16 +153,16 @@ def test_what_is_skipped_is_counted_and_named():
     skips = skipped(saved("".join(log)))
     assert [(reason[:16], *rest) for reason, rest in skips.items()] == [
         ("reorder", 2, "given:1"),
-        ("int8", 1, "given:3"),
+        ("s4", 1, "given:3"),
         ("f64", 1, "given:4"),
         ("on the engine gp", 1, "given:5"),
         ("cannot read 'oc'", 1, "given:6"),
         ("graph", 1, "given:7"),
     ]
-    batch = "--eltwise 2x3x4 5x6\n--ip --cfg=u8s8f32 ic2oc3n*4\n--rnn --alg=VANILLA_GRU sic2"
+    batch = "--eltwise 2x3x4 5x6\n--ip --cfg=u8s8f32 --dir=BWD_D ic2oc3n*4\n--rnn --alg=VANILLA_GRU sic2"
     assert skipped(saved(batch)) == {
         "eltwise": (2, "given:1"),
-        "int8": (4, "given:2"),
+        "a gradient in int8": (4, "given:2"),
         "--alg=VANILLA_GRU": (1, "given:3"),
     }
 

@@ -48,8 +48,9 @@ def test_it_shows_a_model_compiled_beside_pytorch(tmp_path, monkeypatch, capsys)
     main(["demo", saved(tmp_path / "[bold]", "BertModel", BERT)])
     printed = capsys.readouterr().out
     assert "[bold], BertModel" in printed
-    [error] = re.findall(r"3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed)
-    assert float(error) < 1e-4
+    errors = dict(re.findall(r"(f32|int8) +3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed))
+    assert float(errors["f32"]) < 1e-4
+    assert float(errors["int8"]) < 0.05
 
 
 @pytest.mark.parametrize(

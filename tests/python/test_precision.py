@@ -45,14 +45,14 @@ def test_switching_fast_math_on_after_freezing_repacks(compiled, matmul_switch):
     layer, x = treadle.optimize(torch.nn.Linear(256, 256), freeze=True), torch.randn(64, 256)
     call = torch.compile(layer, backend="eager", fullgraph=True) if compiled else layer
     expected, weights = exact_linear(layer, x), (layer.weight, layer.bias)
-    size = frozen.find(weights, (Math.f32, torch.float32, False)).nbytes
+    size = frozen.find(weights, (Math.f32, torch.float32, False, None)).nbytes
     assert_close(call(x), expected)
 
     matmul_switch.fp32_precision = "bf16"
     with runs(pack_linear=1, packed_linear=2):
         call(x)
         lost = error(call(x), expected)
-    share = frozen.find(weights, (Math.fast, torch.float32, False)).nbytes / size
+    share = frozen.find(weights, (Math.fast, torch.float32, False, None)).nbytes / size
     assert share == pytest.approx(0.5 if HAS_BF16_INSTRUCTIONS else 1, abs=0.01)
     assert (lost > F32_ERROR) == HAS_BF16_INSTRUCTIONS
     assert lost < BF16_ERROR

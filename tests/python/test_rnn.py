@@ -150,7 +150,7 @@ def test_fast_math_follows_the_rnn_switch(matmul_switch, rnn_switch):
     rnn_switch.fp32_precision = "bf16"
     with runs(pack_rnn=1, packed_rnn=1):
         assert_all_close(ours(x), expected, BF16_ERROR)
-    assert frozen.find(tuple(ours.parameters()), (Math.fast, F32, ("gru", 4, False)))
+    assert frozen.find(tuple(ours.parameters()), (Math.fast, F32, ("gru", 4, False), None))
 
 
 REWEIGHTINGS = {

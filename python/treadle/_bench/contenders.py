@@ -43,12 +43,28 @@ def possible(ways: Iterable[Callable[[], Contender]]) -> list[Contender]:
     return contenders
 
 
-def check(contender: Contender, expected: Sequence[Array], tolerance: float, who: str) -> None:
-    """The measure is the largest error over the largest magnitude of the reference."""
+def largest_error(answer: Array, reference: Array) -> float:
+    """Over the largest magnitude of the reference."""
+    return float(np.abs(answer - reference).max() / (np.abs(reference).max() or 1))
+
+
+def error_norm(answer: Array, reference: Array) -> float:
+    """Over the norm of the reference."""
+    exact = reference.astype(np.float64)
+    return float(np.linalg.norm(answer - exact) / (np.linalg.norm(exact) or 1))
+
+
+def check(
+    contender: Contender,
+    expected: Sequence[Array],
+    tolerance: float,
+    who: str,
+    measure: Callable[[Array, Array], float] = largest_error,
+) -> None:
     if not contender.reruns:
         contender.loop.run(1)
     for answer, reference in zip(contender.answers(), expected, strict=True):
-        error = np.abs(answer - reference).max() / (np.abs(reference).max() or 1)
+        error = measure(answer, reference)
         if not error <= tolerance:
             raise WrongAnswerError(f"{who} is off by {error:.1e}; {tolerance:.0e} is allowed")
 

@@ -10,6 +10,10 @@ from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem
 from treadle._bench.product_sizes import linear_sizes, matmul_shape
 
+INT8 = "int8"
+INT8_WEIGHTS = "int8 weights"
+"""With a source in float."""
+
 _DATA_TYPE = re.compile(r"bf16|f(?:16|32|64|[48]_e[0-9]m[0-9])|e8m0|[su](?:32|[1-8])")
 _MOST_FLOPS = 10**13
 _BYTES_PER_ELEMENT = 48
@@ -63,6 +67,9 @@ def layer_of(problem: Problem) -> Layer:
     _check_limits(problem, elements, flops)
     default_bias = "f32" if problem.options.get("dir", "FWD_B").upper().endswith("B") else "undef"
     bias = not problem.options.get("bia-dt", default_bias).lower().endswith("undef")
+    if data_type in (INT8, INT8_WEIGHTS):
+        sizes = _int8_sizes(problem, sizes, data_type, pass_)
+        bias &= problem.operator != "matmul" or "bia-dt" in problem.options
     if isinstance(sizes, MatmulSizes):
         return Layer(sizes, data_type, Pass.FORWARD, bias=False)
     if isinstance(sizes, rnn_sizes.Sizes):
@@ -73,14 +80,32 @@ def layer_of(problem: Problem) -> Layer:
     return Layer(sizes, data_type, pass_, bias)
 
 
+def _int8_sizes(problem: Problem, sizes: Sizes, data_type: str, pass_: Pass) -> Sizes:
+    """A matmul by a single matrix of integers is a layer, whose weights stay packed."""
+    if pass_ != Pass.FORWARD:
+        raise UnsupportedError(problem.place, "a gradient in int8")
+    if isinstance(sizes, MatmulSizes) and math.prod(sizes.factors[1][:-2]) == 1:
+        left, right = sizes.factors
+        return LinearSizes(math.prod(left[:-1]), left[-1], right[-1])
+    if data_type == INT8_WEIGHTS and isinstance(sizes, MatmulSizes | conv_sizes.Sizes):
+        raise UnsupportedError(problem.place, f"int8 weights on a float {problem.operator}")
+    return sizes
+
+
 def _data_type(problem: Problem) -> str:
     """By the source and the weights, which come first in `bf16:bf16:f32` and in `u8s8f32`."""
     given = problem.options.get("dt", "f32")
-    types = set(_DATA_TYPE.findall(given.lower())[:2])
-    if not types:
-        raise WorkloadError(problem.place, f"--dt is {given[:60]!r}; expected f32, bf16 or f16")
-    if others := types - {"f32", "bf16", "f16"}:
-        raise UnsupportedError(problem.place, "int8" if others & {"s8", "u8"} else min(others))
+    listed = _DATA_TYPE.findall(given.lower())[:2]
+    if not (types := set(listed)):
+        raise WorkloadError(
+            problem.place, f"--dt is {given[:60]!r}; expected f32, bf16, f16, u8 or s8"
+        )
+    if others := types - {"f32", "bf16", "f16", "u8", "s8"}:
+        raise UnsupportedError(problem.place, min(others))
+    if listed[0] in ("u8", "s8"):
+        return INT8
+    if types & {"u8", "s8"}:
+        return INT8_WEIGHTS
     return min(types - {"f32"}, default="f32")
 
 

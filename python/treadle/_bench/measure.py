@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 
 from treadle import _native
-from treadle._bench import contenders, conv_sizes, modules, rnn_sizes, timing, torch_calls
+from treadle._bench import contenders, conv_sizes, int8, modules, rnn_sizes, timing, torch_calls
 from treadle._bench.contenders import Array, Contender, Entry
 from treadle._bench.errors import CannotRunError, WrongAnswerError, refusing
-from treadle._bench.layers import Layer, MatmulSizes, Pass
+from treadle._bench.layers import INT8, INT8_WEIGHTS, Layer, MatmulSizes, Pass
 from treadle._bench.torch_calls import Call
 from treadle._bridge.matmul import matmul
 
@@ -31,6 +31,24 @@ class Times:
 
 
 def measure(layer: Layer, threads: int) -> Times:
+    set_up = _in_int8 if layer.data_type in (INT8, INT8_WEIGHTS) else _in_float
+    rounds = timing.alternate([way.loop for way in set_up(layer, threads)], _SECONDS)
+    seconds = statistics.median(rounds[0])
+    # From the rounds' own ratios, which a change of the machine's pace disturbs the least.
+    return Times(seconds, seconds * timing.ratio(*rounds))
+
+
+def _in_int8(layer: Layer, threads: int) -> tuple[Contender, Contender]:
+    on_floats = layer.data_type == INT8_WEIGHTS or isinstance(layer.sizes, rnn_sizes.Sizes)
+    with refusing():
+        contest = (int8.on_floats if on_floats else int8.on_integers)(layer, threads)
+        contest.theirs.loop.run(1)
+    contenders.check(contest.ours, contest.expected, contest.tolerance, "Treadle")
+    return contest.ours, contest.theirs
+
+
+def _in_float(layer: Layer, threads: int) -> tuple[Contender, Contender]:
+    """Treadle's fastest way, once it is checked, and PyTorch's."""
     with refusing():
         call = torch_calls.converted(modules.seeded(layer), _TYPES[layer.data_type])
     ours = _ways(layer, call, threads, on_treadle=True)
@@ -39,12 +57,8 @@ def measure(layer: Layer, threads: int) -> Times:
     except WrongAnswerError:
         # PyTorch's long sums in f32 can be the ones that are off. f64 is slow, so it only decides.
         _check(ours, layer, _reference(layer, call, torch.float64, threads))
-    our_way = contenders.fastest(ours)
-    their_way = contenders.fastest(_ways(layer, call, threads, on_treadle=False))
-    rounds = timing.alternate([our_way.loop, their_way.loop], _SECONDS)
-    seconds = statistics.median(rounds[0])
-    # From the rounds' own ratios, which a change of the machine's pace disturbs the least.
-    return Times(seconds, seconds * timing.ratio(*rounds))
+    theirs = _ways(layer, call, threads, on_treadle=False)
+    return contenders.fastest(ours), contenders.fastest(theirs)
 
 
 def _check(ways: Sequence[Contender], layer: Layer, expected: Sequence[Array]) -> None:

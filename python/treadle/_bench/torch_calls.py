@@ -10,7 +10,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from treadle._bench.contenders import Array, Contender, Entry
 from treadle._bench.errors import BenchError
@@ -27,7 +27,13 @@ class Call:
     """Tensors, and tuples of them."""
 
 
-def inference(make: Callable[[], Call], *, optimized: bool, freeze: bool = True) -> Entry:
+def inference(
+    make: Callable[[], Call],
+    *,
+    optimized: bool,
+    freeze: bool = True,
+    quantize: Literal["int8"] | None = None,
+) -> Entry:
     def enter(threads: int) -> list[Contender]:
         import torch
 
@@ -35,7 +41,7 @@ def inference(make: Callable[[], Call], *, optimized: bool, freeze: bool = True)
         call = make()
         module, arguments = call.module.eval(), call.arguments
         if optimized:
-            optimize(module, freeze=freeze)
+            optimize(module, freeze=freeze, quantize=quantize)
 
         @torch.inference_mode()
         def run(calls: int) -> None:
@@ -125,10 +131,12 @@ def with_and_without_onednn(entry: Entry) -> Entry:
     return enter
 
 
-def optimize(model: torch.nn.Module, *, freeze: bool) -> None:
+def optimize(
+    model: torch.nn.Module, *, freeze: bool, quantize: Literal["int8"] | None = None
+) -> None:
     import treadle
 
-    treadle.optimize(model, freeze=freeze)
+    treadle.optimize(model, freeze=freeze, quantize=quantize)
     for module in model.modules():
         has_weights = any(each.ndim > 1 for each in module.parameters(recurse=False))
         if has_weights and not type(module).__module__.startswith("treadle.nn"):

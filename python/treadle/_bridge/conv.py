@@ -11,7 +11,13 @@ from treadle._bridge import frozen
 from treadle._bridge.layer_gradients import in_places, wanted_types
 from treadle._bridge.memory_format import IMAGE_ALLOCATORS, gives_channels_last, in_format
 from treadle._bridge.precision import DATA_TYPES, cast, choose_math
-from treadle._bridge.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
+from treadle._bridge.routing import (
+    ALLOCATORS,
+    Operator,
+    Tensors,
+    any_requires_grad,
+    for_each_quantize,
+)
 
 # The last arguments of both ops, which the extension takes as one tuple.
 Form = tuple[Any, ...]
@@ -22,17 +28,24 @@ _FORM = (
 
 
 def packed_weights(
-    weights: Tensors, dtype: torch.dtype, fast_math: bool | None, form: Form
+    weights: Tensors, dtype: torch.dtype, fast_math: bool | None, form: Form, quantize: str | None
 ) -> _native.PackedConv | None:
     # The dispatcher turns a module's tuples into lists, which would not compare equal.
     form = tuple([tuple(part) if type(part) is list else part for part in form])
-    return frozen.packed(_pack, weights, (choose_math(dtype, fast_math, "conv"), dtype, form))
+    math = choose_math(dtype, fast_math, "conv", quantize)
+    return frozen.packed(_pack, weights, (math, dtype, form, quantize))
 
 
 def _pack(
-    weights: tuple[Tensor, Tensor | None], math: _native.Math, dtype: torch.dtype, form: Form
+    weights: tuple[Tensor, Tensor | None],
+    math: _native.Math,
+    dtype: torch.dtype,
+    form: Form,
+    quantize: str | None,
 ) -> _native.PackedConv:
-    return _native.pack_conv(*weights, form, None, math, DATA_TYPES[dtype], get_num_threads())
+    return _native.pack_conv(
+        *weights, form, None, math, DATA_TYPES[dtype], quantize, get_num_threads()
+    )
 
 
 def frozen_forward(
@@ -50,6 +63,7 @@ def _allocator(input: Tensor, weight: Tensor, dtype: torch.dtype) -> _native.All
 
 
 def _forward(
+    quantize: str | None,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -60,7 +74,7 @@ def _forward(
 ) -> Any:
     target, threads = _allocator(input, weight, dtype), get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
-        packed = packed_weights((weight, bias), dtype, fast_math, form)
+        packed = packed_weights((weight, bias), dtype, fast_math, form, quantize)
         if packed is not None:
             return _native.packed_conv(input, packed, None, None, target, threads)
     math = choose_math(dtype, fast_math, "conv")
@@ -182,7 +196,7 @@ def _gradients(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
     return *in_places(gradients, ctx.types), None, None, None, *[None] * len(ctx.form)
 
 
-conv = Operator(
+convs = for_each_quantize(
     "conv(Tensor input, Tensor weight, Tensor? bias, ScalarType? dtype, bool? fast_math,"
     f" bool freeze, {_FORM}) -> Tensor",
     _forward,
@@ -191,6 +205,7 @@ conv = Operator(
     save=_save,
     backward=_gradients,
 )
+conv = convs[None]
 
 # Returns those of the gradients of input, weight and bias whose type is given.
 conv_backward = Operator(

@@ -61,8 +61,8 @@ def packed(
 
     None if a write to the tensors could go unseen, so that they have to be read as they are.
 
-    The mode is the math, the output's type and the form. Layers that share weights can differ in
-    form, such as a convolution's dilation, so a new form leaves the others in place.
+    The mode is the math, the output's type, the form and `quantize`. Layers that share weights can
+    differ in form, such as a convolution's dilation, so a new form leaves the others in place.
     """
     result: _Packed | None = find_packed(entries, tensors, mode)
     if result is not None:
@@ -101,6 +101,7 @@ def run_directly(
     fast_math: bool | None,
     family: str,
     form: object,
+    quantize: str | None,
 ) -> Any:
     """The short way for a frozen layer's plain inference, around `Operator.run` and its costs.
 
@@ -112,7 +113,9 @@ def run_directly(
     if not is_plain_eager() or (dtype := weight.dtype) not in DATA_TYPES or not weight.is_cpu:
         return None
     try:
-        found = find(weights, (choose_math(dtype, fast_math, family), dtype, form))
+        found = find(
+            weights, (choose_math(dtype, fast_math, family, quantize), dtype, form, quantize)
+        )
         if found is None:
             return None
         return kernel(arguments, found, ALLOCATORS[dtype], get_num_threads())

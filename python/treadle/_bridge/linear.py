@@ -10,25 +10,42 @@ from treadle import _native
 from treadle._bridge import frozen
 from treadle._bridge.layer_gradients import in_places, wanted_types
 from treadle._bridge.precision import DATA_TYPES, cast, choose_math
-from treadle._bridge.routing import ALLOCATORS, Operator, Tensors, any_requires_grad
+from treadle._bridge.routing import (
+    ALLOCATORS,
+    Operator,
+    Tensors,
+    any_requires_grad,
+    for_each_quantize,
+)
 
 
 def packed_weights(
-    weights: Tensors, dtype: torch.dtype, fast_math: bool | None, transposed: bool
+    weights: Tensors,
+    dtype: torch.dtype,
+    fast_math: bool | None,
+    transposed: bool,
+    quantize: str | None,
 ) -> _native.PackedLinear | None:
-    math = choose_math(dtype, fast_math, "matmul")
-    return frozen.packed(_pack, weights, (math, dtype, transposed))
+    math = choose_math(dtype, fast_math, "matmul", quantize)
+    return frozen.packed(_pack, weights, (math, dtype, transposed, quantize))
 
 
 def _pack(
-    weights: tuple[Tensor, Tensor | None], math: _native.Math, dtype: torch.dtype, transposed: bool
+    weights: tuple[Tensor, Tensor | None],
+    math: _native.Math,
+    dtype: torch.dtype,
+    transposed: bool,
+    quantize: str | None,
 ) -> _native.PackedLinear:
     weight, bias = weights
     matrix = weight.t() if transposed else weight
-    return _native.pack_linear(matrix, bias, None, math, DATA_TYPES[dtype], get_num_threads())
+    return _native.pack_linear(
+        matrix, bias, None, math, DATA_TYPES[dtype], quantize, get_num_threads()
+    )
 
 
 def _forward(
+    quantize: str | None,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -39,7 +56,7 @@ def _forward(
 ) -> Any:
     target, threads = ALLOCATORS[dtype], get_num_threads()
     if freeze and not any_requires_grad((weight, bias)):
-        packed = packed_weights((weight, bias), dtype, fast_math, transposed)
+        packed = packed_weights((weight, bias), dtype, fast_math, transposed, quantize)
         if packed is not None:
             return _native.packed_linear(input, packed, None, None, target, threads)
     matrix = weight.t() if transposed else weight
@@ -143,7 +160,7 @@ def _gradients(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
     return *in_places(gradients, ctx.types), None, None, None, None
 
 
-linear = Operator(
+linears = for_each_quantize(
     "linear(Tensor input, Tensor weight, Tensor? bias=None, ScalarType? dtype=None,"
     " bool? fast_math=None, bool freeze=False, bool transposed=False) -> Tensor",
     _forward,
@@ -152,6 +169,7 @@ linear = Operator(
     save=_save,
     backward=_gradients,
 )
+linear = linears[None]
 
 # Returns those of the gradients of input, weight and bias whose type is given.
 linear_backward = Operator(

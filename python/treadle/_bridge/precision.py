@@ -50,10 +50,12 @@ def result_type(tensors: Iterable[Tensor | None], dtype: torch.dtype | None) -> 
     return dtype if dtype in DATA_TYPES else None
 
 
-def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math:
+def choose_math(
+    dtype: torch.dtype, fast_math: bool | None, family: str, quantize: str | None = None
+) -> Math:
     """`family` names the switch that `fast_math=None` follows: "matmul", "conv" or "rnn".
 
-    Raises Error for work that is better left to PyTorch.
+    Raises Error for work that is better left to PyTorch, which quantised work never is.
     """
     if dtype is _F32:
         if fast_math is None:
@@ -63,7 +65,7 @@ def choose_math(dtype: torch.dtype, fast_math: bool | None, family: str) -> Math
             )
         if not fast_math:
             return _MATH_F32
-    if internals.has_amx and (dtype is not torch.float16 or internals.has_amx_f16):
+    if internals.has_amx and not quantize and (dtype is not torch.float16 or internals.has_amx_f16):
         name = "float16" if dtype is torch.float16 else "bfloat16"
         raise BetterInPyTorchError(f"PyTorch multiplies {name} faster on this CPU, with AMX")
     return Math.fast if dtype is _F32 else MATHS[dtype]

@@ -17,22 +17,39 @@ from treadle._bridge import frozen, rnn_reference
 from treadle._bridge.internals import saved_tensors_except
 from treadle._bridge.precision import DATA_TYPES, choose_math
 from treadle._bridge.rnn_form import SCHEMA, Form, Layout, check_states, state_shapes
-from treadle._bridge.routing import ALLOCATORS, Operator, any_requires_grad, is_watched
+from treadle._bridge.routing import (
+    ALLOCATORS,
+    Operator,
+    any_requires_grad,
+    for_each_quantize,
+    is_watched,
+)
 
 
 def packed_weights(
-    weights: tuple[Tensor, ...], math: _native.Math, output_type: torch.dtype, layout: Layout
+    weights: tuple[Tensor, ...],
+    math: _native.Math,
+    output_type: torch.dtype,
+    layout: Layout,
+    quantize: str | None,
 ) -> _native.PackedRnn | None:
-    return frozen.packed(_pack, weights, (math, output_type, layout))
+    return frozen.packed(_pack, weights, (math, output_type, layout, quantize))
 
 
 def _pack(
-    weights: Sequence[Tensor], math: _native.Math, output_type: torch.dtype, layout: Layout
+    weights: Sequence[Tensor],
+    math: _native.Math,
+    output_type: torch.dtype,
+    layout: Layout,
+    quantize: str | None,
 ) -> _native.PackedRnn:
-    return _native.pack_rnn(weights, layout, math, DATA_TYPES[output_type], get_num_threads())
+    return _native.pack_rnn(
+        weights, layout, math, DATA_TYPES[output_type], quantize, get_num_threads()
+    )
 
 
 def _forward(
+    quantize: str | None,
     input: Tensor,
     hidden: Tensor | None,
     cell: Tensor | None,
@@ -43,7 +60,7 @@ def _forward(
     *options: Any,
 ) -> list[Tensor]:
     form = Form(*options)
-    math = choose_math(dtype, form.fast_math, "rnn")
+    math = choose_math(dtype, form.fast_math, "rnn", None if keep else quantize)
     allocate = ALLOCATORS[form.output_type]
     targets = (
         allocate,
@@ -52,8 +69,9 @@ def _forward(
         ALLOCATORS[torch.uint8] if keep else None,
     )
     inputs, extras, threads = (input, hidden, cell), form.extras(), get_num_threads()
-    if freeze and not any_requires_grad(weights):
-        packed = packed_weights(tuple(weights), math, form.output_type, form.layout)
+    # Gradients need the states of a pass in float.
+    if freeze and not any_requires_grad(weights) and not (quantize and keep):
+        packed = packed_weights(tuple(weights), math, form.output_type, form.layout, quantize)
         if packed is not None:
             return _native.packed_rnn(inputs, packed, targets, form.one_step, extras, threads)
     return _native.rnn(inputs, weights, form.layout, math, targets, form.one_step, extras, threads)
@@ -132,7 +150,7 @@ def _backward(
 ) -> list[Tensor]:
     form = Form(*options)
     if workspace is None:
-        workspace = _forward(input, hidden, cell, weights, dtype, False, True, *options)[-1]
+        workspace = _forward(None, input, hidden, cell, weights, dtype, False, True, *options)[-1]
     targets = [
         ALLOCATORS[tensor.dtype] if tensor is not None and is_wanted else None
         for tensor, is_wanted in zip((input, hidden, cell, *weights), wanted, strict=True)
@@ -234,7 +252,7 @@ def _gradients_by(
     return (*gradients[:3], gradients[3:], None, None, None, *[None] * len(form))
 
 
-rnn = Operator(
+rnns = for_each_quantize(
     "rnn(Tensor input, Tensor? hidden, Tensor? cell, Tensor[] weights, ScalarType? dtype,"
     f" bool freeze, bool keep, {SCHEMA}) -> Tensor[]",
     _forward,

@@ -5,6 +5,7 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -169,6 +170,21 @@ class Operator:
         methods = {"forward": staticmethod(run_forward), "backward": staticmethod(run_backward)}
         node: Any = type(f"Treadle{name.title()}", (torch.autograd.Function,), methods)
         return apply
+
+
+def for_each_quantize(
+    schema: str, kernel: Callable[..., Any], *arguments: Any, **keywords: Any
+) -> dict[str | None, Operator]:
+    """The operator, and `<name>_int8` with the same schema. The kernel gets `quantize` first."""
+    return {
+        quantize: Operator(
+            schema.replace("(", f"_{quantize}(", 1) if quantize else schema,
+            functools.partial(kernel, quantize),
+            *arguments,
+            **keywords,
+        )
+        for quantize in (None, "int8")
+    }
 
 
 def is_watched() -> object:

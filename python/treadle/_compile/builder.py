@@ -12,7 +12,7 @@ from torch.fx import Node
 from treadle._bridge.precision import DATA_TYPES
 from treadle._compile.formulas import Formula, Size, UnsupportedError, formula, names_in
 from treadle._compile.options import Options
-from treadle._native import Function
+from treadle._native import Function, Quantize
 
 _MAX_RANK = 8
 
@@ -48,6 +48,7 @@ class Switch(NamedTuple):
     dtype: torch.dtype
     fast_math: bool | None
     family: str
+    quantize: str | None
 
 
 class Start(NamedTuple):
@@ -69,6 +70,7 @@ class Builder:
 
     def __init__(self, options: Options, symbols: Collection[str], result: Any) -> None:
         self.options = options
+        self.quantize = options.quantize  # The node itself may ask for it too.
         self.result = result  # The types and shapes to arrive at: a Value, or a list of them.
         self.steps: list[Step] = []
         self.frozen: list[Value | None] = []  # Weights that the node itself says are frozen.
@@ -117,7 +119,14 @@ class Builder:
         return result
 
     def switch(self, dtype: torch.dtype, family: str, fast_math: bool | None = None) -> Switch:
-        return Switch(dtype, self.options.fast_math if fast_math is None else fast_math, family)
+        fast_math = self.options.fast_math if fast_math is None else fast_math
+        return Switch(dtype, fast_math, family, self.quantize)
+
+    def layer_switch(
+        self, dtype: torch.dtype, family: str, fast_math: bool | None
+    ) -> tuple[Switch, Quantize]:
+        """The first two attributes of a step that has weights."""
+        return self.switch(dtype, family, fast_math), Quantize[self.quantize or "none"]
 
     def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
         return value if value.shape == tuple(shape) else self.add("reshape", (), [value], shape)

@@ -15,11 +15,20 @@ class Options:
     freeze: bool = False
     fast_math: bool | None = None  # None follows PyTorch's switches, call by call.
     winograd: bool = True
+    quantize: str | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name != "fast_math" or value is not None:
-                check_flag(name, value)
+        check_flag("freeze", self.freeze)
+        check_flag("winograd", self.winograd)
+        if self.fast_math is not None:
+            check_flag("fast_math", self.fast_math)
+        if self.quantize not in (None, "int8"):
+            raise ValueError(f"quantize is {self.quantize!r}, expected 'int8' or None")
+        if self.quantize and not self.freeze:
+            raise ValueError(
+                "quantize needs freeze=True: weights are rounded once, as they are packed,"
+                " and rounded weights cannot be trained"
+            )
 
     @classmethod
     def parse(cls, options: Mapping[str, Any] | None) -> "Options":

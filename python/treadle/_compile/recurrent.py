@@ -26,10 +26,13 @@ class _AsTreadleLayer:
     _treadle_run_packed = LSTM._treadle_run_packed
     _treadle_one_step = False
 
-    def __init__(self, layer: nn.RNNBase, freeze: bool, fast_math: bool | None) -> None:
+    def __init__(
+        self, layer: nn.RNNBase, freeze: bool, fast_math: bool | None, quantize: str | None
+    ) -> None:
         self._layer = layer
         self._treadle_freeze = freeze
         self._treadle_fast_math = fast_math
+        self._treadle_quantize = quantize
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)
@@ -40,9 +43,14 @@ class _AsTreadleLayer:
 
 
 def _forward(
-    freeze: bool, fast_math: bool | None, layer: nn.RNNBase, input: Any, hx: Any = None
+    freeze: bool,
+    fast_math: bool | None,
+    quantize: str | None,
+    layer: nn.RNNBase,
+    input: Any,
+    hx: Any = None,
 ) -> Any:
-    return _AsTreadleLayer(layer, freeze, fast_math).forward(input, hx)
+    return _AsTreadleLayer(layer, freeze, fast_math, quantize).forward(input, hx)
 
 
 @functools.cache
@@ -52,7 +60,7 @@ def keep_recurrent_layers_whole() -> None:
 
     def substitute(tracer: Any) -> tuple[Any, ...] | None:
         options = options_of(tracer)
-        return None if options is None else (_forward, options.freeze, options.fast_math)
+        return options and (_forward, options.freeze, options.fast_math, options.quantize)
 
     if patches.substitute_when_inlining(_STOCK_FORWARDS, substitute):
         admit_to_dynamo(admits)

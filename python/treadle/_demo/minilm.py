@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 import transformers
@@ -12,7 +13,7 @@ _NAME = "sentence-transformers/all-MiniLM-L6-v2"
 _FILES = [*WEIGHT_FILES, "tokenizer.json", "tokenizer_config.json"]
 
 _QUESTION = "Why did my bread come out flat and heavy?"
-_SENTENCES = (
+SENTENCES = (
     "The night train to Vienna leaves from platform nine.",
     "Dough will not rise if the yeast is old or the water is too hot.",
     "She tuned the cello by ear.",
@@ -30,22 +31,26 @@ _SENTENCES = (
     "Jupiter is the brightest object in the evening sky this month, apart from the Moon.",
     "Please water the ferns while we are away.",
 )
-BATCH = f"{len(_SENTENCES)} sentences"
+BATCH = f"{len(SENTENCES)} sentences"
+
+
+def folder() -> Path:
+    return download(_NAME, _FILES)
 
 
 def load() -> Showcase:
     try:
-        folder = download(_NAME, _FILES)
+        files = folder()
     except UnavailableError as error:
         title = f"{error}\nThe architecture of {_NAME}, with seeded weights and tokens"
-        model, one, many = _seeded_model(), _seeded_tokens([_QUESTION]), _seeded_tokens(_SENTENCES)
+        model, one, many = _seeded_model(), _seeded_tokens([_QUESTION]), _seeded_tokens(SENTENCES)
         remark = None
     else:
         title = f"{_NAME}, pretrained"
-        model = transformers.AutoModel.from_pretrained(folder)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        model = transformers.AutoModel.from_pretrained(files)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(files)
         one = dict(tokenizer([_QUESTION], return_tensors="pt"))
-        many = dict(tokenizer(list(_SENTENCES), padding=True, return_tensors="pt"))
+        many = dict(tokenizer(list(SENTENCES), padding=True, return_tensors="pt"))
         remark = functools.partial(_search, one, many)
     return Showcase(title, model.eval(), {"1 sentence": one, BATCH: many}, remark)
 
@@ -59,7 +64,7 @@ def _embed(tokens: Inputs, model: torch.nn.Module) -> torch.Tensor:
 
 def _search(question: Inputs, sentences: Inputs, model: torch.nn.Module) -> str:
     similarities = _embed(sentences, model) @ _embed(question, model)[0]
-    return f'Closest to "{_QUESTION}"\n        is "{_SENTENCES[int(similarities.argmax())]}"'
+    return f'Closest to "{_QUESTION}"\n        is "{SENTENCES[int(similarities.argmax())]}"'
 
 
 def _seeded_model() -> torch.nn.Module:

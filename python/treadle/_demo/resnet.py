@@ -48,10 +48,14 @@ def _ball() -> torch.Tensor:
     dimples = torch.randn(_SIZE, _SIZE, generator=torch.Generator().manual_seed(0))
     light = (0.85 * height - 0.37 * (down + across) + 0.02 * dimples).clamp(0, 1)
     peel = torch.stack([0.8 + 0.2 * light, 0.3 + 0.3 * light, 0 * light]) + 0.4 * light**40
-    picture = torch.where(height > 0, peel.clamp(max=1), 1)
+    return normalized(torch.where(height > 0, peel.clamp(max=1), 1))
+
+
+def normalized(pictures: torch.Tensor) -> torch.Tensor:
+    """From 0 to 1, to what a model of ImageNet takes."""
     mean, deviation = torch.tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION]).view(2, 1, 3, 1, 1)
-    normalized: torch.Tensor = (picture - mean) / deviation
-    return normalized
+    result: torch.Tensor = (pictures - mean) / deviation
+    return result
 
 
 def _classify(picture: Inputs, labels: dict[int, str], model: torch.nn.Module) -> str:

@@ -3,6 +3,8 @@
 import copy
 import statistics
 import time
+from itertools import product
+from typing import Literal
 
 import rich.box
 import rich.console
@@ -16,6 +18,7 @@ from treadle._demo.showcase import Inputs, Showcase
 from treadle._report.error import relative_error
 
 _MODELS = (minilm.load, resnet.load, tts_angular.load)
+_QUANTIZE: tuple[Literal["int8"] | None, ...] = (None, "int8")
 _SECONDS = 1
 """Spent on timing each side on each input."""
 
@@ -28,7 +31,7 @@ def run(name: str | None) -> None:
     console.print(
         f"Treadle on {treadle.isa()} kernels, against PyTorch {torch.__version__}; "
         f"threads: {torch.get_num_threads()}\n"
-        "treadle.optimize(model, freeze=True, compile=True)"
+        'treadle.optimize(model, freeze=True, compile=True), and with quantize="int8"'
     )
     for each in showcases:
         _show(each, console)
@@ -37,22 +40,29 @@ def run(name: str | None) -> None:
 def _show(shown: Showcase, console: rich.console.Console) -> None:
     console.print(f"\n{shown.title}", style="bold", soft_wrap=True)
     plain = copy.deepcopy(shown.model)  # Faster than weights that lie unaligned in a mapped file.
-    optimized = treadle.optimize(copy.deepcopy(shown.model), freeze=True, compile=True)
-    table = rich.table.Table("Input", box=rich.box.SIMPLE_HEAD)
+    models = {
+        quantize or "f32": treadle.optimize(
+            copy.deepcopy(shown.model), freeze=True, compile=True, quantize=quantize
+        )
+        for quantize in _QUANTIZE
+    }
+    table = rich.table.Table("Input", "Type", box=rich.box.SIMPLE_HEAD, collapse_padding=True)
     for heading in "PyTorch", "Treadle", "Speed-up", "Error", "First call":
         table.add_column(heading, justify="right", overflow="fold")
     with torch.inference_mode():
-        for name, inputs in shown.inputs.items():
+        for (name, inputs), (kind, model) in product(shown.inputs.items(), models.items()):
             with console.status(f"Compiling for {name}"):
                 start = time.perf_counter()
-                answers = showcase.answers(optimized, inputs)
+                answers = showcase.answers(model, inputs)
                 first_call = time.perf_counter() - start
             error = relative_error(answers, showcase.answers(plain, inputs))
-            times = _compare(plain, optimized, inputs)
-            table.add_row(name, *times, f"{error:.1e}", f"{first_call:.1f} s")
+            times = _compare(plain, model, inputs)
+            table.add_row(name, kind, *times, f"{error:.1e}", f"{first_call:.1f} s")
         console.print(table)
         if shown.remark:
-            console.print(shown.remark(optimized), soft_wrap=True)
+            remark, in_int8 = map(shown.remark, models.values())
+            console.print(remark, soft_wrap=True)
+            console.print("So too in int8." if in_int8 == remark else f"In int8: {in_int8}")
 
 
 def _compare(plain: torch.nn.Module, optimized: torch.nn.Module, inputs: Inputs) -> list[str]:

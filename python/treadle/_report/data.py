@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 _WIDTH = 120
+_COSTLIEST = 8
 
 
 class Step(NamedTuple):
@@ -34,9 +35,17 @@ class Left(NamedTuple):
     seconds: float = 0.0
 
 
+class QuantizedLayer(NamedTuple):
+    """Both errors are measured as the model's is."""
+
+    module: str
+    error: float  # Of its own result, on the input that it has in float.
+    effect: float | None  # The model's error, if only this layer is quantised. None if not tried.
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
-    settings: dict[str, bool | None]  # The keywords of `optimize`.
+    settings: dict[str, bool | str | None]  # The keywords of `optimize`.
     pytorch_seconds: float
     treadle_seconds: float
     first_call_seconds: float
@@ -44,6 +53,8 @@ class Report:
     packed_bytes: int
     steps: tuple[Step, ...]
     left: tuple[Left, ...]
+    quantized: tuple[QuantizedLayer, ...] = ()  # The costliest first.
+    in_float: tuple[str, ...] = ()  # The layers that would gain nothing by `quantize`.
 
     @property
     def speedup(self) -> float:
@@ -52,13 +63,14 @@ class Report:
     def __repr__(self) -> str:
         text = io.StringIO()
         console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
-        for part in _summary(self), _steps(self.steps), _left(self.left), _rest(self):
+        tables = _summary(self), *_quantization(self), _steps(self.steps), _left(self.left)
+        for part in *tables, _rest(self):
             console.print(part)
         return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
 
 
 def _summary(report: Report) -> Table:
-    keywords = ", ".join(f"{name}={value}" for name, value in report.settings.items())
+    keywords = ", ".join(f"{name}={value!r}" for name, value in report.settings.items())
     headings = "PyTorch", "Treadle", "Speed-up", "Error", "First call", "Packed weights"
     is_frozen = report.settings["freeze"]
     row = (
@@ -70,6 +82,21 @@ def _summary(report: Report) -> Table:
         f"{report.packed_bytes / 1e6:.2f} MB" if is_frozen else "none: try freeze=True",
     )
     return _table(f"treadle.optimize(model, {keywords})", (), headings, [row])
+
+
+def _quantization(report: Report) -> Iterator[Table | Text]:
+    if report.quantized:
+        rows = [
+            (name or "(model)", f"{error:.1e}", "" if effect is None else f"{effect:.1e}")
+            for name, error, effect in report.quantized[:_COSTLIEST]
+        ]
+        title = f"Of {len(report.quantized)} in int8, these add most to the error; try exclude"
+        yield _table(title, ("Module",), ("Its own error", "The model's, from it alone"), rows)
+    if report.in_float:
+        names = ", ".join(name or "(model)" for name in report.in_float)
+        yield Text(
+            f"In float, since int8 would gain neither time nor memory on this CPU: {names}\n"
+        )
 
 
 def _steps(steps: Sequence[Step]) -> Table | Text:

@@ -8,7 +8,7 @@ import time
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch import nn
 
 from treadle._bridge.internals import without_compile
 from treadle._compile.in_place import CompiledForward
+from treadle._report import quantization
 from treadle._report.copies import copy_of, copy_of_model
 from treadle._report.data import Left, Report
 from treadle._report.error import relative_error
@@ -39,11 +40,14 @@ def report(
     freeze: bool = False,
     fast_math: bool | None = None,
     winograd: bool = True,
+    quantize: Literal["int8"] | None = None,
     compile: bool = True,
 ) -> Report:
     """Measures what `optimize` with these keywords does for the inference `fn(*args, **kwargs)`.
 
     It runs copies of the model, in eval mode and without gradients. The result prints as tables.
+    With `quantize`, it also calls the model with one layer quantised at a time, for up to about
+    ten seconds, to find those that add most to the error.
 
     Args:
         fn: A model, or a method of one, such as `model.encode`.
@@ -56,6 +60,7 @@ def report(
         "freeze": freeze,
         "fast_math": fast_math,
         "winograd": winograd,
+        **({} if quantize is None else {"quantize": quantize}),
         "compile": compile,
     }
     with torch.inference_mode(False):
@@ -80,6 +85,11 @@ def report(
         error = relative_error(actual, expected)
         pytorch_seconds, treadle_seconds = _alternate(theirs, ours)
         work = (compiled_work if compile else layer_work)(optimized, ours)
+        quantized, in_float = (
+            quantization.costs(stock, lambda: theirs()[0], expected, quantize)
+            if quantize
+            else ((), ())
+        )
     finally:
         restore(optimized)
     return Report(
@@ -91,6 +101,8 @@ def report(
         packed_bytes=work.packed_bytes,
         steps=work.steps,
         left=(*work.left, *breaks),
+        quantized=quantized,
+        in_float=in_float,
     )
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import chain
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from torch import Tensor, nn
 
@@ -31,6 +31,7 @@ def optimize(
     freeze: bool = False,
     fast_math: bool | None = None,
     winograd: bool = True,
+    quantize: Literal["int8"] | None = None,
     exclude: str | Iterable[str] = (),
     compile: bool = False,
 ) -> _Model:
@@ -44,13 +45,15 @@ def optimize(
         fast_math: Lets float32 be multiplied in bfloat16, on a CPU with instructions for it.
             None follows PyTorch's `fp32_precision` switches, call by call.
         winograd: Allows Winograd's algorithm in convolutions.
+        quantize: "int8" multiplies in 8 bits, with no calibration. It needs `freeze`. Tensors keep
+            their types, and a layer that would gain neither time nor memory stays in float.
         exclude: Patterns, such as "*.lora_*", for the names in `model.named_modules()`.
             A module that matches is left to PyTorch and not frozen, with all that is inside it.
         compile: Runs whole graphs, folded and fused, for inputs of any size. The first call
             compiles, and packs frozen weights.
     """
     _check_model(model)
-    options = Options(freeze, fast_math, winograd)
+    options = Options(freeze, fast_math, winograd, quantize)
     check_flag("compile", compile)
     excluded = _excluded_modules(model, [exclude] if isinstance(exclude, str) else list(exclude))
     included = [module for module in model.modules() if module not in excluded]

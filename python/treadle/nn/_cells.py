@@ -16,8 +16,10 @@ class _Cell(Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         weights, layout = self._treadle_weights()
         if self._treadle_freeze:
-            fast_math = self._treadle_fast_math
-            state = run_directly(frozen_cell, (input, hx), weights, fast_math, "rnn", layout)
+            fast_math, quantize = self._treadle_fast_math, self._treadle_quantize
+            state = run_directly(
+                frozen_cell, (input, hx), weights, fast_math, "rnn", layout, quantize
+            )
             if state is not None:
                 return state
         inputs = split_state(input, hx, layout[0])

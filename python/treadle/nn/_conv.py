@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.jit import is_scripting
 
-from treadle._bridge.conv import Form, conv, frozen_forward, packed_weights
+from treadle._bridge.conv import Form, convs, frozen_forward, packed_weights
 from treadle._bridge.frozen import can_freeze, run_directly
 from treadle._bridge.internals import edge_padding, weight_and_bias
 from treadle.nn._layer import Packed, WeightAndBiasLayer
@@ -21,7 +21,7 @@ class _ConvLayer(WeightAndBiasLayer):
     ) -> Packed | None:
         if (form := self._treadle_form(self.output_padding)) is None:
             return None
-        return packed_weights(weights, dtype, self._treadle_fast_math, form)
+        return packed_weights(weights, dtype, self._treadle_fast_math, form, self._treadle_quantize)
 
     def _treadle_form(self: Any, output_padding: Any) -> Form | None:
         """None if PyTorch would refuse the padding."""
@@ -54,13 +54,16 @@ class _ConvLayer(WeightAndBiasLayer):
             input = nn.functional.pad(input, edge_padding(self), self.padding_mode)
         batch = input if leading_axes == 2 else input.unsqueeze(0)
         freeze, fast_math = self._treadle_freeze, self._treadle_fast_math
+        quantize = self._treadle_quantize
         output: Tensor | None = None
         if freeze:
             tensors = batch, weights[0]
-            output = run_directly(frozen_forward, tensors, weights, fast_math, "conv", form)
+            output = run_directly(
+                frozen_forward, tensors, weights, fast_math, "conv", form, quantize
+            )
         if output is None:
             freeze = freeze and can_freeze(weights)
-            output = conv.try_run((batch, *weights), None, fast_math, freeze, *form)
+            output = convs[quantize].try_run((batch, *weights), None, fast_math, freeze, *form)
         return output if output is None or leading_axes == 2 else output.squeeze(0)
 
 

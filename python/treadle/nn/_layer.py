@@ -23,15 +23,19 @@ class Layer(nn.Module):
     _treadle_freeze: bool = False
     _treadle_fast_math: bool | None = None
     _treadle_winograd: bool = True
+    _treadle_quantize: str | None = None
 
-    def _treadle_configure(self, *, freeze: bool, fast_math: bool | None, winograd: bool) -> None:
+    def _treadle_configure(
+        self, *, freeze: bool, fast_math: bool | None, winograd: bool, quantize: str | None
+    ) -> None:
         self._treadle_freeze = freeze
         self._treadle_fast_math = fast_math
         self._treadle_winograd = winograd
+        self._treadle_quantize = quantize
 
     def _treadle_reset(self) -> None:
-        for name in ("_treadle_freeze", "_treadle_fast_math", "_treadle_winograd"):
-            vars(self).pop(name, None)
+        for name in ("freeze", "fast_math", "winograd", "quantize"):
+            vars(self).pop(f"_treadle_{name}", None)
 
     def _treadle_pack(self) -> Packed | None:
         """Packs the weights as the next call would. Raises Error if Treadle refuses them."""

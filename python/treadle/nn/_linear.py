@@ -7,7 +7,7 @@ from torch.jit import is_scripting
 
 from treadle._bridge.frozen import can_freeze, run_directly
 from treadle._bridge.internals import weight_and_bias
-from treadle._bridge.linear import linear, packed_weights
+from treadle._bridge.linear import linears, packed_weights
 from treadle._native import frozen_linear
 from treadle.nn._layer import Packed, WeightAndBiasLayer
 
@@ -25,18 +25,26 @@ class _LinearLayer(WeightAndBiasLayer):
     def _treadle_forward(self, input: Tensor) -> Any:
         weights = weight_and_bias(self)
         fast_math, transposed = self._treadle_fast_math, self._treadle_transposed
-        freeze = self._treadle_freeze
+        freeze, quantize = self._treadle_freeze, self._treadle_quantize
         if freeze:
-            output = run_directly(frozen_linear, input, weights, fast_math, "matmul", transposed)
+            output = run_directly(
+                frozen_linear, input, weights, fast_math, "matmul", transposed, quantize
+            )
             if output is not None:
                 return output
         freeze = freeze and can_freeze(weights)
-        return linear.run((input, *weights), None, fast_math, freeze, transposed)
+        return linears[quantize].run((input, *weights), None, fast_math, freeze, transposed)
 
     def _treadle_pack_as(
         self, weights: tuple[Tensor, Tensor | None], dtype: torch.dtype
     ) -> Packed | None:
-        return packed_weights(weights, dtype, self._treadle_fast_math, self._treadle_transposed)
+        return packed_weights(
+            weights,
+            dtype,
+            self._treadle_fast_math,
+            self._treadle_transposed,
+            self._treadle_quantize,
+        )
 
 
 class Linear(_LinearLayer, nn.Linear):

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 from treadle._bridge import frozen
 from treadle._bridge.internals import in_jit_trace
 from treadle._bridge.precision import choose_math, result_type
-from treadle._bridge.rnn import packed_weights, rnn
+from treadle._bridge.rnn import packed_weights, rnns
 from treadle._bridge.rnn_form import Layout, state_shapes
 from treadle._bridge.routing import any_requires_grad, is_watched
 from treadle.nn._layer import Layer, Packed
@@ -45,8 +45,8 @@ class Recurrent(Layer):
             return None
         weights, layout = self._treadle_weights()
         if frozen.can_freeze(weights) and (dtype := result_type(weights, None)) is not None:
-            math = choose_math(dtype, self._treadle_fast_math, "rnn")
-            return packed_weights(weights, math, dtype, layout)
+            math = choose_math(dtype, self._treadle_fast_math, "rnn", self._treadle_quantize)
+            return packed_weights(weights, math, dtype, layout, self._treadle_quantize)
         return None
 
     def _treadle_run(
@@ -74,7 +74,7 @@ class Recurrent(Layer):
             keep = keep and not traced and not is_exporting()
         seed = torch.randint(2**62, (), device="cpu") if dropout else None
         types = _result_types(inputs, dtype, layout, one_step or batch_sizes is not None)
-        results: list[Tensor] | None = rnn.try_run(
+        results: list[Tensor] | None = rnns[self._treadle_quantize].try_run(
             (*inputs, list(weights)),
             dtype,
             freeze and frozen.can_freeze(weights),

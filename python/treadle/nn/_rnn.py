@@ -23,7 +23,13 @@ class _Layers(Recurrent, nn.RNNBase):
         if self._treadle_freeze and not dropout:
             kernel = _frozen_batch_first if self.batch_first else frozen_rnn
             pair = run_directly(
-                kernel, (input, hx), weights, self._treadle_fast_math, "rnn", layout
+                kernel,
+                (input, hx),
+                weights,
+                self._treadle_fast_math,
+                "rnn",
+                layout,
+                self._treadle_quantize,
             )
             if pair is not None:
                 return pair

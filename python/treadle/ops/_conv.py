@@ -5,7 +5,15 @@ from numpy.typing import DTypeLike
 
 from treadle import _native
 from treadle._native import PackedConv
-from treadle.ops._arrays import Activation, Array, allocator, choose_math, common_type, parse_type
+from treadle.ops._arrays import (
+    Activation,
+    Array,
+    Quantize,
+    allocator,
+    choose_math,
+    common_type,
+    parse_type,
+)
 from treadle.ops._gradients import by_name, gradient_targets
 
 # One size for every spatial axis, or one for each.
@@ -70,17 +78,20 @@ def pack_conv(
     *,
     activation: Activation = None,
     dtype: DTypeLike | None = None,
+    quantize: Quantize = None,
     fast_math: bool = False,
     threads: int | None = None,
     **options: Unpack[_Options],
 ) -> PackedConv:
     """Copies a convolution's weights into the order that the kernels read, for any input size.
 
-    `dtype` is as in `pack_linear`. The other arguments are those of `conv`.
+    `dtype` and `quantize` are as in `pack_linear`. The other arguments are those of `conv`.
     """
     data_type = common_type(weight=weight) if dtype is None else parse_type(dtype)
     math = choose_math(data_type, fast_math)
-    return _native.pack_conv(weight, bias, _form(options), activation, math, data_type, threads)
+    return _native.pack_conv(
+        weight, bias, _form(options), activation, math, data_type, quantize, threads
+    )
 
 
 def conv_backward(

@@ -4,7 +4,15 @@ from numpy.typing import DTypeLike
 
 from treadle import _native
 from treadle._native import PackedLinear
-from treadle.ops._arrays import Activation, Array, allocator, choose_math, common_type, parse_type
+from treadle.ops._arrays import (
+    Activation,
+    Array,
+    Quantize,
+    allocator,
+    choose_math,
+    common_type,
+    parse_type,
+)
 from treadle.ops._gradients import by_name, gradient_targets
 
 
@@ -55,17 +63,20 @@ def pack_linear(
     *,
     activation: Activation = None,
     dtype: DTypeLike | None = None,
+    quantize: Quantize = None,
     fast_math: bool = False,
     threads: int | None = None,
 ) -> PackedLinear:
     """Copies a layer's weights into the order that the kernels read, for any number of rows.
 
     `dtype` is the type of the layer's arithmetic and results: "float32", "bfloat16" or "float16",
-    and by default the weight's. The other arguments are those of `linear`.
+    and by default the weight's. With `quantize="int8"`, the layer multiplies in 8 bits, unless it
+    would gain neither time nor memory: the result's `quantized` tells. The other arguments are
+    those of `linear`.
     """
     data_type = common_type(weight=weight) if dtype is None else parse_type(dtype)
     math = choose_math(data_type, fast_math)
-    return _native.pack_linear(weight, bias, activation, math, data_type, threads)
+    return _native.pack_linear(weight, bias, activation, math, data_type, quantize, threads)
 
 
 def linear_backward(

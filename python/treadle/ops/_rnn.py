@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from treadle import _native
 from treadle._native import DataType, PackedRnn
-from treadle.ops._arrays import Array, allocator, choose_math, common_type, parse_type
+from treadle.ops._arrays import Array, Quantize, allocator, choose_math, common_type, parse_type
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 Weights: TypeAlias = Sequence[Sequence[Array]]
@@ -77,16 +77,19 @@ def pack_rnn(
     cell: Cell,
     bidirectional: bool = False,
     dtype: DTypeLike | None = None,
+    quantize: Quantize = None,
     fast_math: bool = False,
     threads: int | None = None,
 ) -> PackedRnn:
     """Copies the weights into the order that the kernels read, for any length and batch.
 
-    `dtype` is that of `pack_linear`. The other arguments are those of `rnn`.
+    `dtype` and `quantize` are as in `pack_linear`. The other arguments are those of `rnn`.
     """
     flat, layout = _flatten(weights, cell, bidirectional)
     data_type = common_type(weights=flat[0]) if dtype is None else parse_type(dtype)
-    return _native.pack_rnn(flat, layout, choose_math(data_type, fast_math), data_type, threads)
+    return _native.pack_rnn(
+        flat, layout, choose_math(data_type, fast_math), data_type, quantize, threads
+    )
 
 
 def rnn_backward(

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/types.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/rewriter.hpp"
 
@@ -177,7 +178,7 @@ void merge_linears(Graph& graph) {
   std::map<Value, std::size_t> place_by_input;
   for (Node& node : graph.nodes) {
     std::size_t place = nodes.size();
-    if (node.is<LinearOp>()) {
+    if (node.is<LinearOp>() && !is_integer(graph[node.output()].type)) {
       node.inputs.resize(slot::count, absent);
       std::size_t& first = place_by_input.try_emplace(node.inputs[0], place).first->second;
       const auto is_ready = [&](Value v) { return v == absent || ready_at[index_of(v)] <= first; };

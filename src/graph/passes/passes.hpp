@@ -27,8 +27,11 @@ void fold_batch_norms(Graph& graph);
 void fuse_epilogues(Graph& graph);
 /// A product computes only the rows that a slice keeps, such as those of the last position.
 void slice_before_linears(Graph& graph);
-/// Gives each layer whose weights are frozen a recipe in their place.
+/// Gives each layer whose weights are frozen a recipe in their place. No other is quantised.
 void pack_frozen_weights(Graph& graph);
+/// The rows of int8 products are rounded once: by the norm or the product that makes them, or else
+/// by a step of their own if several products read them. A lone product rounds any others itself.
+void place_rounding(Graph& graph);
 /// Products that share their input, such as attention's three.
 void merge_linears(Graph& graph);
 /// A depthwise convolution with the pointwise ones around it, so that they can run band by band.

@@ -39,10 +39,14 @@ std::vector<std::size_t> weight_slots(const Node& node) {
 
 /// It lacks its sources.
 std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
-  if (node.is<RnnOp>()) return Recipe{rnn_of(graph, node), {}};
+  if (node.is<RnnOp>()) return Recipe{rnn_of(graph, node, node.as<RnnOp>().spec.quantize), {}};
   if (node.is<ConvOp>()) {
     const auto& conv = node.as<ConvOp>();
-    return Recipe{conv_of(graph, node), {}, false, conv.epsilon, rounds_before_folding(conv)};
+    return Recipe{conv_of(graph, node, conv.spec.quantize),
+                  {},
+                  false,
+                  conv.epsilon,
+                  rounds_before_folding(conv)};
   }
   const Tensor& weight = graph[node.input(slot::weight)];
   if (weight.shape.size() != 2) return std::nullopt;
@@ -52,7 +56,8 @@ std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
   return Recipe{Linear({.in_features = *inputs,
                         .out_features = *outputs,
                         .weight_type = weight.type,
-                        .math = node.as<LinearOp>().math}),
+                        .math = node.as<LinearOp>().math,
+                        .quantize = node.as<LinearOp>().quantize}),
                 {}};
 }
 
@@ -121,6 +126,14 @@ void pack_frozen_weights(Graph& graph) {
     if (node.is<RnnOp>()) node.as<RnnOp>().packed = packed;
     for (const std::size_t place : slots) node.set_input(place, absent);
   });
+  for (Node& node : graph.nodes) {
+    const auto settle = [&](Quantize& quantize, const Packed& packed) {
+      if (!packed || !graph.recipes[*packed].is_quantized()) quantize = Quantize::none;
+    };
+    if (auto* op = std::get_if<LinearOp>(&node.operation)) settle(op->quantize, op->packed);
+    if (auto* op = std::get_if<ConvOp>(&node.operation)) settle(op->spec.quantize, op->packed);
+    if (auto* op = std::get_if<RnnOp>(&node.operation)) settle(op->spec.quantize, op->packed);
+  }
 }
 
 }  // namespace treadle::graph

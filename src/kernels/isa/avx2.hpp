@@ -87,6 +87,42 @@ struct Isa : GenericIsa<Isa, 8> {
     asm("" : "+x"(halves));
     return bits_as<Halves>(halves);
   }
+
+  TREADLE_INLINE static Integers round_to_integers(Vec x) {
+    return bits_as<Integers>(_mm256_cvtps_epi32(x));
+  }
+  TREADLE_INLINE static Bytes narrow_to_bytes(Integers a, Integers b, Integers c, Integers d) {
+    const __m256i bytes =
+        _mm256_packs_epi16(_mm256_packs_epi32(bits_as<__m256i>(a), bits_as<__m256i>(b)),
+                           _mm256_packs_epi32(bits_as<__m256i>(c), bits_as<__m256i>(d)));
+    return bits_as<Bytes>(permute(bits_as<Vec>(bytes), Words{0, 4, 1, 5, 2, 6, 3, 7}));
+  }
+
+  TREADLE_INLINE static Vec load_widened_bytes(const void* address) {
+    return bits_as<Vec>(_mm256_cvtepi8_epi16(load_bytes<__m128i>(address)));
+  }
+  /// 16 bits become as many s16: 2 for a set one, and otherwise 1.
+  TREADLE_INLINE static Vec load_multipliers(const void* address) {
+    using Shorts = VectorOf<std::uint16_t, 16>::type;
+    const Shorts bit = {1,   2,   4,    8,    16,   32,   64,    128,
+                        256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    return bits_as<Vec>(1 - ((load_bytes<std::uint16_t>(address) & bit) == bit));
+  }
+  /// Adds the products of each lane's two s16. In assembly, as `fma_factor` is.
+  TREADLE_INLINE static Vec add_short_pairs(Vec a, Vec b, Vec sum) {
+    Vec pairs;
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=x"(pairs) : "x"(a), "x"(b));
+    return sum;
+  }
+  /// Adds the products of each lane's four u8 and s8, of which each pair must fit s16, and is
+  /// multiplied by an s16.
+  TREADLE_INLINE static Vec add_byte_pairs(Vec a, Vec b, Vec multipliers, Vec sum) {
+    Vec pairs;
+    asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+        : "+x"(sum), "=&x"(pairs)
+        : "x"(a), "x"(b), "x"(multipliers));
+    return sum;
+  }
 };
 
 }  // namespace

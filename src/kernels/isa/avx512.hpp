@@ -10,6 +10,7 @@ namespace treadle::kernels {
 template <class Isa>
 struct Avx512Isa : GenericIsa<Isa, 16> {
   using Vec = VectorOf<float, 16>::type;
+  using Integers = VectorOf<std::int32_t, 16>::type;
   using Halves = VectorOf<std::uint16_t, 16>::type;
 
   // 32 registers: 24 sums, 4 of B and 1 of A. Six rows read in place stay within the 8 ways of L1,
@@ -39,7 +40,43 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
     asm("" : "+v"(x));
     return x;
   }
+
+  TREADLE_INLINE static Integers round_to_integers(Vec x) {
+    return bits_as<Integers>(_mm512_maskz_cvtps_epi32(all_lanes, x));
+  }
 #endif
+
+  TREADLE_INLINE static auto narrow_to_bytes(Integers a, Integers b, Integers c, Integers d) {
+    const __m512i bytes =
+        _mm512_packs_epi16(_mm512_packs_epi32(bits_as<__m512i>(a), bits_as<__m512i>(b)),
+                           _mm512_packs_epi32(bits_as<__m512i>(c), bits_as<__m512i>(d)));
+    const VectorOf<std::uint32_t, 16>::type places = {0, 4, 8,  12, 1, 5, 9,  13,
+                                                      2, 6, 10, 14, 3, 7, 11, 15};
+    return bits_as<VectorOf<std::uint8_t, 64>::type>(permute(bits_as<Vec>(bytes), places));
+  }
+
+  // These four do what AVX2's do.
+  TREADLE_INLINE static Vec load_widened_bytes(const void* address) {
+    return bits_as<Vec>(_mm512_cvtepi8_epi16(load_bytes<__m256i>(address)));
+  }
+  TREADLE_INLINE static Vec load_multipliers(const void* address) {
+    return bits_as<Vec>(_mm512_mask_blend_epi16(load_bytes<std::uint32_t>(address),
+                                                _mm512_set1_epi16(1), _mm512_set1_epi16(2)));
+  }
+  TREADLE_INLINE static Vec add_short_pairs(Vec a, Vec b, Vec sum) {
+#ifdef __AVX512F__
+    Vec pairs;
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=v"(pairs) : "v"(a), "v"(b));
+    return sum;
+#else
+    const __m512i pairs = _mm512_madd_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b));
+    return Isa::add_words(sum, bits_as<Vec>(pairs));
+#endif
+  }
+  TREADLE_INLINE static Vec add_byte_pairs(Vec a, Vec b, Vec multipliers, Vec sum) {
+    const __m512i pairs = _mm512_maddubs_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b));
+    return add_short_pairs(bits_as<Vec>(pairs), multipliers, sum);
+  }
 
   // The zero-masked forms compile to the plain instructions, and spare g++ 12 a false warning.
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) {

@@ -45,6 +45,15 @@ struct NeonIsa : GenericIsa<Isa, 4> {
   TREADLE_INLINE static Halves narrow_to_f16(Vec x) {
     return vreinterpret_u16_f16(vcvt_f16_f32(x));
   }
+
+  /// Adds the products of two s8 of `a` and of `b` to each lane.
+  TREADLE_INLINE static Vec add_pair_products(Halves a, Halves b, Vec sum) {
+    int16x8_t products;
+    asm("smull %1.8h, %2.8b, %3.8b; sadalp %0.4s, %1.8h"
+        : "+w"(sum), "=w"(products)
+        : "w"(a), "w"(b));
+    return sum;
+  }
 };
 
 namespace neon {

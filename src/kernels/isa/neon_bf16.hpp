@@ -22,7 +22,7 @@ struct Isa : NeonIsa<Isa> {
   }
 
   /// In assembly for the same reason as `fma_factor`.
-  TREADLE_INLINE static Vec add_matrix(bfloat16x8_t a, bfloat16x8_t b, Vec sum) {
+  TREADLE_INLINE static Vec add_matrix(Vec a, Vec b, Vec sum) {
     asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
   }

@@ -16,6 +16,16 @@ struct Isa : GenericIsa<Isa, 4> {
   static consteval int tile_vectors(int rows) { return rows <= 2 ? 8 / rows : 2; }
 
   TREADLE_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return a * b + sum; }
+
+  /// Adds the products of two s8 of `a` and of `b` to each lane.
+  TREADLE_INLINE static Vec add_pair_products(Halves a, Halves b, Vec sum) {
+    const auto widened = [](Halves pairs) TREADLE_LAMBDA {
+      return __builtin_convertvector(bits_as<VectorOf<std::int8_t, 8>::type>(pairs),
+                                     VectorOf<std::int16_t, 8>::type);
+    };
+    const auto products = bits_as<Integers>(widened(a) * widened(b));
+    return add_words(sum, bits_as<Vec>((products << 16 >> 16) + (products >> 16)));
+  }
 };
 
 }  // namespace

@@ -81,7 +81,8 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
   // The kernel reads whole vectors of the values.
   reads_values_in_place_ = value_.first.column_stride == 1 && value_size_ == sum_stride_;
   weighing_ = &kernels_->select({.b_type = value.type});
-  uses_dots_ = queries_ <= most_queries_for_dots && !spec.causal && keys_ > 0 &&
+  const bool may_be_padded = spec.ignores_padding && queries_ == keys_;
+  uses_dots_ = queries_ <= most_queries_for_dots && !spec.causal && keys_ > 0 && !may_be_padded &&
                key_.first.column_stride == 1 && reads_values_in_place_;
   // Dots wait for memory, and blocks compute whole vectors of queries. The softmax and a unit's
   // overhead are counted as more size.
@@ -126,8 +127,8 @@ void AttentionCall::plan_blocks() {
 
   // A block of scores about fills L1.
   constexpr Index longest_block = 128;
-  key_block_ = keys_ <= longest_block
-                   ? keys_
+  key_block_ = keys_ <= longest_block || spec_->ignores_padding
+                   ? smaller(keys_, longest_block)
                    : round_up(ceil_div(keys_, ceil_div(keys_, longest_block)), scoring_->tile_rows);
   score_stride_ = spread_stride(width);
   Layout layout;

@@ -13,6 +13,8 @@ struct AttentionSpec {
   float scale = 1;
   bool causal = false;  ///< Query i sees keys 0 to i.
   Math math = Math::f32;
+  /// Masked positions at the end of a sequence change no bit of the others' results.
+  bool ignores_padding = false;
 };
 
 }  // namespace treadle

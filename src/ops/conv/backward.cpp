@@ -24,6 +24,7 @@ TeamNeeds Conv::Operator::backward_needs_bound(const Extents& extents, int worke
 void Conv::backward(const Gradients& tensors, const Context& context) const {
   const Trace trace;
   const Operator& op = *operator_;
+  check_has_backward(op.spec.quantize, op.spec.weight_type);
   const ConvSpec& spec = op.spec;
   const GradientArguments given(tensors);
   const Argument& sized = given.input.given ? given.input : given.input_gradient;

@@ -4,6 +4,7 @@
 #include "base/tensor_matrix.hpp"
 #include "ops/conv/axis_lists.hpp"
 #include "ops/conv/operator.hpp"
+#include "ops/forward_arguments.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/trace.hpp"
@@ -34,27 +35,28 @@ ConvSpec completed(ConvSpec spec) {
   const Index pairs = checked_product(larger(spec.in_channels, spec.groups),
                                       larger(spec.out_channels / spec.groups, 1), "weight");
   checked_product(pairs, taps, "weight");
-  check_option("activation", spec.activation);
-  check_option("weight_type", spec.weight_type);
-  check_option("math", spec.math);
-  check_option("output_type", spec.output_type);
+  LayerTypes(spec).check();
   if (spec.algorithm > ConvAlgorithm::winograd) {
     fail("algorithm is number ", static_cast<int>(spec.algorithm), ", expected a ConvAlgorithm");
+  }
+  if (spec.algorithm != ConvAlgorithm::automatic &&
+      (spec.quantize != Quantize::none || is_integer(spec.weight_type))) {
+    fail("algorithm is number ", static_cast<int>(spec.algorithm), ", expected automatic in int8");
   }
   return spec;
 }
 
 Correlation forward_correlation(const ConvSpec& spec) {
-  const Correlation correlation{.kernels = &active_kernels(),
-                                .math = spec.math,
-                                .scatters = spec.transposed,
-                                .groups = spec.groups,
-                                .inputs = spec.in_channels / spec.groups,
-                                .outputs = spec.out_channels / spec.groups,
-                                .kernel = on_pixel_axes(spec.kernel, 1),
-                                .stride = on_pixel_axes(spec.stride, 1),
-                                .dilation = on_pixel_axes(spec.dilation, 1),
-                                .padding = on_pixel_axes(spec.padding, 0)};
+  Correlation correlation{.kernels = &active_kernels(),
+                          .math = spec.math,
+                          .scatters = spec.transposed,
+                          .groups = spec.groups,
+                          .inputs = spec.in_channels / spec.groups,
+                          .outputs = spec.out_channels / spec.groups,
+                          .kernel = on_pixel_axes(spec.kernel, 1),
+                          .stride = on_pixel_axes(spec.stride, 1),
+                          .dilation = on_pixel_axes(spec.dilation, 1),
+                          .padding = on_pixel_axes(spec.padding, 0)};
   if (spec.algorithm == ConvAlgorithm::winograd && !WinogradTiles::applies(correlation)) {
     fail("algorithm is winograd for kernel ", spec.kernel, ", stride ", spec.stride,
          " and dilation ", spec.dilation,
@@ -64,6 +66,8 @@ Correlation forward_correlation(const ConvSpec& spec) {
     fail("algorithm is depthwise for groups of ", correlation.inputs, " inputs and ",
          correlation.outputs, " outputs, expected 1 to 16 of each, or one input");
   }
+  if (is_integer(spec.weight_type)) correlation.encoding = Encoding::given;
+  if (spec.quantize == Quantize::int8) correlation.encoding = quantized_encoding(correlation);
   return correlation;
 }
 
@@ -73,15 +77,19 @@ std::string describe(const ConvSpec& spec) {
               spec.out_channels, " groups=", spec.groups, " activation=", spec.activation,
               " types=", spec.weight_type, ",", spec.math, ",", spec.output_type,
               " algorithm=", static_cast<int>(spec.algorithm), spec.winograd ? "" : " no_winograd",
-              " kernel=", spec.kernel, " stride=", spec.stride, " dilation=", spec.dilation,
-              " padding=", spec.padding, spec.padding_end, spec.output_padding);
+              spec.quantize == Quantize::none ? "" : " int8", " kernel=", spec.kernel,
+              " stride=", spec.stride, " dilation=", spec.dilation, " padding=", spec.padding,
+              spec.padding_end, spec.output_padding);
 }
 
 }  // namespace
 
 Conv::Operator::Operator(const ConvSpec& complete_spec)
     : spec(complete_spec),
-      to_output(forward_correlation(spec), spec.algorithm, spec.winograd),
+      types(spec),
+      // Whether Winograd is cheaper depends on the batch, and with `quantize` no result may.
+      to_output(forward_correlation(spec), spec.algorithm,
+                spec.winograd && spec.quantize == Quantize::none),
       to_input(to_output.correlation().reversed(), spec.algorithm, spec.winograd),
       frame(describe(spec), to_output.packed_bytes()) {}
 
@@ -92,10 +100,11 @@ Dims Conv::Operator::weight_shape() const {
   return Dims(std::span(shape).first(2 + spec.kernel.rank()));
 }
 
-void Conv::Operator::check_weights(const Argument& weight, const Argument& bias) const {
-  check_tensor(weight, weight_shape());
+GivenScales Conv::Operator::check_weights(const Weights& weights) const {
+  const Argument weight("weight", weights.weight);
+  check_tensor(weight.of_any_type(types.takes_integers()), weight_shape());
   check_type(weight, spec.weight_type);
-  check_optional(bias, {spec.out_channels});
+  return types.checked_scales(weights, spec.out_channels);
 }
 
 Dims Conv::Operator::output_shape(std::string_view name, const Dims& input) const {
@@ -130,7 +139,7 @@ Conv::Conv(const ConvSpec& spec) {
   std::string key =
       cache_key("conv", spec.in_channels, spec.out_channels, spec.groups, spec.transposed,
                 spec.activation.kind, spec.activation.min, spec.activation.max, spec.weight_type,
-                spec.math, spec.output_type, spec.algorithm, spec.winograd);
+                spec.math, spec.output_type, spec.algorithm, spec.winograd, spec.quantize);
   for (int axis = 0; axis < complete.kernel.rank(); ++axis) {
     key += cache_key("", complete.kernel[axis], complete.stride[axis], complete.dilation[axis],
                      complete.padding[axis], complete.padding_end[axis],
@@ -141,33 +150,45 @@ Conv::Conv(const ConvSpec& spec) {
 
 const ConvSpec& Conv::spec() const { return operator_->spec; }
 
+bool Conv::is_quantized() const {
+  return operator_->to_output.correlation().encoding != Encoding::floats;
+}
+
 Dims Conv::output_shape(const Dims& input) const { return operator_->output_shape("input", input); }
 
 std::size_t Conv::packed_bytes() const { return operator_->frame.bytes(); }
 
 PackedWeights Conv::pack(const ConstTensorView& weight, const ConstTensorView& bias,
                          const Context& context) const {
-  operator_->check_weights({"weight", weight}, {"bias", bias});
-  PackedWeights packed = operator_->frame.allocate();
-  pack_into(writable_bytes(packed), weight, bias, context);
-  return packed;
+  return pack(Weights{weight, bias}, context);
 }
 
 PackedWeights Conv::pack_into(std::span<std::byte> memory, const ConstTensorView& weight,
                               const ConstTensorView& bias, const Context& context) const {
+  return pack_into(memory, Weights{weight, bias}, context);
+}
+
+PackedWeights Conv::pack(const Weights& weights, const Context& context) const {
+  operator_->check_weights(weights);
+  PackedWeights packed = operator_->frame.allocate();
+  pack_into(writable_bytes(packed), weights, context);
+  return packed;
+}
+
+PackedWeights Conv::pack_into(std::span<std::byte> memory, const Weights& weights,
+                              const Context& context) const {
   const Trace trace;
   const Operator& op = *operator_;
-  op.check_weights({"weight", weight}, {"bias", bias});
+  const GivenScales scales = op.check_weights(weights);
   std::byte* payload = op.frame.begin(memory);
-  check_no_overlap({{"memory", raw_view(memory.first(op.frame.bytes()))}},
-                   {{"weight", weight}, {"bias", bias}});
+  check_apart(memory.first(op.frame.bytes()), weights);
 
-  const Filter filter(op.to_output.correlation(), {"weight", weight});
-  const Matrix offsets = as_rows({"bias", bias});
+  const Filter filter(op.to_output.correlation(), {"weight", weights.weight});
+  const CallWeights plain{nullptr, &filter, as_rows({"bias", weights.bias}), scales};
   const int workers = workers_for(double(op.frame.bytes()) / 4, worker_count(context));
   run_team(context, op.to_output.pack_needs(workers),
-           [&](Worker& worker) { op.to_output.pack(worker, filter, offsets, payload); });
-  trace.finish("conv pack", "weight=", weight.shape, " bytes=", op.frame.bytes(),
+           [&](Worker& worker) { op.to_output.pack(worker, plain, payload); });
+  trace.finish("conv pack", "weight=", weights.weight.shape, " bytes=", op.frame.bytes(),
                " workers=", workers);
   return op.frame.seal(memory);
 }

@@ -7,6 +7,7 @@
 namespace treadle {
 
 Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allows_winograd) {
+  if (c.encoding != Encoding::floats) return;
   // With fewer channels, the transforms cost more than the products that they save.
   constexpr Index fewest_channels = 16;
   const bool is_free = algorithm == ConvAlgorithm::automatic;
@@ -21,6 +22,18 @@ Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allow
   direct = !depthwise && !few_outputs && (is_free || !winograd);
 }
 
+Encoding quantized_encoding(const Correlation& c) {
+  const DirectWeights floats(c);
+  // These wait for their images and not for multiply-adds, and have few weights.
+  if (!Candidates(c, ConvAlgorithm::automatic, false).direct || floats.is_first_layer() ||
+      !quantizing_pays(*c.kernels, floats.kernel(), c.taps() * c.inputs, c.outputs,
+                       floats.bytes() / c.groups)) {
+    return Encoding::floats;
+  }
+  // Only a window of one pixel can have a scale of its own.
+  return c.taps() == 1 && c.groups == 1 && !c.scatters ? Encoding::rotated : Encoding::rounded;
+}
+
 Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
                        bool allows_winograd)
     : correlation_(correlation),
@@ -33,12 +46,15 @@ Correlator::Correlator(const Correlation& correlation, ConvAlgorithm algorithm,
                        (candidates_.depthwise ? depthwise_.bytes() : 0) +
                        (candidates_.winograd ? cache_line_bytes : 0)),
       packed_bytes_(winograd_offset_) {
+  if (correlation_.encoding != Encoding::floats)
+    packed_bytes_ = integers_.emplace(correlation_).bytes();
   if (candidates_.winograd) {
     packed_bytes_ += winograd_.emplace(correlation_, WinogradTiles::forms(correlation_)[0]).bytes();
   }
 }
 
 TeamNeeds Correlator::pack_needs(int workers) const {
+  if (integers_) return {workers, 0, integers_->pack_scratch_bytes()};
   return {workers, 0, candidates_.depthwise ? 0 : FilterPieces(correlation_).scratch_bytes()};
 }
 
@@ -49,9 +65,10 @@ void Correlator::pack_bias(Worker& worker, const Matrix& bias, std::byte* data) 
   });
 }
 
-void Correlator::pack(Worker& worker, const Filter& filter, const Matrix& bias,
-                      std::byte* data) const {
-  pack_bias(worker, bias, data);
+void Correlator::pack(Worker& worker, const CallWeights& plain, std::byte* data) const {
+  const Filter& filter = *plain.filter;
+  if (integers_) return integers_->pack(worker, filter, plain.bias, plain.scales, data);
+  pack_bias(worker, plain.bias, data);
   if (candidates_.has_direct_weights()) direct_.pack(worker, filter, data + bias_bytes());
   if (candidates_.few_outputs) few_outputs_.pack(worker, filter, data + bias_bytes());
   if (candidates_.depthwise) depthwise_.pack(worker, filter, data + bias_bytes());
@@ -79,6 +96,13 @@ TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
   const Correlation& c = correlation_;
   TeamNeeds needs = pack_needs(workers);
   if (volume(extents.output) == 0 || channels() == 0) return needs;
+  if (integers_) {
+    const Index packed = c.encoding == Encoding::given ? integers_->bytes() : 0;
+    needs.include(IntegerConv(*integers_, extents, workers, packed).needs());
+    if (Direct::is_pointwise(c, extents)) {
+      needs.include(integers_->deepest_layer().needs_bound(volume(extents.output), workers));
+    }
+  }
   if (candidates_.depthwise) {
     for (const bool in_place : {false, true}) {
       needs.include(
@@ -107,6 +131,10 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
     : correlator_(correlator), weights_(weights), pass_{input, output, nullptr, nullptr} {
   const Correlation& c = correlator.correlation_;
   if (!output.output || volume(extents.output) == 0 || correlator.channels() == 0) return;
+  if (correlator.integers_) {
+    plan_integers(*correlator.integers_, extents, workers);
+    return;
+  }
   const bool packs = weights.packed == nullptr;
   const double touched = double(volume(extents.output)) * double(correlator.channels());
   const int wanted = workers_for(touched * (double(c.taps()) * double(c.inputs) + 8) / 16, workers);
@@ -155,6 +183,36 @@ Correlator::Call::Call(const Correlator& correlator, const Extents& extents, con
   needs_.shared_bytes += correlator.bias_bytes();
 }
 
+void Correlator::Call::plan_integers(const IntegerWeights& integers, const Extents& extents,
+                                     int workers) {
+  const Correlation& c = correlator_.correlation_;
+  const PackedLayer layer = integers.deepest_layer();
+  const Index packed_bytes = weights_.packed == nullptr ? integers.bytes() : 0;
+  const auto product = Direct::as_product(correlator_.direct_, extents, pass_, nullptr);
+  if (product && c.encoding != Encoding::rounded) {
+    const Product on_integers = layer.placed_at(*product, nullptr);
+    const ProductPlan plan = plan_product(*c.kernels, on_integers, workers);
+    needs_ = plan_.emplace<Pointwise>(Pointwise{on_integers, plan}).plan.needs;
+    algorithm_ = "pointwise";
+  } else {
+    const int wanted = workers_for(direct_work(c, extents) / layer.kernel().speed, workers);
+    needs_ = plan_.emplace<IntegerConv>(integers, extents, wanted, packed_bytes).needs();
+    algorithm_ = "im2col";
+  }
+  if (weights_.packed == nullptr) needs_.include({1, packed_bytes, integers.pack_scratch_bytes()});
+  kernel_ = layer.kernel().name;
+  pass_.weights = weights_.packed;
+}
+
+Product Correlator::Call::placed(Product product, const DataPass& pass) const {
+  if (correlator_.integers_) {
+    return correlator_.integers_->deepest_layer().placed_at(product, pass.weights);
+  }
+  product.bias = f32_rows(pass.bias, 0);
+  if (product.packed) product.packed = product.packed.placed_at(pass.weights);
+  return product;
+}
+
 Index Correlator::Call::plan_winograd(const WinogradKernels& form, const Extents& extents,
                                       int workers) {
   const Correlation& c = correlator_.correlation_;
@@ -186,6 +244,7 @@ Index Correlator::Call::tiles() const {
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     return depthwise->grid(needs_.workers).count();
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) return winograd->tiles();
+  if (const auto* integer = std::get_if<IntegerConv>(&plan_)) return integer->tiles();
   const auto* pointwise = std::get_if<Pointwise>(&plan_);
   return pointwise != nullptr ? pointwise->plan.tiles() : 0;
 }
@@ -197,10 +256,7 @@ const Depthwise* Correlator::Call::packed_depthwise() const {
 std::optional<Product> Correlator::Call::packed_product() const {
   const auto* pointwise = std::get_if<Pointwise>(&plan_);
   if (pointwise == nullptr || weights_.packed == nullptr) return std::nullopt;
-  Product product = pointwise->product;
-  product.bias = f32_rows(pass_.bias, 0);
-  product.packed = product.packed.placed_at(pass_.weights);
-  return product;
+  return placed(pointwise->product, pass_);
 }
 
 PrefetchRange Correlator::Call::first_weights(const Worker& worker) const {
@@ -214,7 +270,10 @@ void Correlator::Call::run(Worker& worker) const {
   if (std::holds_alternative<std::monostate>(plan_)) return;
   const bool packs = weights_.packed == nullptr;
   DataPass pass = pass_;
-  if (packs) {
+  if (packs && correlator_.integers_) {
+    pass.weights = worker.shared_scratch();
+    correlator_.pack(worker, weights_, pass.weights);
+  } else if (packs) {
     std::byte* bias = worker.shared_scratch() + bias_offset_;
     pass.bias = reinterpret_cast<const float*>(bias);
     pass.weights = worker.shared_scratch();
@@ -229,12 +288,11 @@ void Correlator::Call::run(Worker& worker) const {
   if (const auto* depthwise = std::get_if<Depthwise>(&plan_))
     run_on(*depthwise, correlator_.depthwise_);
   if (const auto* winograd = std::get_if<Winograd>(&plan_)) run_winograd(worker, *winograd, pass);
+  if (const auto* integer = std::get_if<IntegerConv>(&plan_)) integer->run(worker, pass);
   if (const auto* pointwise = std::get_if<Pointwise>(&plan_)) {
-    Product product = pointwise->product;
-    product.bias = f32_rows(pass.bias, 0);
-    if (product.packed) {
-      if (packs) correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
-      product.packed = product.packed.placed_at(pass.weights);
+    const Product product = placed(pointwise->product, pass);
+    if (packs && product.packed && !product.is_integer()) {
+      correlator_.direct_.pack(worker, *weights_.filter, pass.weights);
     }
     run_product(worker, product, pointwise->plan, worker.shared_scratch());
   }

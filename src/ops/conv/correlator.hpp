@@ -7,33 +7,40 @@
 #include "ops/conv/depthwise.hpp"
 #include "ops/conv/direct.hpp"
 #include "ops/conv/few_outputs.hpp"
+#include "ops/conv/integer.hpp"
 #include "ops/conv/winograd.hpp"
 #include "treadle/conv.hpp"
 
 namespace treadle {
 
 /// The algorithms that a spec leaves open for a correlation. Only direct and Winograd go together.
+/// One in int8 has none of these.
 struct Candidates {
   Candidates(const Correlation& correlation, ConvAlgorithm algorithm, bool allows_winograd);
 
   /// Winograd falls back on them, even if the direct algorithm is no candidate.
   bool has_direct_weights() const { return direct || winograd; }
 
-  bool depthwise;
-  bool few_outputs;
-  bool direct;
-  bool winograd;
+  bool depthwise = false;
+  bool few_outputs = false;
+  bool direct = false;
+  bool winograd = false;
 };
+
+/// How `quantize` encodes a filter: not at all, if that would gain nothing.
+Encoding quantized_encoding(const Correlation& correlation);
 
 /// The weights of a call: packed, or else plain.
 struct CallWeights {
   std::byte* packed = nullptr;
   const Filter* filter = nullptr;
   Matrix bias = {};
+  GivenScales scales = {};
 };
 
 /// Packed weights are the bias, then the weights of each candidate, so that they serve any image.
-/// Before Winograd's stands a line that says whether its guard has refused the filter.
+/// Before Winograd's stands a line that says whether its guard has refused the filter. Integer
+/// weights hold their bias themselves.
 class Correlator {
  public:
   Correlator(const Correlation& correlation, ConvAlgorithm algorithm, bool allows_winograd);
@@ -44,7 +51,7 @@ class Correlator {
 
   Index packed_bytes() const { return packed_bytes_; }
   TeamNeeds pack_needs(int workers) const;
-  void pack(Worker& worker, const Filter& filter, const Matrix& bias, std::byte* data) const;
+  void pack(Worker& worker, const CallWeights& plain, std::byte* data) const;
 
   /// For any layout and for either kind of weights.
   TeamNeeds needs_bound(const Extents& extents, int workers) const;
@@ -83,6 +90,9 @@ class Correlator {
     };
 
     const char* direct_name() const;
+    void plan_integers(const IntegerWeights& integers, const Extents& extents, int workers);
+    /// A pointwise product, on the pass's packed weights and bias.
+    Product placed(Product product, const DataPass& pass) const;
     /// Returns the bytes of the weights that it may read.
     Index plan_winograd(const WinogradKernels& form, const Extents& extents, int workers);
     void run_winograd(Worker& worker, const Winograd& winograd, DataPass pass) const;
@@ -91,7 +101,8 @@ class Correlator {
     CallWeights weights_;
     DataPass pass_;
     std::optional<WinogradWeights> own_planes_;  ///< Only those of the chosen form.
-    std::variant<std::monostate, Pointwise, Direct, FewOutputs, Depthwise, Winograd> plan_;
+    std::variant<std::monostate, Pointwise, Direct, FewOutputs, Depthwise, Winograd, IntegerConv>
+        plan_;
     std::optional<Direct> if_refused_;  ///< For a filter that Winograd's guard turns down.
     mutable bool is_refused_ = false;
     const char* algorithm_ = "none";
@@ -102,7 +113,7 @@ class Correlator {
 
  private:
   Index channels() const { return correlation_.groups * correlation_.outputs; }
-  Index bias_bytes() const { return round_up(channels() * 4, cache_line_bytes); }
+  Index bias_bytes() const { return integers_ ? 0 : round_up(channels() * 4, cache_line_bytes); }
   void pack_bias(Worker& worker, const Matrix& bias, std::byte* data) const;
 
   bool& is_refused(std::byte* packed) const {
@@ -113,6 +124,7 @@ class Correlator {
 
   Correlation correlation_;
   Candidates candidates_;
+  std::optional<IntegerWeights> integers_;
   DirectWeights direct_;
   FewOutputsWeights few_outputs_;
   DepthwiseWeights depthwise_;

@@ -316,23 +316,21 @@ std::optional<Product> Direct::as_product(const DirectWeights& weights, const Ex
   const Sink& sink = pass.output;
   const Coordinates& size = extents.output;
   if (!is_pointwise(c, extents) || !pass.input.is_plain()) return std::nullopt;
-  for (const Image* image :
-       {&pass.input.image, &sink.output, &sink.residual, &sink.preactivation}) {
-    if (image->even_axes(size) < pixel_axes) return std::nullopt;
+  if (pass.input.image.even_axes(size) < pixel_axes || !sink.has_even_pixels(size)) {
+    return std::nullopt;
   }
   static constexpr float some_bias = 0;  // To plan with.
-  return Product{.rows = volume(size),
-                 .columns = c.outputs,
-                 .depth = c.inputs,
-                 .math = c.math,
-                 .a = pass.input.image.rows(size),
-                 .b = plain != nullptr ? plain->at(0).rows(filter_size(c, c.inputs)) : Matrix{},
-                 .packed = plain != nullptr ? PackedMatrix{} : weights.panels_,
-                 .bias = f32_rows(&some_bias, 0),
-                 .residual = sink.residual.rows(size),
-                 .preactivation = sink.preactivation.rows(size),
-                 .output = sink.output.rows(size),
-                 .activation = sink.activation};
+  Product product{.rows = volume(size),
+                  .columns = c.outputs,
+                  .depth = c.inputs,
+                  .math = c.math,
+                  .a = pass.input.image.rows(size),
+                  .b = plain != nullptr ? plain->at(0).rows(filter_size(c, c.inputs)) : Matrix{},
+                  .packed = plain != nullptr ? PackedMatrix{} : weights.panels_,
+                  .bias = f32_rows(&some_bias, 0),
+                  .a_quantization = pass.input.quantization};
+  sink.end(product, size);
+  return product;
 }
 
 void Direct::run(Worker& worker, const DataPass& pass) const {

@@ -9,17 +9,19 @@ void Conv::Operator::forward(const ConstTensorView& input, std::byte* packed, co
                              const TensorView& output, const Context& context,
                              const Extras& extras) const {
   const Trace trace;
-  const ForwardArguments given(input, plain, output, extras);
+  const GivenScales scales = packed == nullptr ? check_weights(plain) : GivenScales{};
+  const ForwardArguments given(types, input, plain, output, extras);
   check_tensor(given.input);
-  given.check(output_shape("input", input.shape), spec.output_type);
+  given.check(output_shape("input", input.shape));
 
   const Filter filter(to_output.correlation(), given.weight);
   const Sink sink{Image::of(given.output), Image::of(given.residual),
-                  Image::of(given.preactivation), spec.activation};
-  const Correlator::Call call(to_output, {pixel_sizes(input.shape), pixel_sizes(output.shape)},
-                              {Image::of(given.input)}, sink,
-                              {packed, packed == nullptr ? &filter : nullptr, as_rows(given.bias)},
-                              worker_count(context));
+                  Image::of(given.preactivation), spec.activation, extras.output_quantization};
+  const Correlator::Call call(
+      to_output, {pixel_sizes(input.shape), pixel_sizes(output.shape)},
+      {.image = Image::of(given.input), .quantization = extras.input_quantization}, sink,
+      {packed, packed == nullptr ? &filter : nullptr, as_rows(given.bias), scales},
+      worker_count(context));
   run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
   trace.finish("conv forward", "kernel=", call.kernel(), " algorithm=", call.algorithm(),
                " input=", input.shape, " output=", output.shape, " taps=", spec.kernel,
@@ -35,7 +37,7 @@ void Conv::forward(const ConstTensorView& input, const PackedWeights& weights,
 
 void Conv::forward(const ConstTensorView& input, const Weights& weights, const TensorView& output,
                    const Context& context, const Extras& extras) const {
-  operator_->check_weights({"weight", weights.weight}, {"bias", weights.bias});
+  check_may_be_plain(spec().quantize);
   operator_->forward(input, nullptr, weights, output, context, extras);
 }
 

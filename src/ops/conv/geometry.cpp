@@ -21,6 +21,7 @@ struct PhaseSteps {
 Correlation Correlation::reversed() const {
   Correlation other = *this;
   other.scatters = !scatters;
+  other.encoding = Encoding::floats;
   std::swap(other.inputs, other.outputs);
   return other;
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "ops/conv/boxes.hpp"
+#include "ops/integer/columns.hpp"
 
 namespace treadle {
 
@@ -92,6 +93,7 @@ struct Correlation {
   Coordinates stride;
   Coordinates dilation;
   Coordinates padding;
+  Encoding encoding = Encoding::floats;
 };
 
 /// The pixels of a call.

@@ -134,6 +134,27 @@ void Source::stage(const KernelTable& kernels, const AStage& a_stage, const Coor
             });
 }
 
+Sink Sink::stepped(const Coordinates& steps) const {
+  Sink sink = *this;
+  for (Image* image : {&sink.output, &sink.residual, &sink.preactivation}) {
+    for (int axis = 0; axis < pixel_axes; ++axis) image->stride[axis] *= steps[axis];
+  }
+  return sink;
+}
+
+bool Sink::has_even_pixels(const Coordinates& size) const {
+  return std::min({output.even_axes(size), residual.even_axes(size),
+                   preactivation.even_axes(size)}) == pixel_axes;
+}
+
+void Sink::end(Product& product, const Coordinates& size) const {
+  product.residual = residual.rows(size);
+  product.preactivation = preactivation.rows(size);
+  product.output = output.rows(size);
+  product.activation = activation;
+  product.output_quantization = quantization;
+}
+
 void Sink::finish(const KernelTable& kernels, const Coordinates& size, Index channels,
                   const Image& sums) const {
   if (sums.data == output.data && !preactivation && activation.kind == Activation::Kind::none)
@@ -142,8 +163,8 @@ void Sink::finish(const KernelTable& kernels, const Coordinates& size, Index cha
                   [&](Index rows, const std::array<Matrix, 4>& run) {
                     Index columns = channels;
                     join_gapless(rows, columns, run);
-                    treadle::finish(kernels,
-                                    {rows, columns, run[0], run[1], run[2], run[3], activation});
+                    treadle::finish(kernels, {rows, columns, run[0], run[1], run[2], run[3],
+                                              activation, quantization});
                   });
 }
 

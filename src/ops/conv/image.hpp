@@ -9,6 +9,7 @@
 #include "base/memory.hpp"
 #include "kernels/kernels.hpp"
 #include "ops/product/a_stage.hpp"
+#include "ops/product/product.hpp"
 
 namespace treadle {
 
@@ -84,7 +85,7 @@ inline std::array<Coordinates, 2> split_axes(const Coordinates& size, int even) 
 /// takes back through the activation, so that no copy of the whole batch is needed.
 struct Source {
   Source from(const Coordinates& at, Index channel = 0) const {
-    return {image.from(at, channel), preactivation.from(at, channel), activation};
+    return {image.from(at, channel), preactivation.from(at, channel), activation, quantization};
   }
   bool is_plain() const { return activation.kind == Activation::Kind::none; }
   /// Whether f32 kernels can read it in place.
@@ -102,14 +103,22 @@ struct Source {
   Image image;
   Image preactivation = {};
   Activation activation = {};
+  Quantization quantization = {};  ///< Of a host's integers.
 };
 
 /// What an operator writes: output = activation(sums + residual).
 struct Sink {
   Sink from(const Coordinates& at, Index channel = 0) const {
     return {output.from(at, channel), residual.from(at, channel), preactivation.from(at, channel),
-            activation};
+            activation, quantization};
   }
+  /// Of each axis, every so many pixels.
+  Sink stepped(const Coordinates& steps) const;
+  /// Whether one stride addresses the pixels of a box, in all its images.
+  bool has_even_pixels(const Coordinates& size) const;
+  /// Has a product write such a box, with a row for each pixel.
+  void end(Product& product, const Coordinates& size) const;
+
   /// The residual may be the output itself, so sums must not overwrite it.
   bool can_hold_sums() const { return output.has_f32_pixels() && !residual; }
 
@@ -121,6 +130,7 @@ struct Sink {
   Image residual = {};
   Image preactivation = {};
   Activation activation = {};
+  Quantization quantization = {};  ///< Of a u8 or s8 output.
 };
 
 }  // namespace treadle

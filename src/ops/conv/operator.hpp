@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/conv/correlator.hpp"
+#include "ops/integer/arguments.hpp"
 #include "ops/packed_memory.hpp"
 #include "treadle/conv.hpp"
 
@@ -11,7 +12,7 @@ struct Conv::Operator {
   explicit Operator(const ConvSpec& complete_spec);
 
   Dims weight_shape() const;
-  void check_weights(const Argument& weight, const Argument& bias) const;
+  GivenScales check_weights(const Weights& weights) const;
   /// Checks the shape of the argument `name`, which is the input or its gradient.
   Dims output_shape(std::string_view name, const Dims& input) const;
 
@@ -25,6 +26,7 @@ struct Conv::Operator {
   TeamNeeds backward_needs_bound(const Extents& extents, int workers) const;
 
   ConvSpec spec;
+  LayerTypes types;
   Correlator to_output;
   Correlator to_input;
   PackedFrame frame;

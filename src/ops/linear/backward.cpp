@@ -20,6 +20,7 @@ TeamNeeds Linear::Operator::backward_needs_bound(Index rows, int workers) const 
 void Linear::backward(const Gradients& tensors, const Context& context) const {
   const Trace trace;
   const Operator& op = *operator_;
+  check_has_backward(op.spec.quantize, op.spec.weight_type);
   const Index in = op.spec.in_features;
   const Index out = op.spec.out_features;
   const GradientArguments given(tensors);

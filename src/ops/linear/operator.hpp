@@ -1,7 +1,7 @@
 // What a Linear knows, all of it from the spec and the ISA.
 #pragma once
 
-#include "base/checks.hpp"
+#include "ops/integer/arguments.hpp"
 #include "ops/packed_memory.hpp"
 #include "ops/product/packed_layer.hpp"
 #include "treadle/linear.hpp"
@@ -9,6 +9,11 @@
 namespace treadle {
 
 struct Linear::Operator {
+  struct PlainWeights {
+    Product product;
+    GivenScales scales;
+  };
+
   explicit Operator(const LinearSpec& checked_spec);
 
   /// The shape of `tensor`, with another number of features.
@@ -19,17 +24,23 @@ struct Linear::Operator {
   }
 
   void check_weight(const Argument& weight) const {
-    check_tensor(weight, {spec.out_features, spec.in_features});
+    check_tensor(weight.of_any_type(types.takes_integers()), {spec.out_features, spec.in_features});
     check_type(weight, spec.weight_type);
   }
 
-  /// Completes a product that has its weights and bias, and runs it.
-  void forward(Product product, const ConstTensorView& input, const Weights& plain,
-               const TensorView& output, const Context& context, const Extras& extras) const;
+  /// Checks them all.
+  PlainWeights read(const Weights& weights) const;
+
+  /// Completes a product that has its weights and bias, and runs it. Integers that are still plain
+  /// are packed into scratch first.
+  void forward(Product product, const PlainWeights* to_pack, const ConstTensorView& input,
+               const Weights& plain, const TensorView& output, const Context& context,
+               const Extras& extras) const;
 
   TeamNeeds backward_needs_bound(Index rows, int workers) const;
 
   LinearSpec spec;
+  LayerTypes types;
   const KernelTable& kernels;
   PackedLayer layer;
   PackedFrame frame;

@@ -1,6 +1,7 @@
 #include "treadle/matmul.hpp"
 
 #include "base/tensor_matrix.hpp"
+#include "ops/integer/arguments.hpp"
 #include "ops/matmul/call.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/cpu.hpp"
@@ -37,6 +38,9 @@ Index batch_size(const Dims& shape) {
   return entries;
 }
 
+/// A larger right factor is packed by all the workers together.
+constexpr Index most_own_packed_bytes = 256 * kib;
+
 }  // namespace
 
 struct Matmul::Operator {
@@ -47,8 +51,14 @@ struct Matmul::Operator {
 
 Matmul::Matmul(const MatmulSpec& spec) {
   check_option("math", spec.math);
-  check_option("output_type", spec.output_type);
-  operator_ = cached_operator<Operator>(cache_key("matmul", spec.math, spec.output_type), spec);
+  if (spec.integer_factors) {
+    check_any_type("output_type", spec.output_type);
+    if (spec.math != Math::f32) fail("math is ", spec.math, ", expected f32 with integer factors");
+  } else {
+    check_option("output_type", spec.output_type);
+  }
+  operator_ = cached_operator<Operator>(
+      cache_key("matmul", spec.math, spec.output_type, spec.integer_factors), spec);
 }
 
 const MatmulSpec& Matmul::spec() const { return operator_->spec; }
@@ -82,17 +92,26 @@ Dims Matmul::output_shape(const Dims& left, const Dims& right) {
 std::size_t Matmul::scratch_bytes(const Dims& left, const Dims& right, int workers) const {
   check_size("workers", workers, 1);
   const Dims shape = output_shape(left, right);
-  return product_needs_bound(row_count(shape), size_from_end(shape, 1), size_from_end(left, 1),
-                             workers)
+  const auto bound = spec().integer_factors ? MatmulCall::integer_needs_bound : product_needs_bound;
+  return bound(row_count(shape), size_from_end(shape, 1), size_from_end(left, 1), workers)
       .scratch_bytes();
 }
 
+TeamNeeds MatmulCall::integer_needs_bound(Index rows, Index columns, Index depth, int workers) {
+  const PackedLayer right(active_kernels(), Encoding::given, depth, columns);
+  TeamNeeds needs = right.needs_bound(rows, workers);
+  needs.worker_bytes += smaller(right.bytes(), most_own_packed_bytes);
+  needs.shared_bytes = right.bytes();
+  return needs;
+}
+
 MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensorView& right,
-                       const TensorView& output, int workers)
+                       const TensorView& output, int workers,
+                       const MatmulQuantization* quantization)
     : math_(math), left_(left), right_(right), output_(output) {
-  const Argument a("left", left);
-  const Argument b("right", right);
-  const Argument c("output", output);
+  const Argument a = Argument("left", left).of_any_type(quantization != nullptr);
+  const Argument b = Argument("right", right).of_any_type(quantization != nullptr);
+  const Argument c = Argument("output", output).of_any_type(quantization != nullptr);
   check_tensor(a, 2);
   check_tensor(b, 2);
   check_tensor(c, Matmul::output_shape(left.shape, right.shape));
@@ -107,7 +126,41 @@ MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensor
     first_.output = as_rows(c);
     batch_ = 1;
   }
+  if (quantization != nullptr) {
+    check_bytes(a);
+    check_type(b, DataType::s8);
+    plan_integers(*quantization, workers);
+    return;
+  }
   plan_ = plan_product(active_kernels(), first_, workers, batch_);
+  needs_ = plan_.needs;
+}
+
+void MatmulCall::plan_integers(const MatmulQuantization& quantization, int workers) {
+  right_scales_ =
+      checked_scales({"right_scales", quantization.right_scales},
+                     {"right_zero_points", quantization.right_zero_points}, first_.columns, true);
+  const PackedLayer& right =
+      packed_right_.emplace(active_kernels(), Encoding::given, first_.depth, first_.columns);
+  first_ = right.placed_at(first_, nullptr);
+  first_.a_quantization = quantization.left;
+  first_.output_quantization = quantization.output;
+  shares_entries_ = batch_ > 1 && right.bytes() <= most_own_packed_bytes;
+  plan_ = plan_product(active_kernels(), first_, shares_entries_ ? 1 : workers);
+  needs_ = plan_.needs;
+  (shares_entries_ ? needs_.worker_bytes : needs_.shared_bytes) += right.bytes();
+  if (shares_entries_) {
+    needs_.workers = plan_product(active_kernels(), first_, workers, batch_).needs.workers;
+  }
+}
+
+void MatmulCall::run_integers(Worker& worker, Index entry, std::byte* memory) const {
+  const PackedLayer& right = packed_right_.value();
+  const Product plain = product_at(entry);
+  right.pack(worker, memory, plain, right_scales_);
+  const Product product = right.placed_at(first_, memory);
+  run_product(worker, entry == 0 ? product : applied(product, plain.rows, plain.a, plain.output),
+              plan_, nullptr);
 }
 
 Product MatmulCall::product_at(Index entry) const {
@@ -122,21 +175,39 @@ Product MatmulCall::product_at(Index entry) const {
 }
 
 void MatmulCall::run(Worker& worker) const {
-  if (batch_ == 1) {
+  if (shares_entries_) {
+    worker.phase(batch_, [&](Index entry) {
+      Worker alone = worker.alone();
+      run_integers(alone, entry, worker.own_scratch() + plan_.needs.worker_bytes);
+    });
+  } else if (packed_right_) {
+    for (Index entry = 0; entry < batch_; ++entry) {
+      run_integers(worker, entry, worker.shared_scratch());
+    }
+  } else if (batch_ == 1) {
     run_product(worker, first_, plan_, worker.shared_scratch());
-    return;
+  } else {
+    worker.phase(batch_ * plan_.tiles(), [&](Index tile) {
+      run_product_tile(product_at(tile / plan_.tiles()), plan_, tile % plan_.tiles(),
+                       worker.own_scratch());
+    });
   }
-  worker.phase(batch_ * plan_.tiles(), [&](Index tile) {
-    run_product_tile(product_at(tile / plan_.tiles()), plan_, tile % plan_.tiles(),
-                     worker.own_scratch());
-  });
 }
 
 void Matmul::forward(const ConstTensorView& left, const ConstTensorView& right,
-                     const TensorView& output, const Context& context) const {
+                     const TensorView& output, const Context& context,
+                     const MatmulQuantization& quantization) const {
   const Trace trace;
-  const MatmulCall call(spec().math, left, right, output, worker_count(context));
+  const MatmulCall call(spec().math, left, right, output, worker_count(context),
+                        spec().integer_factors ? &quantization : nullptr);
+  const Argument scales("right_scales", quantization.right_scales);
+  const Argument zero_points("right_zero_points", quantization.right_zero_points);
   check_type({"output", output}, spec().output_type);
+  check_quantization("quantization.left", quantization.left, {"left", left});
+  check_quantization("quantization.output", quantization.output, {"output", output});
+  if (!spec().integer_factors) checked_scales(scales, zero_points, 0, false);
+  if (scales.given || zero_points.given)
+    check_no_overlap({{"output", output}}, {scales, zero_points});
   run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
   trace.finish("matmul forward", "kernel=", call.kernel(), " left=", left.shape,
                " right=", right.shape, " math=", spec().math, " workers=", call.needs().workers);

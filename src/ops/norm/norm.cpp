@@ -1,14 +1,17 @@
 #include "ops/norm/norm.hpp"
 
 #include "base/tensor_matrix.hpp"
+#include "ops/integer/rounded_rows.hpp"
 
 namespace treadle {
 
 NormCall::NormCall(const NormSpec& spec, const ConstTensorView& input,
                    const ConstTensorView& weight, const ConstTensorView& bias,
-                   const TensorView& output, int workers)
+                   const TensorView& output, int workers, const TensorView& rounded)
     : spec_(&spec),
-      rows_({"input", input}, {"output", output}, /*cycles_per_element=*/0.7, workers),
+      rows_({"input", input}, {"output", output},
+            /*cycles_per_element=*/rounded.given() ? 1.2 : 0.7, workers),
+      rounded_(as_rows({"rounded", rounded})),
       needs_(rows_.needs()) {
   const Dims shape{rows_.length()};
   check_optional({"weight", weight}, shape);
@@ -20,6 +23,10 @@ NormCall::NormCall(const NormSpec& spec, const ConstTensorView& input,
     layout.add(needs_.worker_bytes);
     parameters_ = Buffers(layout, 2, 1, rows_.length());
     needs_.worker_bytes = layout.bytes();
+  }
+  if (rounded_) {
+    rounder_offset_ = needs_.worker_bytes;
+    needs_.worker_bytes += RowRounder(active_kernels(), rows_.length()).scratch_bytes();
   }
 }
 
@@ -41,6 +48,11 @@ void NormCall::run(Worker& worker) const {
                                         .bias = as_floats(bias_, parameters_.in(scratch, 1)),
                                         .epsilon = spec_->epsilon,
                                         .centres = spec_->centres});
+      if (!rounded_) return;
+      Matrix target = rounded_.from(rows_.first_dense_row(tile), 0);
+      target.row_stride *= rows_.row_step();
+      RowRounder(active_kernels(), rows_.length())
+          .round(rows, output, target, scratch + rounder_offset_);
     });
   });
 }

@@ -9,8 +9,10 @@ namespace treadle {
 /// One call, planned. It is one phase of any team that meets its needs.
 class NormCall {
  public:
+  /// `rounded` also gets the rows of a dense output, for int8 products.
   NormCall(const NormSpec& spec, const ConstTensorView& input, const ConstTensorView& weight,
-           const ConstTensorView& bias, const TensorView& output, int workers);
+           const ConstTensorView& bias, const TensorView& output, int workers,
+           const TensorView& rounded = {});
 
   const TeamNeeds& needs() const { return needs_; }
   void run(Worker& worker) const;
@@ -23,6 +25,8 @@ class NormCall {
   Matrix weight_;
   Matrix bias_;
   Buffers parameters_;
+  Matrix rounded_;
+  Index rounder_offset_ = 0;
   TeamNeeds needs_;
 };
 

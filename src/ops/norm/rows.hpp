@@ -19,6 +19,13 @@ class RowBlocks {
   Index tiles() const { return blocks_ * outer_.positions(); }
   const TeamNeeds& needs() const { return needs_; }
 
+  /// The number of a tile's first row in a dense output. Its other rows follow `row_step` apart.
+  Index first_dense_row(Index tile) const {
+    return outer_.offsets(tile / blocks_).output / length_ +
+           even_part(rows_, blocks_, tile % blocks_, row_unit_).begin * row_step();
+  }
+  Index row_step() const { return larger(1, output_.row_stride / length_); }
+
   /// Calls `map(rows, input, output)`, whose matrices may be the same.
   template <class Map>
   void run_tile(Index tile, std::byte* scratch, const Map& map) const {

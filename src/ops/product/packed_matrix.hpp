@@ -13,8 +13,8 @@ class PackedMatrix {
   PackedMatrix(const ContractionKernel& kernel, Index depth, Index columns)
       : kernel_(&kernel),
         // A lone panel is only as wide as its columns need.
-        group_bytes_(smaller(kernel.b.width, round_up(columns, kernel.lanes)) *
-                     kernel.b.group_bytes()),
+        group_bytes_(
+            kernel.b.group_bytes(smaller(kernel.b.width, round_up(columns, kernel.lanes)))),
         panel_bytes_(ceil_div(depth, kernel.b.group) * group_bytes_),
         bytes_(ceil_div(columns, kernel.b.width) * panel_bytes_) {}
 
@@ -41,7 +41,7 @@ class PackedMatrix {
   Panels panels() const {
     const PanelLayout& layout = kernel_->b;
     const Index panel = quotient(column_, layout.width);
-    const Index inside = (column_ - panel * layout.width) * layout.group_bytes();
+    const Index inside = layout.group_bytes(column_ - panel * layout.width);
     return {first_panel_ + panel * panel_bytes_ + inside, group_bytes_, panel_bytes_};
   }
 
@@ -55,6 +55,11 @@ class PackedMatrix {
   void pack(const Matrix& source, Index depth, Index columns,
             DataType rounding = DataType::f32) const {
     kernel_->pack_b({source, depth, columns, panels(), kernel_->b.width, rounding});
+  }
+
+  /// The same for an integer kernel, from s8.
+  void pack_integers(const Matrix& source, Index depth, Index columns, std::int32_t* sums) const {
+    kernel_->pack_b({source, depth, columns, panels(), kernel_->b.width, DataType::f32, sums});
   }
 
   /// The same from another packed matrix, whose panels are as wide and have no groups.

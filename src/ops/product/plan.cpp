@@ -7,6 +7,7 @@
 //           contract, and after the last depth, finish
 #include "base/memory.hpp"
 #include "ops/bounds.hpp"
+#include "ops/integer/integer_product.hpp"
 #include "ops/product/a_stage.hpp"
 #include "ops/product/b_access.hpp"
 #include "ops/product/blocking.hpp"
@@ -220,6 +221,7 @@ class Planner {
 
 ProductPlan plan_product(const KernelTable& kernels, const Product& product, int workers,
                          Index batch) {
+  if (product.is_integer()) return plan_integer_product(kernels, product, workers, batch);
   const bool is_column_major = product.output.row_stride == 1 && product.output.column_stride != 1;
   if (!is_column_major || product.packed || product.bias) {
     return Planner(kernels, product, batch).plan(workers);
@@ -231,6 +233,7 @@ ProductPlan plan_product(const KernelTable& kernels, const Product& product, int
 
 ProductPlan plan_blocks(const KernelTable& kernels, const Product& product) {
   constexpr Index several = 2;  // A batch is never sliced.
+  if (product.is_integer()) return plan_integer_product(kernels, product, 1, several);
   return Planner(kernels, product, several).plan(1);
 }
 

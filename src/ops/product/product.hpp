@@ -8,7 +8,7 @@
 #pragma once
 
 #include "kernels/kernels.hpp"
-#include "ops/product/packed_matrix.hpp"
+#include "ops/integer/columns.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
@@ -26,6 +26,14 @@ struct Product {
   Matrix preactivation = {};
   Matrix output = {};
   Activation activation = {};
+
+  // On integer weights, which are always packed. A float A is rotated and rounded.
+  ColumnLists lists = {};
+  bool has_rounded_rows = false;     ///< A has the layout of `RoundedRows`.
+  Quantization a_quantization = {};  ///< Of any other integer A.
+  Quantization output_quantization = {};
+
+  bool is_integer() const { return packed && packed.kernel().is_integer(); }
 };
 
 /// The sum of each column, as a product with a row of ones. It is empty if `sums` is absent.
@@ -70,6 +78,7 @@ struct ProductPlan {
   BAccess b_access;
   bool transposed;  ///< It computes the transpose, whose rows are contiguous.
   bool stages_a;
+  bool rounds_first;   ///< All of A, in a phase of its own, since several tiles read each row.
   bool adds_residual;  ///< The kernel does, with the first block of depth.
   Bounds bounds;       ///< The activation, if the kernel applies it.
   bool has_epilogue;
@@ -92,6 +101,7 @@ struct ProductPlan {
   Index b_offset;
   Index sums_offset;
   Index bias_offset;
+  Index totals_offset;
   Index sums_stride;
 
   TeamNeeds needs;
@@ -107,8 +117,18 @@ ProductPlan plan_product(const KernelTable& kernels, const Product& product, int
 /// For a caller that cuts the output itself, and calls `run_product_block`.
 ProductPlan plan_blocks(const KernelTable& kernels, const Product& product);
 
-/// At least the needs of any plan for up to these sizes, whatever the types and strides.
+/// At least the needs of any plan for up to these sizes, whatever the strides and float types.
 TeamNeeds product_needs_bound(Index rows, Index columns, Index depth, int workers);
+
+/// The rows and the columns of one of `plan.tiles()`.
+inline Range rows_of_tile(const Product& product, const ProductPlan& plan, Index tile) {
+  return even_part(product.rows, plan.row_blocks, tile / plan.column_blocks,
+                   plan.kernel->tile_rows);
+}
+inline Range columns_of_tile(const Product& product, const ProductPlan& plan, Index tile) {
+  return even_part(product.columns, plan.column_blocks, tile % plan.column_blocks,
+                   plan.column_unit);
+}
 
 /// Runs the product's phases, with `plan.needs.shared_bytes` at `shared`.
 void run_product(Worker& worker, const Product& product, const ProductPlan& plan,

@@ -1,4 +1,5 @@
 #include "ops/epilogue.hpp"
+#include "ops/integer/integer_product.hpp"
 #include "ops/prefetch.hpp"
 #include "ops/product/a_stage.hpp"
 #include "ops/product/product.hpp"
@@ -24,11 +25,7 @@ void finish_block(const ProductPlan& plan, const Product& product, const Matrix&
 class Tile {
  public:
   Tile(const Product& product, const ProductPlan& plan, Index tile, std::byte* scratch)
-      : Tile(product, plan,
-             even_part(product.rows, plan.row_blocks, tile / plan.column_blocks,
-                       plan.kernel->tile_rows),
-             even_part(product.columns, plan.column_blocks, tile % plan.column_blocks,
-                       plan.column_unit),
+      : Tile(product, plan, rows_of_tile(product, plan, tile), columns_of_tile(product, plan, tile),
              scratch) {}
 
   Tile(const Product& product, const ProductPlan& plan, Range rows, Range columns,
@@ -274,11 +271,22 @@ void run_in_slices(Worker& worker, const Product& product, const ProductPlan& pl
   });
 }
 
+void run_tiles(Worker& worker, const Product& product, const ProductPlan& plan) {
+  const Index last = worker.own_stripe(plan.tiles()).end - 1;
+  worker.phase(plan.tiles(), [&](Index tile) {
+    run_product_tile(product, plan, tile, worker.own_scratch(),
+                     tile == last ? worker.upcoming : PrefetchRange{});
+  });
+}
+
 }  // namespace
 
 void run_product_tile(const Product& product, const ProductPlan& plan, Index tile,
                       std::byte* scratch, const PrefetchRange& then) {
-  if (plan.transposed) {
+  if (product.is_integer()) {
+    run_integer_block(product, plan, rows_of_tile(product, plan, tile),
+                      columns_of_tile(product, plan, tile), scratch, then);
+  } else if (plan.transposed) {
     Tile(transposed(product), plan, tile, scratch).run(then);
   } else {
     Tile(product, plan, tile, scratch).run(then);
@@ -287,15 +295,23 @@ void run_product_tile(const Product& product, const ProductPlan& plan, Index til
 
 PrefetchRange first_weights(const Product& product, const ProductPlan& plan, Index tile) {
   if (!product.packed || tile >= plan.tiles()) return {};
+  if (product.is_integer()) {
+    return first_integer_weights(product, plan, columns_of_tile(product, plan, tile));
+  }
   return Tile(product, plan, tile, nullptr).first_weights();
 }
 
 void run_product_block(const Product& product, const ProductPlan& plan, Range rows, Range columns,
                        std::byte* scratch) {
   for (Index row = rows.begin; row < rows.end; row += plan.tile_rows) {
+    const Range block{row, smaller(row + plan.tile_rows, rows.end)};
+    if (product.is_integer()) {
+      run_integer_block(product, plan, block, columns, scratch);
+      continue;
+    }
     for (Index column = columns.begin; column < columns.end; column += plan.tile_columns) {
-      Tile(product, plan, {row, smaller(row + plan.tile_rows, rows.end)},
-           {column, smaller(column + plan.tile_columns, columns.end)}, scratch)
+      Tile(product, plan, block, {column, smaller(column + plan.tile_columns, columns.end)},
+           scratch)
           .run();
     }
   }
@@ -307,11 +323,13 @@ void run_product(Worker& worker, const Product& product, const ProductPlan& plan
     run_in_slices(worker, plan.transposed ? transposed(product) : product, plan, shared);
     return;
   }
-  const Index last = worker.own_stripe(plan.tiles()).end - 1;
-  worker.phase(plan.tiles(), [&](Index tile) {
-    run_product_tile(product, plan, tile, worker.own_scratch(),
-                     tile == last ? worker.upcoming : PrefetchRange{});
-  });
+  if (!plan.rounds_first) return run_tiles(worker, product, plan);
+  const RowRounder rounder(*plan.kernels, product.depth);
+  Product rounded = product;
+  rounded.a = rounder.layout().at(shared);
+  rounded.has_rounded_rows = true;
+  round_in_parallel(worker, rounder, product.rows, product.a, rounded.a);
+  run_tiles(worker, rounded, plan);
 }
 
 }  // namespace treadle

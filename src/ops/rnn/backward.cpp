@@ -1,6 +1,7 @@
 // The checks, the scratch and the fork of a backward pass.
 #include <array>
 
+#include "ops/integer/arguments.hpp"
 #include "ops/rnn/backward_call.hpp"
 #include "ops/rnn/step_product.hpp"
 #include "runtime/trace.hpp"
@@ -43,6 +44,7 @@ TeamNeeds backward_needs_bound(const RnnModel& model, Index steps, Index batch_s
 void Rnn::backward(const RnnGradients& tensors, const Context& context) const {
   const Trace trace;
   const RnnModel& model = *operator_;
+  check_has_backward(model.spec.quantize, model.spec.weight_type);
   const Workspace workspace(model, tensors.workspace, tensors.lengths, tensors.batch_sizes);
   const Batch& batch = workspace.batch();
   const ConstTensorView workspace_view = raw_view(tensors.workspace);

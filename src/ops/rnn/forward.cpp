@@ -1,6 +1,7 @@
 // The checks, the scratch and the fork of a forward pass.
 #include <array>
 
+#include "ops/integer/arguments.hpp"
 #include "ops/rnn/forward_call.hpp"
 #include "ops/rnn/hidden_product.hpp"
 #include "runtime/trace.hpp"
@@ -28,6 +29,10 @@ Batch checked_batch(const RnnModel& model, const Argument& input, bool is_packed
   for (std::size_t i = 0; i < initial.size(); ++i) {
     if (!same_view(initial[i], written[i])) check_no_overlap(written, std::array{initial[i]});
   }
+  if (model.spec.quantize != Quantize::none && !extras.workspace.empty()) {
+    fail("workspace is given, expected none with quantize: rounding has no gradient");
+  }
+  if (!is_packed) check_may_be_plain(model.spec.quantize);
   if (!is_packed) model.check_weights(plain_weights, written);
   return batch;
 }
@@ -63,6 +68,7 @@ RnnForwardScratch::RnnForwardScratch(const RnnModel& model, Index batch_size, In
   needs = product_needs_bound(
       larger(chunk_rows, batch_size), larger(model.hidden_layer.columns(), model.width),
       larger(model.widest_input(), larger(model.hidden, model.width)), workers);
+  needs.include(model.integer_needs_bound(larger(chunk_rows, batch_size), workers));
   Layout layout;
   layout.add(needs.shared_bytes);
   tables = layout.add(Schedule::table_bytes(batch_size));

@@ -6,7 +6,9 @@ namespace {
 /// More bands would spare more reading, and cost each sum more calls and each step more meetings.
 Index band_units(const RnnModel& model) {
   // A projection needs all the units before it yields any of the state.
-  if (model.projects() || model.hidden < 256) return model.hidden;
+  // Nor is a row's scale known before all of it is.
+  if (model.projects() || model.hidden_layer.kernel().is_integer() || model.hidden < 256)
+    return model.hidden;
   return round_up(model.hidden / 4, 128);
 }
 

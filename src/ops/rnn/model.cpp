@@ -48,6 +48,11 @@ void check_entries(const RnnModel& model, std::string_view name, std::size_t cou
   }
 }
 
+PackedLayer layer_of(const RnnSpec& spec, Index depth, Index units, Index gates = 1) {
+  return PackedLayer(active_kernels(), spec.math, spec.weight_type, depth, units, gates)
+      .quantized(spec.quantize);
+}
+
 }  // namespace
 
 RnnModel::RnnModel(const RnnSpec& checked_spec)
@@ -61,13 +66,22 @@ RnnModel::RnnModel(const RnnSpec& checked_spec)
       width(projects() ? spec.projection_size : hidden),
       sums(gates * hidden),
       saved(gates == 1 ? hidden : sums + hidden),
-      first_input(kernels, spec.math, spec.weight_type, spec.input_size, sums),
-      later_input(kernels, spec.math, spec.weight_type, directions * width, sums),
-      hidden_layer(kernels, spec.math, spec.weight_type, width, hidden, gates),
-      projection(kernels, spec.math, spec.weight_type, hidden, spec.projection_size),
+      first_input(layer_of(spec, spec.input_size, sums)),
+      later_input(layer_of(spec, directions * width, sums)),
+      hidden_layer(layer_of(spec, width, hidden, gates)),
+      projection(layer_of(spec, hidden, spec.projection_size)),
       fingerprint(std::hash<std::string>()(join(static_cast<int>(spec.cell), " ", spec.input_size,
                                                 " ", hidden, " ", spec.projection_size, " ",
                                                 spec.layers, " ", directions))) {}
+
+TeamNeeds RnnModel::integer_needs_bound(Index rows, int workers) const {
+  TeamNeeds needs{.workers = workers};
+  for (const PackedLayer* layer :
+       {&first_input, &input_layer(spec.layers - 1), &hidden_layer, &projection}) {
+    if (layer->kernel().is_integer()) needs.include(layer->needs_bound(rows, workers));
+  }
+  return needs;
+}
 
 Index RnnModel::entry_offset(Index entry) const {
   const Index in_first_layer = smaller(entry, directions);

@@ -30,6 +30,9 @@ struct RnnModel {
     return layer == 0 ? first_input : later_input;
   }
 
+  /// For the products that are in int8, and for packing them. It asks for no scratch if none is.
+  TeamNeeds integer_needs_bound(Index rows, int workers) const;
+
   /// In packed weights, an entry is its hidden layer, its projection and then its input layer.
   Index recurrent_bytes() const { return hidden_layer.bytes() + projection.bytes(); }
   Index entry_offset(Index entry) const;

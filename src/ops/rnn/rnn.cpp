@@ -27,6 +27,7 @@ void check_spec(const RnnSpec& spec) {
   const Index depth = spec.input_size + 4 * larger(spec.hidden_size, spec.projection_size);
   checked_product(checked_product(8 * spec.hidden_size, depth, "weights"), spec.layers, "weights");
   check_option("weight_type", spec.weight_type);
+  check_option("quantize", spec.quantize);
   check_option("math", spec.math);
   check_option("output_type", spec.output_type);
 }
@@ -36,7 +37,7 @@ std::string describe(const RnnSpec& spec) {
               " hidden_size=", spec.hidden_size, " projection_size=", spec.projection_size,
               " layers=", spec.layers, " directions=", spec.bidirectional ? 2 : 1,
               " weight_type=", spec.weight_type, " math=", spec.math,
-              " output_type=", spec.output_type);
+              " output_type=", spec.output_type, " quantize=", spec.quantize);
 }
 
 }  // namespace
@@ -46,13 +47,15 @@ Rnn::Operator::Operator(const RnnSpec& checked_spec)
 
 Rnn::Rnn(const RnnSpec& spec) {
   check_spec(spec);
-  const std::string key =
-      cache_key("rnn", spec.cell, spec.input_size, spec.hidden_size, spec.projection_size,
-                spec.layers, spec.bidirectional, spec.weight_type, spec.math, spec.output_type);
+  const std::string key = cache_key("rnn", spec.cell, spec.input_size, spec.hidden_size,
+                                    spec.projection_size, spec.layers, spec.bidirectional,
+                                    spec.weight_type, spec.math, spec.output_type, spec.quantize);
   operator_ = cached_operator<Operator>(key, spec);
 }
 
 const RnnSpec& Rnn::spec() const { return operator_->spec; }
+
+bool Rnn::is_quantized() const { return operator_->integer_needs_bound(0, 1).worker_bytes > 0; }
 
 std::size_t Rnn::packed_bytes() const { return operator_->frame.bytes(); }
 
@@ -72,7 +75,7 @@ PackedWeights Rnn::pack_into(std::span<std::byte> memory, std::span<const RnnWei
   op.check_weights(weights, std::array{Argument("memory", written)});
 
   const int workers = workers_for(double(op.frame.bytes()) / 4, worker_count(context));
-  run_team(context, {.workers = workers}, [&](Worker& worker) {
+  run_team(context, op.integer_needs_bound(0, workers), [&](Worker& worker) {
     for (Index entry = 0; entry < op.entries(); ++entry) {
       const Index layer = entry / op.directions;
       std::byte* data = payload + op.entry_offset(entry);

@@ -10,12 +10,15 @@ best=$("$@" 2>&1)
 expect "All the output of a quiet run" "$best" '[a-z0-9_]+ [0-9.]+'
 expect "With TREADLE_VERBOSE=0" "$(TREADLE_VERBOSE=0 "$@" 2>&1)" "$best"
 
-for cap in portable avx2 avx512 avx512_bf16 neon neon_bf16; do
+for cap in portable avx2 avx512 avx512_vnni avx512_bf16 neon neon_dot neon_i8mm neon_bf16; do
   for expected in "${isas[@]}"; do
     [[ $expected != "$cap" && $expected != "${best% *}" ]] || break
   done
   expect "The choice under a cap of $cap" "$(TREADLE_MAX_ISA=$cap "$@")" "$expected .*"
 done
+# A CPU may have a later table and lack this one.
+[[ ${best% *} == avx* ]] && expected='(avx2|avx_vnni)' || expected=${best% *}
+expect "The choice under a cap of avx_vnni" "$(TREADLE_MAX_ISA=avx_vnni "$@")" "$expected .*"
 expect "The choice under a cap that is set after loading" "$("$@" portable)" 'portable 1.0'
 expect "The error for an unknown cap" "$(TREADLE_MAX_ISA=avx3 "$@" 2>&1)" \
   'TREADLE_MAX_ISA is "avx3", expected .*'

@@ -69,6 +69,14 @@ inline __m256i _mm512_maskz_cvtps_ph(__mmask16 mask, __m512 values, int /*to_nea
   return convert_masked<__m256i, _Float16, float>(mask, values);
 }
 
+using EightHalves = _Float16 __attribute__((vector_size(16)));
+inline __m256 _mm256_cvtph_ps(__m128i halves) {
+  return __builtin_convertvector(__builtin_bit_cast(EightHalves, halves), __m256);
+}
+inline __m128i _mm256_cvtps_ph(__m256 values, int /*to_nearest*/) {
+  return __builtin_bit_cast(__m128i, __builtin_convertvector(values, EightHalves));
+}
+
 /// Rounds to nearest, ties to even. A denormal becomes zero, and NaN becomes quiet.
 inline __m256i _mm512_cvtneps_pbh(__m512 values) {
   auto words = __builtin_bit_cast(LaneArray<std::uint32_t>, values);
@@ -83,6 +91,23 @@ inline __m512i _mm512_cvtne2ps_pbh(__m512 upper, __m512 lower) {
   const __m256i halves[] = {_mm512_cvtneps_pbh(lower), _mm512_cvtneps_pbh(upper)};
   return __builtin_bit_cast(__m512i, halves);
 }
+
+/// Adds the products of each lane's four u8 of `a` and s8 of `b`, modulo 2^32.
+template <class Vector>
+[[gnu::noinline]] Vector add_quads(Vector sum, Vector a, Vector b) {
+  constexpr int bytes = sizeof(Vector);
+  auto sums = __builtin_bit_cast(LaneArray<std::uint32_t, bytes / 4>, sum);
+  const auto left = __builtin_bit_cast(LaneArray<std::uint8_t, bytes>, a);
+  const auto right = __builtin_bit_cast(LaneArray<std::int8_t, bytes>, b);
+  for (int i = 0; i < bytes; ++i) sums.lane[i / 4] += left.lane[i] * right.lane[i];
+  return __builtin_bit_cast(Vector, sums);
+}
+#undef _mm512_dpbusd_epi32
+#define _mm512_dpbusd_epi32 add_quads
+#define _mm256_dpbusd_avx_epi32 add_quads
+
+#undef _mm512_madd_epi16  // SIMDe's alias takes a mask.
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 
 // SIMDe's rounds twice, and the activations' error bounds rest on rounding once.
 #undef _mm512_fmadd_ps

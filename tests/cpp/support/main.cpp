@@ -11,6 +11,8 @@
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace {
@@ -22,8 +24,15 @@ bool cpu_runs([[maybe_unused]] std::string_view table) {
 #if defined(__x86_64__) && !defined(TREADLE_SIMDE)
   if (table == "avx2") return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (table == "avx512") return __builtin_cpu_supports("avx512bw");
+  if (table == "avx512_vnni") return __builtin_cpu_supports("avx512vnni");
+  if (unsigned leaf[4] = {}; table == "avx_vnni") {
+    __get_cpuid_count(7, 1, leaf, leaf + 1, leaf + 2, leaf + 3);
+    return (leaf[0] >> 4 & 1) != 0;
+  }
   if (table == "avx512_bf16") return __builtin_cpu_supports("avx512bf16");
 #elif defined(__aarch64__)
+  if (table == "neon_dot") return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  if (table == "neon_i8mm") return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
   if (table == "neon_bf16") return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
   return true;

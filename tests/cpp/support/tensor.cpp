@@ -27,6 +27,13 @@ void for_each_offset(const TensorView& view, const Visit& visit, int axis = 0, I
   }
 }
 
+template <class Visit>
+void with_integers(const TensorView& view, const Visit& visit) {
+  if (view.type == DataType::s8) visit(static_cast<std::int8_t*>(view.data));
+  if (view.type == DataType::u8) visit(static_cast<std::uint8_t*>(view.data));
+  if (view.type == DataType::s32) visit(static_cast<std::int32_t*>(view.data));
+}
+
 }  // namespace
 
 Index element_count(const Dims& shape) {
@@ -76,7 +83,11 @@ Values Tensor::values() const {
   Values result(element_count(shape()));
   double* next = result.data();
   for_each_offset(view_, [&](Index offset) {
-    *next++ = element_at({as_bytes(view_.data), type()}, 0, offset);
+    if (is_integer(type())) {
+      with_integers(view_, [&](const auto* integers) { *next++ = integers[offset]; });
+    } else {
+      *next++ = element_at({as_bytes(view_.data), type()}, 0, offset);
+    }
   });
   return result;
 }
@@ -85,7 +96,9 @@ Tensor& Tensor::assign(const Values& values) {
   std::size_t next = 0;
   for_each_offset(view_, [&](Index offset) {
     const auto value = static_cast<float>(values.at(next++));
-    if (type() == DataType::f32) {
+    if (is_integer(type())) {
+      with_integers(view_, [&]<class Integer>(Integer* to) { to[offset] = Integer(value); });
+    } else if (type() == DataType::f32) {
       static_cast<float*>(view_.data)[offset] = value;
     } else if (type() == DataType::f16) {
       static_cast<Float16*>(view_.data)[offset] = Float16::from_float(value);
@@ -109,6 +122,17 @@ Index Tensor::written_count() const {
 }
 
 bool Tensor::written_exactly() const {
+  if (is_integer(type())) {
+    // Any integer may be a result, so this sees only the stray writes.
+    const std::span<std::byte> pages = buffer_.pages();
+    std::vector<std::uint32_t> blank(pages.size() / 4, blank_f32);
+    for_each_offset(view_, [&](Index offset) {
+      const std::byte* element = Matrix{as_bytes(view_.data), type()}.at(0, offset);
+      std::copy_n(element, element_bytes(type()),
+                  as_bytes(blank.data()) + (element - pages.data()));
+    });
+    return std::ranges::equal(as_words<std::uint32_t>(pages), blank);
+  }
   bool all_written = true;
   for_each_offset(view_, [&](Index offset) {
     all_written &= type() == DataType::f32

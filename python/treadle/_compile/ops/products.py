@@ -1,6 +1,6 @@
 """Products, convolutions and recurrent layers: PyTorch's, and those of Treadle's own modules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -45,8 +45,8 @@ def linear(
     """On the last axis of `x`. The weight is [out, in]."""
     fixed(*weight.shape)
     rows, dtype = b.as_rows(x), dtype or x.dtype
-    math, shape = b.switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
-    product = b.add("linear", [math], [rows, weight, bias], shape, _sums_type(dtype, is_partial))
+    maths, shape = b.layer_switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
+    product = b.add("linear", maths, [rows, weight, bias], shape, _sums_type(dtype, is_partial))
     return b.reshape(product, (*x.shape[:-1], shape[1]))
 
 
@@ -128,7 +128,7 @@ def _own_convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *r
     outputs, per_group, *kernel = weight.shape
     channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
     attributes = (
-        b.switch(b.result.dtype, "conv", fast_math),
+        *b.layer_switch(b.result.dtype, "conv", fast_math),
         *(*channels, kernel, *(per_axis(sizes, len(kernel)) for sizes in lists)),
         *(groups, transposed, winograd and b.options.winograd),
     )
@@ -178,7 +178,7 @@ def _recurrent(
     width = weights[1].shape[1]
     sizes = (weights[-1].shape[1], width) if count % 2 else (width, 0)
     attributes = (
-        b.switch(dtype or x.dtype, "rnn", form.fast_math),
+        *b.layer_switch(dtype or x.dtype, "rnn", form.fast_math),
         *(form.kind, weights[0].shape[1], *sizes),
         *(len(weights) // count // directions, form.bidirectional),
     )
@@ -187,3 +187,16 @@ def _recurrent(
     unused = [Value(results[0].dtype, results[0].shape)] if form.one_step else []
     b.add_many("rnn", attributes, [*operands, *groups], [results[0], *unused, *results[1:]])
     return [b.reshape(result, part.shape) for result, part in zip(results, b.result, strict=True)]
+
+
+def _in_int8(translate: Callable[..., Any]) -> Callable[..., Any]:
+    def quantized(b: Builder, *arguments: Any) -> Any:
+        b.quantize = "int8"
+        return translate(b, *arguments)
+
+    return quantized
+
+
+translates("treadle::linear_int8")(_in_int8(_own_linear))
+translates("treadle::conv_int8")(_in_int8(_own_convolution))
+translates("treadle::rnn_int8")(_in_int8(_recurrent))

@@ -19,7 +19,10 @@ def _attend(
     if scale is None:
         fixed(query.shape[-1])
         scale = 1 / math.sqrt(query.shape[-1])
-    attributes = b.switch(query.dtype, "matmul"), scale, causal
+    # Beside int8, bf16 loses little more. But rounding would magnify a change in the last bit.
+    is_quantized = b.quantize is not None
+    fast_math = True if is_quantized and b.options.fast_math is None else None
+    attributes = b.switch(query.dtype, "matmul", fast_math), scale, causal, is_quantized
     return b.add("attention", attributes, [*parts, mask], (*query.shape[:-1], value.shape[-1]))
 
 

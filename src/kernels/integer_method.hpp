@@ -1,0 +1,32 @@
+// What the methods of the integer kernels share.
+#pragma once
+
+#include "kernels/register_tile.hpp"
+
+namespace treadle::kernels {
+
+/// Plain rows of A by s8 panels, `Group` depths at a time. `Method` supplies the arithmetic.
+template <class Method, class TheIsa, DataType AType, int Group>
+struct IntegerMethod {
+  using Isa = TheIsa;
+  using Vec = typename Isa::Vec;
+  template <int Rows, int Vectors>
+  using Tile = BroadcastTile<Method, Rows, Vectors>;
+
+  /// Only a single row waits for memory enough to repay a wider tile.
+  static consteval int tile_vectors(int rows) {
+    return rows == 1 ? Isa::tile_vectors(1) : Isa::panel_vectors;
+  }
+  static constexpr bool has_tall_tiles = false;
+
+  static constexpr PanelLayout a{AType, 1, Group};
+  static constexpr PanelLayout b{DataType::s8, Isa::panel_vectors * Isa::lanes, Group};
+
+  /// One word of a row, in every lane.
+  TREADLE_INLINE static Vec load_a(const void* address) {
+    return bits_as<Vec>(load_bytes<std::uint32_t>(address) + typename Isa::Words{});
+  }
+  TREADLE_INLINE static Vec load_b(const void* address) { return load_bytes<Vec>(address); }
+};
+
+}  // namespace treadle::kernels
