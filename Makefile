@@ -53,6 +53,7 @@ format: venv
 release-check: lint test test-install test-sanitizers test-races test-packages estimate
 	scripts/lint.sh --each-file
 	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
+	bench/install.sh
 	.venv/bin/python -m pytest -m slow
 	scripts/test_cpp.sh clang
 	scripts/test_isa.sh --all

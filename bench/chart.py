@@ -1,29 +1,33 @@
-"""Draws the suite `models` from a run's JSON: `python -m bench.chart run.json chart.svg`."""
+"""Plots speed against error from a run of `models-int8`: `python -m bench.chart run.json x.svg`."""
 
 import argparse
 import json
+import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
+from bench.int8 import F32
+from bench.rivals import ONNX_RUNTIME, OPENVINO, PYTORCH
 from treadle._bench.errors import BenchError
 
-TITLE = "Whole models, f32, compiled, frozen"
+TITLE = "Whole models, int8, compiled, frozen"
 """How the titles of the tables to draw begin."""
 
-_OURS = "Treadle"
-_COLOURS = {
-    _OURS: "#d55e00",
-    ONNX_RUNTIME: "#0072b2",
-    OPENVINO: "#56b4e9",
-    INDUCTOR: "#6b6b6b",
-    PYTORCH: "#bdbdbd",
+_OURS = "Treadle int8"
+_MARKS = {
+    _OURS: ("#d55e00", "*"),
+    F32: ("#d55e00", "o"),
+    f"{ONNX_RUNTIME}, dynamic": ("#0072b2", "^"),
+    f"{ONNX_RUNTIME}, static": ("#0072b2", "s"),
+    OPENVINO: ("#56b4e9", "D"),
+    PYTORCH: ("#6b6b6b", "v"),
 }
-_BAND = 0.8
-"""The share of a model's row that its bars take."""
+_COLUMNS = 4
+_LEAST_ERROR = 2e-3
+"""The axis ends here, and f32 is drawn at its end."""
 
 _Json = Mapping[str, Any]
 
@@ -33,66 +37,68 @@ def check_path(path: Path) -> None:
         raise BenchError(f"the chart's name is {path.name!r}; expected it to end in .svg or .png")
 
 
-def speeds(result: _Json) -> dict[str, float | str]:
-    """Each library's speed, with the fastest rival's as 1, or else why it has none."""
-    rivals = {name: result["rivals"][name] for name in _COLOURS if name in result["rivals"]}
-    ours = min((each["ratio"] for each in rivals.values() if each["ratio"]), default=None)
-    theirs = {
-        name: ours / each["ratio"] if each["ratio"] else each["excuse"]
-        for name, each in rivals.items()
+def points(result: _Json) -> dict[str, tuple[float, float] | str]:
+    """Each library's error and speed, with the fastest rival's as 1, or else why it has none."""
+    others = {name: result["rivals"][name] for name in _MARKS if name in result["rivals"]}
+    ours = result["rivals"]["Fastest rival"]["ratio"] or 1
+    return {_OURS: (result["error"], ours)} | {
+        name: (each["error"], ours / each["ratio"]) if each["ratio"] else each["excuse"]
+        for name, each in others.items()
     }
-    return {_OURS: ours or "no rival ran", **theirs}
 
 
 def draw(run: _Json, path: Path) -> None:
-    """A panel for each thread count, on white of its own, so that it reads on a dark page too."""
+    """A panel for each model, on white of its own, so that it reads on a dark page too."""
     import matplotlib
     from matplotlib.figure import Figure
-    from matplotlib.patches import Patch
+    from matplotlib.lines import Line2D
 
     check_path(path)
     tables = [table for table in run["tables"] if table["title"].startswith(TITLE)]
     if not tables:
-        raise BenchError("there is no chart to draw: the run has no table of the suite `models`")
-    results = tables[0]["results"]
-    figure = Figure(figsize=(10, 1.6 + 0.68 * len(results)), layout="constrained", dpi=150)
-    [panels] = figure.subplots(1, len(tables), sharex=True, sharey=True, squeeze=False)
-    for panel, table in zip(panels, tables, strict=True):
-        _draw_panel(panel, table["results"])
-        panel.set_title(report.describe_threads(table["threads"]))
-    panels[0].set_yticks(range(len(results)), [_label(result) for result in results])
-    panels[0].set_ylim(len(results) - 0.5, -0.5)
-    heading = "Speed of whole models in f32, with the fastest rival as 1"
-    figure.suptitle(f"{heading}\n{run['header']['CPU']}; {run['header']['ISA']}", parse_math=False)
+        raise BenchError("there is no chart to draw: the run has no table of `models-int8`")
+    results, header = tables[-1]["results"], run["header"]
+    rows = math.ceil(len(results) / _COLUMNS)
+    figure = Figure(figsize=(10, 1.4 + 2.1 * rows), layout="constrained", dpi=150)
+    panels = figure.subplots(rows, _COLUMNS, squeeze=False).ravel()
+    for panel, result in zip(panels, results, strict=False):
+        _draw_panel(panel, result)
+    for panel in panels[len(results) :]:
+        panel.remove()
+    machine = f"{header['CPU']}; {header['ISA']}; {report.describe_threads(tables[-1]['threads'])}"
+    figure.suptitle(f"int8: faster is up, and more exact is left\n{machine}", parse_math=False)
+    figure.supylabel("Speed, with the fastest rival as 1")
     keys = [
-        Patch(color=_COLOURS[name], label=f"{name} {run['header'].get(name, '')}".strip())
-        for name in speeds(results[0])
+        Line2D([], [], color=colour, marker=shape, linestyle="", markersize=9, label=name)
+        for name, (colour, shape) in _MARKS.items()
     ]
-    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     # The same numbers give the same file.
-    with matplotlib.rc_context({"svg.hashsalt": "treadle"}):
+    with matplotlib.rc_context({"svg.hashsalt": "treadle", "svg.fonttype": "none"}):
         figure.savefig(path, facecolor="white", metadata={"Date": None})
 
 
-def _draw_panel(panel: Any, results: Sequence[_Json]) -> None:
-    for row, result in enumerate(results):
-        bars = speeds(result)
-        height = _BAND / len(bars)
-        for index, (name, speed) in enumerate(bars.items()):
-            place = row - _BAND / 2 + (index + 0.5) * height
-            length, text = (0, speed) if isinstance(speed, str) else (speed, "")
-            if name == _OURS and length:
-                text = f"{length:.2f}x, {result['seconds'] * 1e3:.1f} ms"
-            bar = panel.barh(place, length, height, color=_COLOURS[name])
-            panel.bar_label(bar, [text], padding=3, fontsize=9)
-    panel.axvline(1, color="black", linewidth=0.6, zorder=0)
-    panel.margins(x=0.3)
+def _draw_panel(panel: Any, result: _Json) -> None:
+    missing = []
+    for name, point in points(result).items():
+        if isinstance(point, str):
+            missing.append(f"{name}: {point}")
+            continue
+        colour, shape = _MARKS[name]
+        size = 170 if name == _OURS else 40
+        panel.scatter(max(point[0], _LEAST_ERROR), point[1], size, colour, shape, clip_on=False)
+    panel.text(0.02, 0.02, "\n".join(missing), transform=panel.transAxes, fontsize=7)
+    panel.set(xscale="log", xlim=(_LEAST_ERROR, 2), xlabel="Error of the output")
+    panel.set_xticks([_LEAST_ERROR, 0.01, 0.1, 1], ["0", "1%", "10%", "100%"])
+    panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
+    panel.set_title(_label(result), fontsize=10)
+    panel.axhline(1, color="black", linewidth=0.6, zorder=0)
     panel.spines[["top", "right"]].set_visible(False)
 
 
 def _label(result: _Json) -> str:
     batch = result["shape"].removeprefix("mb").partition("t")[0].partition("ih")[0]
-    return f"{result['name']}\nbatch {batch}"
+    return f"{result['name']}, batch {batch}"
 
 
 def _main() -> None:

@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--isa", choices=rivals.ISA_CAPS, help="cap Treadle, and the rivals that can be capped")
     add("--json", type=_output_path, metavar="FILE", help="also write the numbers to this file")
     add("--markdown", type=_output_path, metavar="FILE", help="also write the tables to this file")
-    add("--chart", type=_output_path, metavar="FILE", help="draw `models` into this SVG or PNG")
+    add(
+        "--chart", type=_output_path, metavar="FILE", help="draw `models-int8` into this SVG or PNG"
+    )
     return parser
 
 
@@ -73,8 +75,8 @@ def _output_path(text: str) -> Path:
 def _run(options: argparse.Namespace) -> None:
     if options.chart:
         chart.check_path(options.chart)
-        if "models" not in suites.select(options.suites):
-            raise BenchError("--chart needs the suite `models`")
+        if "models-int8" not in suites.select(options.suites):
+            raise BenchError("--chart needs the suite `models-int8`")
     problems = benchdnn.parse(options.problems, "arguments") if options.problems else []
     if options.workload:
         problems += benchdnn.read_file(options.workload)
@@ -107,7 +109,7 @@ def _run(options: argparse.Namespace) -> None:
                 report.show(table)
                 tables.append(table)
                 _save(options, header, tables)
-            if options.chart and name == "models":
+            if options.chart and name == "models-int8":
                 chart.draw(json.loads(report.as_json(header, tables)), options.chart)
         except Exception as error:  # The other suites do not depend on this one.
             failed.append(name)

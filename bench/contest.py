@@ -10,7 +10,16 @@ from bench import limits, report
 from bench.report import Outcome, Result, Table
 from bench.session import Session
 from treadle._bench import timing
-from treadle._bench.contenders import BF16_TOLERANCE, Array, Contender, Entry, check, fastest
+from treadle._bench.contenders import (
+    BF16_TOLERANCE,
+    Array,
+    Contender,
+    Entry,
+    check,
+    error_norm,
+    fastest,
+    largest_error,
+)
 from treadle._bench.errors import CannotRunError, WrongAnswerError
 from treadle._bench.problem import Problem
 from treadle._bench.progress import track
@@ -30,6 +39,8 @@ class Case:
     weight_bytes: int
     in_bf16: bool = False
     """Whether the products may be taken in bf16, which sets the tolerance and the peak."""
+    in_int8: bool = False
+    """Whether to show errors, and to judge by their norm. It also sets the peak."""
     expected_of: Mapping[str, Sequence[Array]] = dataclasses.field(default_factory=dict)
     """For the rivals that are given another input."""
     against_fastest: bool = False
@@ -66,7 +77,7 @@ def hold(
             for threads in session.each_thread_count():
                 results[threads].append(_measure(session, problem, case, threads))
                 if index % math.ceil(len(problems) / _PEAK_SAMPLES) == 0:
-                    _raise_peaks(peaks[threads], threads, in_bf16=case.in_bf16)
+                    _raise_peaks(peaks[threads], threads, case)
     except Exception:
         yield from tables(f"Incomplete: {title}")
         raise
@@ -78,12 +89,15 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
     running: dict[str, Contender] = {}
     outcomes: dict[str, Outcome] = {}
     for rival, entry in case.rivals.items():
-        if rival in session.rivals.absent:
-            outcomes[rival] = Outcome(excuse=session.rivals.absent[rival])
-        elif rival in session.rivals:
+        library = rival.partition(",")[0]  # A comma sets a library's forms apart.
+        if library in session.rivals.absent:
+            outcomes[rival] = Outcome(excuse=session.rivals.absent[library])
+        elif library in session.rivals:
             try:
                 running[rival] = _fastest(entry(threads), case, rival)
-                outcomes[rival] = Outcome(detail=running[rival].detail)
+                outcomes[rival] = Outcome(
+                    detail=running[rival].detail, error=_error(running[rival], case)
+                )
             except CannotRunError as error:
                 outcomes[rival] = Outcome(excuse="cannot run", detail=str(error))
             except WrongAnswerError as error:
@@ -96,7 +110,7 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
             outcomes[rival], seconds=statistics.median(times), ratio=timing.ratio(our_times, times)
         )
     if case.against_fastest:
-        timed = [outcomes[rival] for rival in running]
+        timed = [outcomes[rival] for rival in running if not rival.startswith("Treadle")]
         outcomes["Fastest rival"] = min(timed, key=lambda each: each.ratio or 0, default=Outcome())
     return Result(
         name=problem.name,
@@ -109,18 +123,23 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
         read_seconds=limits.read_seconds(case.weight_bytes, threads),
         detail=ours.detail,
         rivals=outcomes,
+        error=_error(ours, case),
     )
+
+
+def _error(contender: Contender, case: Case) -> float | None:
+    return error_norm(contender.answers()[0], case.expected[0]) if case.in_int8 else None
 
 
 def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
     expected = case.expected_of.get(who, case.expected)
     tolerance = max(case.tolerance, case.rival_tolerance) if who in case.rivals else case.tolerance
     for way in ways:
-        check(way, expected, tolerance, who)
+        check(way, expected, tolerance, who, error_norm if case.in_int8 else largest_error)
     return fastest(ways)
 
 
-def _raise_peaks(peaks: dict[str, float], threads: int, *, in_bf16: bool) -> None:
-    for name in ("FMA", "bf16") if in_bf16 else ("FMA",):
-        if flops := limits.peak_flops(threads, bf16=name == "bf16"):
+def _raise_peaks(peaks: dict[str, float], threads: int, case: Case) -> None:
+    for name in ["FMA", *["bf16"] * case.in_bf16, *["int8"] * case.in_int8]:
+        if flops := limits.peak_flops(threads, name):
             peaks[name] = max(flops, peaks.get(name, 0))

@@ -9,12 +9,14 @@ from bench import arrays, native
 from treadle._bench import timing
 
 
-def peak_flops(threads: int, *, bf16: bool) -> float:
-    """FLOP/s of FMAs alone, or of bf16 products alone: 0 if the ISA has none."""
-    flops = float(native.treadle().bench_peak_flops(bf16))
+def peak_flops(threads: int, name: str) -> float:
+    """Operations a second of the bare instructions: "FMA", "bf16" or "int8". 0 if there is none."""
+    flops = float(native.treadle().bench_peak_flops(name.encode()))
     if not flops:
         return 0
-    return threads * flops / _best_seconds(native.Job(native.treadle(), "bench_peak", bf16))
+    return (
+        threads * flops / _best_seconds(native.Job(native.treadle(), "bench_peak", name.encode()))
+    )
 
 
 def read_seconds(size: int, threads: int) -> float:

@@ -3,10 +3,14 @@
 import ctypes
 import functools
 import weakref
+from typing import Literal, get_args
 
 from bench.preload import BUILD
 from treadle._bench.errors import BenchError, CannotRunError
 from treadle._bench.timing import Loop
+
+Precision = Literal["f32", "bf16", "fast-math", "int8", "integers"]
+PRECISIONS = get_args(Precision)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ class Outcome:
     ratio: float | None = None
     excuse: str = ""
     detail: str = ""
+    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Result:
     read_seconds: float
     detail: str
     rivals: Mapping[str, Outcome]
+    error: float | None = None
+    """If the suite shows errors."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +78,19 @@ def tabulate(
     rivals = list(results[0].rivals)
     peak = max(peaks.values())
     headings = ["Name", "Shape", "Treadle µs", "GFLOP/s", "Of peak", "Of its limit"]
+    errors = ["Error"] if results[0].error is not None else []
+    headings += errors
     means = ["geometric mean", *[""] * (len(headings) - 1)]
     minima = ["minimum", *means[1:]]
     summary = {}
     for rival in rivals:
-        headings += [f"{rival} µs", "Ratio"]
+        headings += [f"{rival} µs", "Ratio", *errors]
         ratios = [ratio for result in results if (ratio := result.rivals[rival].ratio)]
         mean = statistics.geometric_mean(ratios) if ratios else None
         minimum = min(ratios, default=None)
         summary[rival] = {"geometric_mean": mean, "minimum": minimum}
-        means += ["", _ratio(mean)]
-        minima += ["", _ratio(minimum)]
+        means += ["", _ratio(mean), *[""] * len(errors)]
+        minima += ["", _ratio(minimum), *[""] * len(errors)]
     models = _summarize_models(results) if by_model else []
     model_rows = [row for model in models for row in _model_rows(model, headings)]
     peak_text = ", ".join(f"{name} peak {flops / 1e9:.0f} GFLOP/s" for name, flops in peaks.items())
@@ -174,9 +179,14 @@ def _row(result: Result, peak: float) -> list[str]:
         f"{arithmetic_seconds / result.seconds:.0%}",
         limit,
     ]
+
+    def error_cells(error: float | None) -> list[str]:
+        return [] if result.error is None else ["" if error is None else f"{error:.1e}"]
+
+    cells += error_cells(result.error)
     for outcome in result.rivals.values():
         time = outcome.excuse if outcome.seconds is None else microseconds(outcome.seconds)
-        cells += [time, _ratio(outcome.ratio)]
+        cells += [time, _ratio(outcome.ratio), *error_cells(outcome.error)]
     return cells
 
 

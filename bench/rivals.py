@@ -32,7 +32,9 @@ _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTR
 ISA_CAPS: Mapping[str, tuple[str, ...]] = {
     "portable": ("SSE41", "default", "SSE4_2"),
     "avx2": ("AVX2", "avx2", "AVX2"),
+    "avx_vnni": ("AVX2_VNNI", "avx2", "AVX2_E1"),
     "avx512": ("AVX512_CORE", "avx512", "AVX512"),
+    "avx512_vnni": ("AVX512_CORE_VNNI", "avx512", "AVX512_E1"),
     "avx512_bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3"),
 }
 

@@ -3,7 +3,7 @@
 source "$(dirname "$0")/../scripts/common.sh"
 rivals=$PWD/build/rivals
 
-.venv/bin/pip install --quiet --requirement bench/requirements.txt >&2
+bench/install.sh
 if [[ ! -e $rivals/lib/libdnnl.so ]] && command -v micromamba >/dev/null; then
   micromamba create --yes --quiet --prefix "$rivals" --override-channels --channel conda-forge \
     'onednn>=3.13=omp*' >&2 || echo "oneDNN could not be installed, and will be missing." >&2

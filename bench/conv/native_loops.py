@@ -3,9 +3,10 @@
 import ctypes
 from collections.abc import Callable
 
-from bench import arrays, native, preload
+from bench import arrays, int8, native, preload
 from bench.conv import reference
 from bench.conv.layer import Layer
+from bench.native import PRECISIONS, Precision
 from treadle._bench.contenders import Array, Contender, Entry
 from treadle._bench.conv_sizes import Axis
 
@@ -19,29 +20,30 @@ class _Call(ctypes.Structure):
         ("rank", ctypes.c_int64),
         ("axes", ctypes.c_int64 * len(Axis._fields) * 3),
         *((name, ctypes.c_void_p) for name in (*_TENSORS, *_GRADIENTS)),
-        ("bf16", ctypes.c_bool),
+        ("precision", ctypes.c_uint8),
     )
 
 
 class _Argument:
     """The argument of a native job. It keeps its tensors alive."""
 
-    def __init__(self, layer: Layer, *, bf16: bool = False, **tensors: Array) -> None:
+    def __init__(self, layer: Layer, precision: Precision = "f32", **tensors: Array) -> None:
         sizes = layer.sizes
         self._tensors = tensors
         counts = sizes.batch, sizes.groups, sizes.in_channels, sizes.out_channels, len(sizes.axes)
         addresses = {name: tensor.ctypes.data for name, tensor in tensors.items()}
-        self._as_parameter_ = ctypes.pointer(_Call(*counts, sizes.axes, bf16=bf16, **addresses))
+        call = _Call(*counts, sizes.axes, precision=PRECISIONS.index(precision), **addresses)
+        self._as_parameter_ = ctypes.pointer(call)
 
 
-def forward(layer: Layer, *, onednn: bool = False, bf16: bool = False) -> Entry:
-    """oneDNN's is in f32 only."""
+def forward(layer: Layer, precision: Precision = "f32", *, onednn: bool = False) -> Entry:
+    """oneDNN's is in f32 or on integers."""
 
     def enter(_threads: int) -> list[Contender]:
-        image, weight = (arrays.to_bf16(x) if bf16 else x for x in (layer.input, layer.weight))
-        output = arrays.blank(layer.sizes.output_shape, image.dtype)
+        shape = layer.sizes.output_shape
+        image, weight, output = int8.tensors(layer.input, layer.weight, shape, precision)
         call = _Argument(
-            layer, bf16=bf16, input=image, weight=weight, bias=layer.bias, output=output
+            layer, precision, input=image, weight=weight, bias=layer.bias, output=output
         )
 
         def samples() -> list[Array]:

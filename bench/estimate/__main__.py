@@ -1,4 +1,4 @@
-"""Prints each tile's estimate, and fails if a full-height f32 or bf16 loop is slow or spills."""
+"""Prints each tile's estimate, and fails if a full-height loop of `CHECKED` is slow or spills."""
 
 import argparse
 import sys
@@ -8,8 +8,8 @@ from bench.estimate.loops import widest_loops
 from bench.estimate.models import MODELLED_ZEN4, TABLES, Model, Table, peak
 
 LEAST_SHARE = 0.9
-CHECKED = ("f32", "bf16")
-ROW = "{:<12} {:<10} {:<15} {:>6} {:>9} {:>6} {:>6} {:>7}"
+CHECKED = ("f32", "bf16", "int8")
+ROW = "{:<12} {:<12} {:<15} {:>6} {:>9} {:>6} {:>6} {:>7}"
 LEGEND = """\
 Estimates by llvm-mca, in multiply-adds a cycle, with all data in L1. Each round of a loop includes
 one prefetch slot that fetches one line. A tile is rows x columns.
@@ -23,15 +23,7 @@ def report(table: Table, build: Path) -> list[str]:
     units = (build / f"src/CMakeFiles/treadle_isa_{name}.dir/kernels/units").glob("*.o")
     loops = [loop for unit in units for loop in widest_loops(unit)]
     failures = []
-    # An extension borrows the kernels that multiply in f32.
-    kernels = (
-        dict.fromkeys(("f32", "widen-bf16", "widen-f16"), table.f32)
-        if table.bf16 is None
-        else {"bf16": table.bf16, "bf16-rows": table.bf16_rows}
-    )
-    for kernel, multiply in kernels.items():
-        if multiply is None:
-            continue
+    for kernel, multiply in table.kernels.items():
         tiles = [loop for loop in loops if loop.kernel == kernel]
         if not tiles:
             failures.append(f"{name} has no {kernel} loop")

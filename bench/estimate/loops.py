@@ -10,12 +10,23 @@ from pathlib import Path
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:$", re.MULTILINE)
 TILE = re.compile(r"Contractor<(.*)>::run_tiles<(\d+), (\d+)>")
 BRANCH = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z) (?:.*, )?0x([0-9a-f]+)")
-MULTIPLY = re.compile(r"vfmadd|vdpbf16ps|fmla|bfmmla")
+MULTIPLY = re.compile(
+    r"vfmadd|vdpbf16ps|fmla|bfmmla|(\{vex\} )?vpdpbusd|vpmaddwd|smull v|sdot|smmla"
+)
 FETCH_INTO_L2 = re.compile(r"prefetcht1|prfm pldl2keep")
 VECTOR_REGISTER = re.compile(r"%[xyz]mm|^\w+ [qdsv]\d")
 STACK = re.compile(r"\(%rsp|\[sp")
 FRAME = re.compile(r"\(%rbp|\[x29")
 _BY_TYPE_OF_B = ("f32", "widen-bf16", "widen-f16")
+_BY_METHOD = {
+    "MatrixMethod<false>": "bf16-rows",
+    "bf16::": "bf16",
+    "QuadMethod": "int8",
+    "MatrixMethod": "int8-rows",
+    "HalvingMethod": "int8-halved",
+    "WideningMethod": "int8-widened",
+    "PairMethod": "int8-pairs",
+}
 SETS_FRAME = ("movq %rsp, %rbp", "mov x29, sp")
 
 
@@ -84,10 +95,8 @@ class Function:
 
 
 def kernel_of(method: str) -> str:
-    if "MatrixMethod<false>" in method:
-        return "bf16-rows"
     if "FmaMethod" not in method:
-        return "bf16"
+        return next(kernel for part, kernel in _BY_METHOD.items() if part in method)
     return _BY_TYPE_OF_B[int(method.partition("DataType)")[2][0])]
 
 

@@ -2,21 +2,19 @@
 
 import ctypes
 import functools
-from typing import Literal
 
-from bench import arrays, native, preload
+from bench import arrays, int8, native, preload
 from bench.linear.layer import Layer
+from bench.native import PRECISIONS, Precision
 from treadle._bench import contenders
 from treadle._bench.contenders import Array, Contender, Entry
-
-Precision = Literal["f32", "bf16", "fast-math"]
 
 
 class _Call(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("rows", "in_features", "out_features")),
         *((name, ctypes.c_void_p) for name in ("input", "weight", "bias", "output")),
-        *((name, ctypes.c_bool) for name in ("bf16", "fast_math")),
+        ("precision", ctypes.c_uint8),
     )
 
 
@@ -24,14 +22,12 @@ class Call:
     """The argument of a native job, with an output of its own."""
 
     def __init__(self, layer: Layer, precision: Precision) -> None:
-        bf16 = precision == "bf16"
-        factors = [arrays.to_bf16(each) if bf16 else each for each in (layer.input, layer.weight)]
-        self._output = arrays.blank(layer.output_shape, factors[0].dtype)
+        *factors, self._output = int8.tensors(
+            layer.input, layer.weight, layer.output_shape, precision
+        )
         self._tensors = [*factors, layer.bias, self._output]
         addresses = [tensor.ctypes.data for tensor in self._tensors]
-        call = _Call(
-            *layer.input.shape, len(layer.weight), *addresses, bf16, precision == "fast-math"
-        )
+        call = _Call(*layer.input.shape, len(layer.weight), *addresses, PRECISIONS.index(precision))
         self._as_parameter_ = ctypes.pointer(call)
 
     def answers(self) -> list[Array]:

@@ -19,16 +19,16 @@ _CPP_WRAPPER_FLOPS = 1e10
 """Inductor's C++ wrapper saves up to a millisecond a call, and a larger model would not show it."""
 
 
-def on_treadle(workload: Workload, threads: int, *, freeze: bool) -> list[Contender]:
-    return [contender(compile_with_treadle(workload, threads, freeze=freeze), workload.inputs)]
+def on_treadle(workload: Workload, threads: int, **options: Any) -> list[Contender]:
+    return [contender(compile_with_treadle(workload, threads, **options), workload.inputs)]
 
 
-def compile_with_treadle(workload: Workload, threads: int, *, freeze: bool) -> torch.nn.Module:
+def compile_with_treadle(workload: Workload, threads: int, **options: Any) -> torch.nn.Module:
     torch.set_num_threads(threads)
     # Dynamo keeps only a few graphs for each function, and earlier problems would use them up.
     torch.compiler.reset()
     model, _ = workload.copy()
-    treadle.optimize(model, freeze=freeze, compile=True)
+    treadle.optimize(model, compile=True, **options)
     before = _native.call_counts().get("program")
     zoo.answers(model, workload.inputs)
     if _native.call_counts().get("program") == before:

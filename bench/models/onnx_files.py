@@ -1,8 +1,10 @@
 """A whole model as ONNX files, which are kept from run to run."""
 
+import functools
 import logging
 import warnings
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -36,30 +38,33 @@ def output_names(workload: Workload) -> list[str]:
 
 def forms(workload: Workload) -> list[str]:
     """Those that may be ONNX Runtime's fastest."""
-    modules = workload.model.modules()
-    has_attention = any("Attention" in type(module).__name__ for module in modules)
-    return [STANDARD, _ATTENTION, _MULTI_HEAD] if has_attention else [STANDARD]
+    return [STANDARD, _ATTENTION, _MULTI_HEAD] if workload.has_attention else [STANDARD]
 
 
 def in_form(workload: Workload, form: str) -> Path:
+    if form != STANDARD:
+        return derived(in_form(workload, STANDARD), form, functools.partial(_fuse, form))
     checksum = zlib.crc32(torch.__version__.encode())
     for parameter in workload.model.parameters():
         checksum = zlib.crc32(parameter.detach().numpy().data, checksum)
-    path = CACHE / f"{workload.name}-{checksum:08x}-{form}.onnx"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    base = CACHE / f"{workload.name}-{checksum:08x}.onnx"
+    return derived(base, form, lambda _, path: _export(workload, path))
+
+
+def derived(source: Path, name: str, make: Callable[[Path, Path], None]) -> Path:
+    """The file that `make(source, target)` writes."""
+    path = source.with_stem(f"{source.stem}-{name}")
     if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_stem(f"{path.stem}-unfinished")
-        if form == STANDARD:
-            _export(workload, unfinished)
-        else:
-            _fuse(in_form(workload, STANDARD), form, unfinished)
+        make(source, unfinished)
         unfinished.rename(path)
     return path
 
 
 def _export(workload: Workload, path: Path) -> None:
     model, inputs = workload.copy()
-    if isinstance(model, transformers.PreTrainedModel) and _ATTENTION in forms(workload):
+    if isinstance(model, transformers.PreTrainedModel) and workload.has_attention:
         # Spelled out, attention is the pattern that the rivals' fusions look for.
         model.set_attn_implementation("eager")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -75,7 +80,7 @@ def _export(workload: Workload, path: Path) -> None:
         )
 
 
-def _fuse(standard: Path, form: str, path: Path) -> None:
+def _fuse(form: str, standard: Path, path: Path) -> None:
     """ONNX Script finds the attention in these graphs; ONNX Runtime's own optimizer does not."""
     from onnxscript import ir
     from onnxscript.rewriter.ort_fusions import _core as fusions

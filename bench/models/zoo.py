@@ -12,6 +12,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 from bench.contest import Case
+from bench.models import samples
 from treadle._bench.contenders import Array, Contender
 from treadle._bench.errors import BenchError
 from treadle._bench.problem import Problem
@@ -31,6 +32,8 @@ class Workload:
     model: torch.nn.Module
     """In eval mode, and never changed: each library takes a copy."""
     inputs: Inputs
+    calibration: Sequence[Inputs] = ()
+    """Other inputs of the same shapes."""
 
     def copy(self, *, channels_last: bool = False) -> tuple[torch.nn.Module, Inputs]:
         """A copy's weights are aligned, which those mapped from a file are not."""
@@ -44,6 +47,10 @@ class Workload:
     @property
     def takes_images(self) -> bool:
         return "pixel_values" in self.inputs
+
+    @property
+    def has_attention(self) -> bool:
+        return any("Attention" in type(module).__name__ for module in self.model.modules())
 
     @functools.cached_property
     def expected(self) -> list[Array]:
@@ -90,10 +97,28 @@ def answers(model: Any, inputs: Inputs) -> list[Array]:
     return [each.numpy() for each in showcase.answers(model, inputs)]
 
 
-def load(problem: Problem) -> Workload:
+def load(problem: Problem, *, with_real_inputs: bool = False) -> Workload:
     showcase.quiet_transformers()
     model = _model(problem.name).eval()
-    return Workload(f"{problem.name}-{problem.shape}", model, inputs(problem))
+    first, *others = _real_inputs(problem) if with_real_inputs else [inputs(problem)]
+    return Workload(f"{problem.name}-{problem.shape}", model, first, others)
+
+
+def _real_inputs(problem: Problem) -> list[Inputs]:
+    """Two or more, in the shapes of `inputs`."""
+    [(name, seeded), *others] = inputs(problem).items()
+    if name == "pixel_values":
+        pool = samples.photographs(seeded.shape[-1], for_vit=problem.name == "vit")
+    elif name == "input_features":
+        pool = samples.speech()
+    elif name == "input_ids":
+        pool = torch.cat([samples.tokens(text, seeded.shape[1]) for text in samples.texts()])
+    else:
+        return [{name: seeded}, {name: torch.randn_like(seeded)}]
+    batches = [pool[torch.arange(at, at + len(seeded)) % len(pool)] for at in range(len(pool))]
+    if name == "input_ids" and "t" not in problem.sizes:
+        batches[0] = seeded  # These are real sentences already.
+    return [{name: batch, **dict(others)} for batch in batches]
 
 
 def inputs(problem: Problem) -> Inputs:

@@ -20,5 +20,6 @@ find_package(dnnl 3.13 CONFIG QUIET)
 if(dnnl_FOUND)
   add_bench_library(bench_onednn onednn.cpp onednn_conv.cpp onednn_linear.cpp onednn_matmul.cpp
     onednn_rnn.cpp)
+  target_include_directories(bench_onednn PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(bench_onednn PRIVATE DNNL::dnnl)
 endif()

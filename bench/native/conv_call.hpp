@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "precision.hpp"
+
 namespace bench {
 
 using Sizes = std::vector<std::int64_t>;
@@ -34,7 +36,7 @@ struct ConvCall {
   float* output_gradient;
   float* input_gradient;
   float* weight_gradient;
-  bool bf16;  ///< The type of input, weight and output.
+  Precision precision;
 
   /// `sizes`, followed by that field of each spatial axis.
   Sizes each(std::int64_t ConvAxis::* field, Sizes sizes = {}) const {

@@ -66,12 +66,27 @@ template <class Vector>
   }
 }
 
+/// Repeats assembly that adds products of the bytes of %2 to %0, and may use %1.
+#define BENCH_INTEGER_PEAK(name, features, Vector, registers, products_per_byte, assembly)        \
+  [[gnu::target(features)]] double name(std::int64_t steps) {                                     \
+    constexpr int chains = sizeof(Vector) == 32 ? 12 : 16;                                        \
+    Vector sums[chains] = {};                                                                     \
+    Vector spare{};                                                                               \
+    for (std::int64_t step = 0; step < steps; ++step) {                                           \
+      _Pragma("GCC unroll 32") for (Vector& sum : sums) {                                         \
+        asm volatile(assembly : "+" registers(sum), "=&" registers(spare) : registers(Vector{})); \
+      }                                                                                           \
+    }                                                                                             \
+    return static_cast<double>(steps) * chains * 2 * (products_per_byte) * sizeof(Vector);        \
+  }
+
 using Arithmetic = double (*)(std::int64_t steps);
 
 struct Probes {
   std::string_view isa;
   Arithmetic f32;
   Arithmetic bf16;
+  Arithmetic int8;
   void (*read)(std::span<const std::byte>);
 };
 
@@ -112,9 +127,18 @@ double f32_baseline(std::int64_t steps) { return multiply_adds<Floats4, 14>(step
   return static_cast<double>(steps) * chains * flops_per_instruction;
 }
 
-constexpr std::array tuned_probes{Probes{"avx2", f32_avx2, nullptr, read_avx2},
-                                  Probes{"avx512", f32_avx512, nullptr, read_avx512},
-                                  Probes{"avx512_bf16", f32_avx512, bf16_avx512, read_avx512}};
+#define BENCH_BYTE_PAIRS "vpmaddubsw %2, %2, %1; vpmaddwd %2, %1, %1; vpaddd %1, %0, %0"
+BENCH_INTEGER_PEAK(int8_avx2, "avx2", Floats8, "x", 1, BENCH_BYTE_PAIRS)
+BENCH_INTEGER_PEAK(int8_avx512, "avx512bw", Floats16, "v", 1, BENCH_BYTE_PAIRS)
+BENCH_INTEGER_PEAK(int8_avx_vnni, "avx2", Floats8, "x", 1, "%{vex%} vpdpbusd %2, %2, %0")
+BENCH_INTEGER_PEAK(int8_vnni, "avx512f", Floats16, "v", 1, "vpdpbusd %2, %2, %0")
+
+constexpr std::array tuned_probes{
+    Probes{"avx2", f32_avx2, nullptr, int8_avx2, read_avx2},
+    Probes{"avx_vnni", f32_avx2, nullptr, int8_avx_vnni, read_avx2},
+    Probes{"avx512", f32_avx512, nullptr, int8_avx512, read_avx512},
+    Probes{"avx512_vnni", f32_avx512, nullptr, int8_vnni, read_avx512},
+    Probes{"avx512_bf16", f32_avx512, bf16_avx512, int8_vnni, read_avx512}};
 
 #else
 
@@ -138,7 +162,14 @@ double f32_baseline(std::int64_t steps) { return multiply_adds<Floats4, 24>(step
   return static_cast<double>(steps) * chains * flops_per_instruction;
 }
 
-constexpr std::array tuned_probes{Probes{"neon_bf16", f32_baseline, bf16_neon, read_baseline}};
+BENCH_INTEGER_PEAK(int8_dot, "arch=armv8.2-a+dotprod", Floats4, "w", 1,
+                   "sdot %0.4s, %2.16b, %2.16b")
+BENCH_INTEGER_PEAK(int8_i8mm, "arch=armv8.2-a+i8mm", Floats4, "w", 2, "smmla %0.4s, %2.16b, %2.16b")
+
+constexpr std::array tuned_probes{
+    Probes{"neon_dot", f32_baseline, nullptr, int8_dot, read_baseline},
+    Probes{"neon_i8mm", f32_baseline, nullptr, int8_i8mm, read_baseline},
+    Probes{"neon_bf16", f32_baseline, bf16_neon, int8_i8mm, read_baseline}};
 
 #else
 constexpr std::array<Probes, 0> tuned_probes{};
@@ -149,11 +180,12 @@ Probes probes_in_use() {
   for (const Probes& probes : tuned_probes) {
     if (probes.isa == treadle::isa()) return probes;
   }
-  return {treadle::isa(), f32_baseline, nullptr, read_baseline};
+  return {treadle::isa(), f32_baseline, nullptr, nullptr, read_baseline};
 }
 
-Arithmetic arithmetic_in_use(bool bf16) {
-  return bf16 ? probes_in_use().bf16 : probes_in_use().f32;
+Arithmetic arithmetic_in_use(std::string_view name) {
+  const Probes probes = probes_in_use();
+  return name == "bf16" ? probes.bf16 : name == "int8" ? probes.int8 : probes.f32;
 }
 
 class Peak : public Job {
@@ -190,12 +222,12 @@ class Reading : public Job {
 }  // namespace
 
 /// What each thread does in one call of `bench_peak`. It is 0 if the ISA has no such instruction.
-BENCH_API double bench_peak_flops(bool bf16) {
-  const Arithmetic arithmetic = arithmetic_in_use(bf16);
+BENCH_API double bench_peak_flops(const char* name) {
+  const Arithmetic arithmetic = arithmetic_in_use(name);
   return arithmetic != nullptr ? arithmetic(steps_per_call) : 0;
 }
 
-BENCH_API Job* bench_peak(bool bf16) { return make_job<Peak>(arithmetic_in_use(bf16)); }
+BENCH_API Job* bench_peak(const char* name) { return make_job<Peak>(arithmetic_in_use(name)); }
 
 /// The threads share out the bytes, which must be aligned to 64.
 BENCH_API Job* bench_reading(const std::byte* bytes, std::size_t size) {

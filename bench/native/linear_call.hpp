@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "precision.hpp"
+
 namespace bench {
 
 /// output = input * transposed weight + bias, on the harness's dense tensors.
@@ -14,8 +16,7 @@ struct LinearCall {
   void* weight;
   float* bias;
   void* output;
-  bool bf16;  ///< The type of input, weight and output.
-  bool fast_math;
+  Precision precision;
 };
 
 }  // namespace bench

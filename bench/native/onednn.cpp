@@ -47,15 +47,20 @@ void OnednnJob::deliver() {
   stream_.wait();
 }
 
-dnnl::primitive_attr OnednnJob::default_attributes() {
+dnnl::primitive_attr OnednnJob::default_attributes(Precision precision) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  if (precision == Precision::fast_math) attributes.set_fpmath_mode(dnnl::fpmath_mode::bf16);
+  if (precision == Precision::integers) attributes.set_scales_mask(DNNL_ARG_WEIGHTS, 0);
   return attributes;
 }
 
-void OnednnJob::append(const dnnl::primitive_desc& chosen) {
+void OnednnJob::append(const dnnl::primitive_desc& chosen, Precision precision) {
   stages_.push_back({dnnl::primitive(chosen), {}});
   bind(DNNL_ARG_SCRATCHPAD, chosen.scratchpad_desc(), DNNL_MEMORY_ALLOCATE);
+  if (precision == Precision::integers) {
+    bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, {{1}, Type::f32, Layout::a}, &scale_);
+  }
 }
 
 void OnednnJob::bind(int role, const Descriptor& descriptor, void* data) {

@@ -8,12 +8,28 @@
 #include <vector>
 
 #include "job.hpp"
+#include "precision.hpp"
 
 namespace bench {
 
 using Descriptor = dnnl::memory::desc;
 using Layout = dnnl::memory::format_tag;
 using Type = dnnl::memory::data_type;
+
+/// The types of a layer's tensors.
+struct Types {
+  explicit Types(Precision precision) {
+    if (precision == Precision::bf16) input = weight = output = Type::bf16;
+    if (precision == Precision::integers) {
+      input = Type::u8;
+      weight = Type::s8;
+    }
+  }
+
+  Type input = Type::f32;
+  Type weight = Type::f32;
+  Type output = Type::f32;
+};
 
 /// Its call runs one or more primitives in turn.
 class OnednnJob : public Job {
@@ -25,9 +41,9 @@ class OnednnJob : public Job {
   const dnnl::engine& engine() const { return engine_; }
 
   /// They ask for a scratchpad of the caller's, which `append` provides.
-  static dnnl::primitive_attr default_attributes();
+  static dnnl::primitive_attr default_attributes(Precision precision = Precision::f32);
 
-  void append(const dnnl::primitive_desc& chosen);
+  void append(const dnnl::primitive_desc& chosen, Precision precision = Precision::f32);
 
   /// These give an argument to the primitive that was appended last.
   void bind(int role, const Descriptor& descriptor, void* data);
@@ -53,6 +69,7 @@ class OnednnJob : public Job {
 
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
+  float scale_ = integer_scale;
   std::vector<Copy> copies_;
   std::shared_ptr<void> block_;
   std::vector<dnnl::memory> memories_;

@@ -8,11 +8,13 @@
 namespace bench {
 namespace {
 
-Descriptor channels_last(const Sizes& shape) {
-  return {shape, Type::f32, channels_last_strides(shape)};
+Descriptor channels_last(const Sizes& shape, Type type) {
+  return {shape, type, channels_last_strides(shape)};
 }
 
-Descriptor any(const Descriptor& plain) { return {plain.get_dims(), Type::f32, Layout::any}; }
+Descriptor any(const Descriptor& plain) {
+  return {plain.get_dims(), plain.get_data_type(), Layout::any};
+}
 
 /// oneDNN gives the groups an axis of their own.
 Descriptor weight_of(const ConvCall& call) {
@@ -23,15 +25,15 @@ Descriptor weight_of(const ConvCall& call) {
     strides.insert(strides.begin(), shape[0] * strides[0]);
     shape.insert(shape.begin(), call.groups);
   }
-  return {shape, Type::f32, strides};
+  return {shape, Types(call.precision).weight, strides};
 }
 
 /// A convolution in oneDNN's terms.
 struct Geometry {
   explicit Geometry(const ConvCall& call)
-      : input(channels_last(call.input_shape())),
+      : input(channels_last(call.input_shape(), Types(call.precision).input)),
         weight(weight_of(call)),
-        output(channels_last(call.output_shape())),
+        output(channels_last(call.output_shape(), Type::f32)),
         stride(call.each(&ConvAxis::stride)),
         gaps(call.each(&ConvAxis::dilation)),
         padding(call.each(&ConvAxis::padding)),
@@ -52,8 +54,8 @@ class OnednnConv : public OnednnJob {
     const Descriptor bias({call.out_channels}, Type::f32, Layout::a);
     const dnnl::convolution_forward::primitive_desc chosen(
         engine(), dnnl::prop_kind::forward_inference, automatic, any(input), any(weight), bias,
-        any(output), stride, gaps, padding, padding_end, default_attributes());
-    append(chosen);
+        any(output), stride, gaps, padding, padding_end, default_attributes(call.precision));
+    append(chosen, call.precision);
     bind_input(DNNL_ARG_SRC, input, call.input, chosen.src_desc());
     bind_weights(DNNL_ARG_WEIGHTS, weight, call.weight, chosen.weights_desc());
     bind(DNNL_ARG_BIAS, bias, call.bias);

@@ -10,19 +10,17 @@ namespace {
 class OnednnLinear : public OnednnJob {
  public:
   OnednnLinear(const LinearCall& call, bool as_matmul) {
-    const Type type = call.bf16 ? Type::bf16 : Type::f32;
-    const Descriptor input({call.rows, call.in_features}, type, Layout::ab);
-    const Descriptor output({call.rows, call.out_features}, type, Layout::ab);
+    const Types types(call.precision);
+    const Descriptor input({call.rows, call.in_features}, types.input, Layout::ab);
+    const Descriptor output({call.rows, call.out_features}, types.output, Layout::ab);
     const Descriptor weight =
-        as_matmul ? Descriptor({call.in_features, call.out_features}, type, Layout::ba)
-                  : Descriptor({call.out_features, call.in_features}, type, Layout::ab);
+        as_matmul ? Descriptor({call.in_features, call.out_features}, types.weight, Layout::ba)
+                  : Descriptor({call.out_features, call.in_features}, types.weight, Layout::ab);
     const Descriptor bias = as_matmul ? Descriptor({1, call.out_features}, Type::f32, Layout::ab)
                                       : Descriptor({call.out_features}, Type::f32, Layout::a);
-    const Descriptor any_weight(weight.get_dims(), type, Layout::any);
+    const Descriptor any_weight(weight.get_dims(), types.weight, Layout::any);
 
-    dnnl::primitive_attr attributes = default_attributes();
-    attributes.set_fpmath_mode(call.fast_math ? dnnl::fpmath_mode::bf16
-                                              : dnnl::fpmath_mode::strict);
+    const dnnl::primitive_attr attributes = default_attributes(call.precision);
     dnnl::primitive_desc chosen;
     if (as_matmul) {
       chosen = dnnl::matmul::primitive_desc(engine(), input, any_weight, bias, output, attributes);
@@ -31,7 +29,7 @@ class OnednnLinear : public OnednnJob {
           dnnl::inner_product_forward::primitive_desc(engine(), dnnl::prop_kind::forward_inference,
                                                       input, any_weight, bias, output, attributes);
     }
-    append(chosen);
+    append(chosen, call.precision);
     detail = std::string(as_matmul ? "matmul " : "inner_product ") + chosen.impl_info_str();
 
     bind(DNNL_ARG_SRC, input, call.input);

@@ -13,34 +13,31 @@ namespace {
 using treadle::DataType;
 using treadle::Dims;
 
-DataType tensor_type(const ConvCall& call) { return call.bf16 ? DataType::bf16 : DataType::f32; }
-
-treadle::TensorView view(const ConvCall& call, void* data, const Sizes& shape) {
-  return {data, tensor_type(call), Dims(shape), Dims(channels_last_strides(shape))};
+treadle::TensorView view(void* data, const Sizes& shape, DataType type = DataType::f32) {
+  return {data, type, Dims(shape), Dims(channels_last_strides(shape))};
 }
 
 treadle::ConvSpec spec_of(const ConvCall& call) {
-  return {.in_channels = call.in_channels,
-          .out_channels = call.out_channels,
-          .kernel = Dims(call.each(&ConvAxis::kernel)),
-          .stride = Dims(call.each(&ConvAxis::stride)),
-          .dilation = Dims(call.each(&ConvAxis::dilation)),
-          .padding = Dims(call.each(&ConvAxis::padding)),
-          .padding_end = Dims(call.each(&ConvAxis::padding_end)),
-          .groups = call.groups,
-          .weight_type = tensor_type(call),
-          .math = call.bf16 ? treadle::Math::bf16 : treadle::Math::f32,
-          .output_type = tensor_type(call)};
+  return in_precision(treadle::ConvSpec{.in_channels = call.in_channels,
+                                        .out_channels = call.out_channels,
+                                        .kernel = Dims(call.each(&ConvAxis::kernel)),
+                                        .stride = Dims(call.each(&ConvAxis::stride)),
+                                        .dilation = Dims(call.each(&ConvAxis::dilation)),
+                                        .padding = Dims(call.each(&ConvAxis::padding)),
+                                        .padding_end = Dims(call.each(&ConvAxis::padding_end)),
+                                        .groups = call.groups},
+                      call.precision);
 }
 
 class PackedConv : public Job {
  public:
   explicit PackedConv(const ConvCall& call)
       : conv_(spec_of(call)),
-        packed_(conv_.pack(view(call, call.weight, call.weight_shape()),
-                           {call.bias, {call.out_channels}})),
-        input_(view(call, call.input, call.input_shape())),
-        output_(view(call, call.output, call.output_shape())),
+        packed_(conv_.pack({view(call.weight, call.weight_shape(), conv_.spec().weight_type),
+                            {call.bias, {call.out_channels}},
+                            weight_scales(call.precision)})),
+        input_(view(call.input, call.input_shape(), input_type(call.precision))),
+        output_(view(call.output, call.output_shape(), conv_.spec().output_type)),
         scratch_(conv_.scratch_bytes(input_.shape, treadle::worker_count())) {}
 
   void run(std::int64_t calls) override {
@@ -62,11 +59,11 @@ class ConvGradients : public Job {
  public:
   explicit ConvGradients(const ConvCall& call)
       : conv_(spec_of(call)),
-        tensors_{.output_gradient = view(call, call.output_gradient, call.output_shape()),
-                 .input = view(call, call.input, call.input_shape()),
-                 .weight = view(call, call.weight, call.weight_shape()),
-                 .input_gradient = view(call, call.input_gradient, call.input_shape()),
-                 .weight_gradient = view(call, call.weight_gradient, call.weight_shape())},
+        tensors_{.output_gradient = view(call.output_gradient, call.output_shape()),
+                 .input = view(call.input, call.input_shape()),
+                 .weight = view(call.weight, call.weight_shape()),
+                 .input_gradient = view(call.input_gradient, call.input_shape()),
+                 .weight_gradient = view(call.weight_gradient, call.weight_shape())},
         scratch_(conv_.scratch_bytes(tensors_.input.shape, treadle::worker_count(),
                                      treadle::Pass::backward)) {}
 

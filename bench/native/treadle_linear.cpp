@@ -14,33 +14,23 @@ namespace {
 
 using treadle::DataType;
 using treadle::Index;
-using treadle::Math;
-
-DataType tensor_type(const LinearCall& call) { return call.bf16 ? DataType::bf16 : DataType::f32; }
 
 treadle::TensorView matrix(void* data, DataType type, Index rows, Index columns) {
   return {data, type, {rows, columns}, {columns, 1}};
 }
 
-treadle::LinearSpec spec_of(const LinearCall& call) {
-  const Math f32_math = call.fast_math ? Math::fast : Math::f32;
-  return {.in_features = call.in_features,
-          .out_features = call.out_features,
-          .weight_type = tensor_type(call),
-          .math = call.bf16 ? Math::bf16 : f32_math,
-          .output_type = tensor_type(call)};
-}
-
 class PackedLinear : public Job {
  public:
   explicit PackedLinear(const LinearCall& call)
-      : linear_(spec_of(call)),
+      : linear_(
+            in_precision(treadle::LinearSpec{call.in_features, call.out_features}, call.precision)),
         packed_(linear_.pack(
-            matrix(call.weight, tensor_type(call), call.out_features, call.in_features),
-            {call.bias, {call.out_features}})),
+            {matrix(call.weight, linear_.spec().weight_type, call.out_features, call.in_features),
+             {call.bias, {call.out_features}},
+             weight_scales(call.precision)})),
         scratch_(linear_.scratch_bytes(call.rows, treadle::worker_count())),
-        input_(matrix(call.input, tensor_type(call), call.rows, call.in_features)),
-        output_(matrix(call.output, tensor_type(call), call.rows, call.out_features)) {}
+        input_(matrix(call.input, input_type(call.precision), call.rows, call.in_features)),
+        output_(matrix(call.output, linear_.spec().output_type, call.rows, call.out_features)) {}
 
   void run(std::int64_t calls) override {
     const treadle::Context context{.scratch = scratch_};

@@ -14,7 +14,7 @@ _RIVAL = "Treadle f32"
 
 def _prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem, exact_in_bf16=True)
-    ours, theirs = native_loops.forward(layer, bf16=True), native_loops.forward(layer)
+    ours, theirs = native_loops.forward(layer, "bf16"), native_loops.forward(layer)
     return layer.forward_case(ours, {_RIVAL: theirs}, in_bf16=True)
 
 

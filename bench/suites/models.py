@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from bench import chart, contest
+from bench import contest
 from bench.models import problems
 from bench.report import Table
 from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
@@ -25,7 +25,8 @@ def _prepare(problem: Problem) -> contest.Case:
 
 
 def _run(session: Session) -> Iterator[Table]:
-    return contest.hold(problems.patient(session), chart.TITLE, problems.chosen(session), _prepare)
+    title = "Whole models, f32, compiled, frozen"
+    return contest.hold(problems.patient(session), title, problems.chosen(session), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, INDUCTOR, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])

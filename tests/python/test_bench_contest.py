@@ -40,7 +40,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: machine.now))
     monkeypatch.setattr(timing, "_wait_for_idle_threads", lambda: machine.events.append("idle"))
     monkeypatch.setattr(native, "treadle", lambda: SimpleNamespace(bench_set_threads=int))
-    monkeypatch.setattr(limits, "peak_flops", lambda threads, bf16: 4e9)
+    monkeypatch.setattr(limits, "peak_flops", lambda threads, name: 4e9)
     monkeypatch.setattr(limits, "read_seconds", lambda size, threads: size / 1e9)
     return machine
 

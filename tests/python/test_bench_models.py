@@ -67,10 +67,14 @@ def test_openvino_is_imported_without_its_telemetry(tmp_path, monkeypatch):
 
 def test_the_chart_takes_the_fastest_rival_as_one_and_hides_none():
     rivals = {
-        "PyTorch": {"ratio": 3.0},
-        "Inductor": {"ratio": None, "excuse": "cannot run"},
-        "OpenVINO": {"ratio": 0.75},
+        "PyTorch": {"ratio": 3.0, "error": 0.3},
+        "ONNX Runtime, static": {"ratio": None, "excuse": "cannot run"},
+        "OpenVINO": {"ratio": 0.75, "error": 0.2},
         "Fastest rival": {"ratio": 0.75},
     }
-    expected = {"Treadle": 0.75, "OpenVINO": 1, "Inductor": "cannot run", "PyTorch": 0.25}
-    assert chart.speeds({"rivals": rivals}) == expected
+    assert chart.points({"rivals": rivals, "error": 0.1}) == {
+        "Treadle int8": (0.1, 0.75),
+        "OpenVINO": (0.2, 1),
+        "ONNX Runtime, static": "cannot run",
+        "PyTorch": (0.3, 0.25),
+    }

@@ -1,0 +1,30 @@
+"""Linear with `quantize`, from f32 to f32, against f32 and against layers that are given u8."""
+
+from collections.abc import Iterator
+
+from bench import contest, int8
+from bench.linear import native_loops
+from bench.linear.layer import make_layer
+from bench.report import Table
+from bench.rivals import ONEDNN
+from bench.session import Session, Suite
+from treadle._bench.problem import Problem
+
+
+def _prepare(problem: Problem) -> contest.Case:
+    layer = make_layer(problem)
+    int8.make_exact(layer.input, layer.weight)
+    rivals = {
+        int8.F32: native_loops.treadle(layer, "f32"),
+        int8.INTEGERS: native_loops.treadle(layer, "integers"),
+        ONEDNN: native_loops.onednn(layer, "integers"),
+    }
+    return int8.judged(layer.forward_case(native_loops.treadle(layer, "int8"), rivals))
+
+
+def _run(session: Session) -> Iterator[Table]:
+    title = "Linear, int8, packed, from C++"
+    return contest.hold(session, title, session.problems("linear"), _prepare)
+
+
+SUITE = Suite(_run, rivals=[int8.F32, ONEDNN])
