@@ -1,7 +1,7 @@
 """The extension. A target is an array to write, or a function that makes one from its sizes."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, TypeAlias
 

@@ -132,6 +132,18 @@ def test_new_weights_are_rounded_again_and_restore_gives_float():
     assert torch.equal(treadle.restore(model)(x), stock(x))
 
 
+@pytest.mark.parametrize("compile", [False, True])
+def test_it_warns_while_a_layer_has_to_run_in_float(compile):
+    stock, x = nn.Linear(256, 128), torch.randn(3, 256)
+    model = treadle.optimize(copy.deepcopy(stock), compile=compile, **INT8)
+    model(x)
+    held = model.bias.numpy()
+    with pytest.warns(UserWarning, match=r"quantize is not applied .* \[128, 256\]"):
+        assert_close(model(x), stock(x))
+    del held
+    assert_is_int8(model(x), stock(x))
+
+
 def test_an_exported_graph_stays_in_int8():
     model = nn.Sequential(nn.Conv1d(50, 60, 3), nn.Linear(100, 100), nn.GRU(100, 80))
     x = torch.randn(2, 50, 102)
@@ -206,5 +218,11 @@ def test_a_report_names_the_costliest_layers_and_those_in_float(compile):
     assert 1e-3 < faint.error < 0.03
     assert report.packed_bytes < 0.3 * 4 * sum(each.numel() for each in model.parameters())
     assert "quantize='int8'" in repr(report)
-    assert "neither time nor memory on this CPU: tiny" in repr(report)
+    assert "neither time nor memory on this CPU: tiny" in " ".join(repr(report).split())
     assert all(each.requires_grad for each in model.parameters())
+
+
+def test_a_report_lists_no_layer_that_pytorchs_fused_path_passes_by():
+    model = nn.TransformerEncoderLayer(128, 2, 256, batch_first=True)
+    report = treadle.report(model, torch.randn(2, 5, 128), compile=False, **INT8)
+    assert (report.steps, report.quantized) == ((), ())

@@ -7,6 +7,7 @@ could be copied, pickled or go stale. It serves until one of those tensors' stor
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -74,6 +75,14 @@ def packed(
             entry = Frozen(tensors, VERSION, mode, watching.writers(weights))
             entry.packed = result = pack(tensors, *mode)
             _store(entry, weights)
+    if result is None and mode[-1]:
+        shape = list(weights[0].shape)
+        warnings.warn(
+            f"quantize is not applied to the layer whose weight has shape {shape}, nor to the "
+            "compiled program around it, while its tensors share their memory with NumPy, DLPack "
+            "or another process. Assign a clone() to each.",
+            stacklevel=1,
+        )
     return result
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable
@@ -67,8 +68,10 @@ class InstanceForward:
             self._attributes.setdefault("__reduce_ex__", _Reducer(self))
         self.drop_graphs()
 
-    def _outlive(self, _: object) -> None:
+    def _outlive(self, _: object, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """Breaks the cycles through the module's attributes, so that they go with it."""
+        if is_exiting():  # The globals may be gone by then.
+            return
         self._leave_attributes()
         self.drop_graphs()
 

@@ -95,7 +95,8 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
     if report.in_float:
         names = ", ".join(name or "(model)" for name in report.in_float)
         yield Text(
-            f"In float, since int8 would gain neither time nor memory on this CPU: {names}\n"
+            "In float, as first or depthwise layers, or since int8 would gain neither time nor "
+            f"memory on this CPU: {names}\n"
         )
 
 

@@ -92,6 +92,9 @@ def report(
         )
     finally:
         restore(optimized)
+    if not compile:  # PyTorch's fused paths pass layers by, unless those have hooks.
+        ran = {step.module for step in work.steps}
+        quantized = tuple(layer for layer in quantized if layer.module in ran)
     return Report(
         settings=settings,
         pytorch_seconds=pytorch_seconds,
