@@ -36,6 +36,7 @@ ISA_CAPS: Mapping[str, tuple[str, ...]] = {
     "avx512": ("AVX512_CORE", "avx512", "AVX512"),
     "avx512_vnni": ("AVX512_CORE_VNNI", "avx512", "AVX512_E1"),
     "avx512_bf16": ("AVX512_CORE_BF16", "avx512", "AVX512_E3"),
+    "amx": ("AVX512_CORE_AMX", "avx512", "AVX512_E4"),
 }
 
 

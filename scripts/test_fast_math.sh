@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # On an x86-64 CPU without AVX-512 BF16, fast-math changes nothing, so `make test` cannot show that
-# a model survives it. This runs that test on a copy of the package that is built over SIMDe.
+# a model survives it. This runs that test, and AMX's, on a copy of the package that is built over SIMDe.
 source "$(dirname "$0")/common.sh"
 
 if [[ $host != x86_64 ]] || cpu_has avx512_bf16; then exit 0; fi
@@ -15,3 +15,4 @@ PYTHONPATH=$package:$(.venv/bin/python -c 'import site; print(site.getsitepackag
 export PYTHONPATH
 .venv/bin/python -S -c 'import treadle; assert treadle.isa() == "avx512_bf16", treadle.isa()'
 .venv/bin/python -S -m pytest tests/python/test_models.py -k minilm_keeps_its_meaning_under_fast_math
+.venv/bin/python -S -m pytest tests/python/test_amx.py

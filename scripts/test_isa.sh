@@ -52,6 +52,7 @@ add_over_simde() {
   scripts/build.sh simde
   if [[ $host == x86_64 ]]; then on_cpu x86_64 native; else on_cpu x86_64 max; fi
   programs=build/simde/tests/cpp
+  tests/cpp/scripts/tile_permission.sh "${emulator[@]}" "$programs/treadle_probe"
   for table in "$@"; do
     [[ $table == *vnni ]] && filter=$only_int8 || filter='GTEST_FILTER=-Fork.*'
     add_run "$table" "over SIMDe" TREADLE_MAX_ISA="$table" TREADLE_TEST_SMALL=1 "$filter"
@@ -96,6 +97,7 @@ if [[ $host == x86_64 ]]; then
   if cpu_has avx512bw; then add_native avx512; fi
   if cpu_has avx512_vnni; then add_native avx512_vnni "$only_int8"; fi
   if cpu_has avx512_bf16; then add_native avx512_bf16; fi
+  if cpu_has amx_tile; then add_native amx; fi
   check_hidden_start x86_64 native
   check_hidden_start aarch64 max
 else
@@ -108,11 +110,12 @@ else
   check_hidden_start x86_64 max
   check_hidden_start aarch64 native
 fi
-if $all || ! cpu_has avx512_bf16; then
-  add_over_simde avx_vnni avx512 avx512_vnni avx512_bf16
-elif ! cpu_has avx_vnni; then
-  add_over_simde avx_vnni
-fi
+# AMX's model is stricter than one run on hardware, so it runs on every machine.
+modelled=(amx)
+for table in avx512_bf16 avx512 avx512_vnni avx_vnni; do
+  if $all || ! cpu_has "${table/%512/512bw}"; then modelled+=("$table"); fi
+done
+add_over_simde "${modelled[@]}"
 
 printf '%s\n' "${runs[@]}" | run_in_parallel
 

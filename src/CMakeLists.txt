@@ -41,6 +41,12 @@ add_sources(treadle_objects runtime
   runtime/thread_pool.cpp
   runtime/trace.cpp
   runtime/version.cpp)
+if(TREADLE_SIMDE) # For tests only: AMX's tiles are a model too.
+  set(stand_ins ${PROJECT_SOURCE_DIR}/tests/cpp/simde)
+  add_sources(treadle_objects tile_model ${stand_ins}/tile_model.cpp ${stand_ins}/tile_permission.cpp)
+else()
+  add_sources(treadle_objects runtime platform/tile_permission.cpp)
+endif()
 add_sources(treadle_objects products
   ops/epilogue.cpp
   ops/linear/backward.cpp

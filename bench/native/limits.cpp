@@ -133,12 +133,33 @@ BENCH_INTEGER_PEAK(int8_avx512, "avx512bw", Floats16, "v", 1, BENCH_BYTE_PAIRS)
 BENCH_INTEGER_PEAK(int8_avx_vnni, "avx2", Floats8, "x", 1, "%{vex%} vpdpbusd %2, %2, %0")
 BENCH_INTEGER_PEAK(int8_vnni, "avx512f", Floats16, "v", 1, "vpdpbusd %2, %2, %0")
 
+/// On six tiles of sums. The factors are zeros, on which a core may run a little faster.
+template <bool InBytes>
+double tile_products(std::int64_t steps) {
+  alignas(64) std::array<std::uint8_t, 64> config{1};
+  for (std::size_t tile = 0; tile < 8; ++tile) {
+    config[16 + 2 * tile] = 64;
+    config[48 + tile] = 16;
+  }
+  asm volatile("ldtilecfg %0" : : "m"(config));
+  for (std::int64_t step = 0; step < steps; ++step) {
+    if constexpr (InBytes) {
+      asm volatile(".irp sums, 0, 1, 2, 3, 4, 5\ntdpbusd %tmm7, %tmm6, %tmm\\sums\n.endr");
+    } else {
+      asm volatile(".irp sums, 0, 1, 2, 3, 4, 5\ntdpbf16ps %tmm7, %tmm6, %tmm\\sums\n.endr");
+    }
+  }
+  asm volatile("tilerelease");
+  return static_cast<double>(steps) * 6 * 2 * 16 * 16 * (InBytes ? 64 : 32);
+}
+
 constexpr std::array tuned_probes{
     Probes{"avx2", f32_avx2, nullptr, int8_avx2, read_avx2},
     Probes{"avx_vnni", f32_avx2, nullptr, int8_avx_vnni, read_avx2},
     Probes{"avx512", f32_avx512, nullptr, int8_avx512, read_avx512},
     Probes{"avx512_vnni", f32_avx512, nullptr, int8_vnni, read_avx512},
-    Probes{"avx512_bf16", f32_avx512, bf16_avx512, int8_vnni, read_avx512}};
+    Probes{"avx512_bf16", f32_avx512, bf16_avx512, int8_vnni, read_avx512},
+    Probes{"amx", f32_avx512, tile_products<false>, tile_products<true>, read_avx512}};
 
 #else
 

@@ -1,4 +1,4 @@
-"""Convolution with `quantize`, from f32 to f32, against f32 and against layers that are given u8."""
+"""Convolution with `quantize`, from f32 to f32, against f32 and layers that are given u8."""
 
 from collections.abc import Iterator
 

@@ -120,45 +120,30 @@ struct ContractionKernel {
   DataType sum_type = DataType::f32;
   int lanes;
   int tile_rows;
-  float speed = 1;  ///< Of an integer kernel: its multiply-adds for each of the f32 kernel's.
+  float speed = 1;                  ///< Its multiply-adds for each of the f32 kernel's.
+  bool needs_contiguous_a = false;  ///< Others can step through A's depth by any stride.
 
-  /// Call it through a `KernelScope`.
+  /// Only a worker of `run_team` may call it, since that gives the thread its state back.
   void (*contract)(const Contraction&);
   /// Converts rows of A. The target's `row_stride` is the room for each, whatever `a.width` is.
   void (*pack_a)(const Conversion&);
   /// Dot products have none, since their B is plain columns.
   void (*pack_b)(const Packing&) = nullptr;
-  /// For instructions that have a state in each thread, such as the shapes of tile registers.
-  void (*set_up_thread)() = nullptr;
-  void (*release_thread)() = nullptr;
 
   TREADLE_INLINE bool is_dot() const { return form == KernelForm::dots; }
   TREADLE_INLINE bool is_integer() const { return sum_type == DataType::s32; }
   TREADLE_INLINE bool multiplies_in_f32() const { return a.type == DataType::f32; }
+
+  /// The most depth for which the rows of a tile of A stay in L1.
+  TREADLE_INLINE Index cached_depth() const {
+    return quotient(tile_rows > 16 ? kib : 2 * kib, element_bytes(a.type));
+  }
 
   /// How often a contraction of these sizes calls `Prefetcher::prefetch_next`.
   TREADLE_INLINE Index prefetch_slots(Index rows, Index columns, Index depth) const {
     return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
            quotient(depth, Index{b.group} * b.slot_groups());
   }
-};
-
-/// Keeps the calling thread ready to run a kernel. Scopes do not nest.
-class KernelScope {
- public:
-  explicit KernelScope(const ContractionKernel& kernel) : kernel_(kernel) {
-    if (kernel.set_up_thread != nullptr) kernel.set_up_thread();
-  }
-  ~KernelScope() {
-    if (kernel_.release_thread != nullptr) kernel_.release_thread();
-  }
-  KernelScope(const KernelScope&) = delete;
-  KernelScope& operator=(const KernelScope&) = delete;
-
-  void contract(const Contraction& work) const { kernel_.contract(work); }
-
- private:
-  const ContractionKernel& kernel_;
 };
 
 }  // namespace treadle

@@ -17,6 +17,7 @@ TREADLE_INLINE ContractionKernel describe_tiles(const char* name,
           .b = Method::b,
           .lanes = Isa::lanes,
           .tile_rows = Isa::tile_rows,
+          .speed = Method::b.group,
           .contract = Contractor<Method>::contract,
           .pack_a = pack_a,
           .pack_b = Packer<Isa, Method::b.type, Method::b.group>::pack};

@@ -29,4 +29,15 @@ struct IntegerMethod {
   TREADLE_INLINE static Vec load_b(const void* address) { return load_bytes<Vec>(address); }
 };
 
+/// For VPDPBUSD, which adds four depths of u8 by s8 to each lane.
+template <class Isa, int Rows = Isa::tile_rows>
+struct QuadMethod : IntegerMethod<QuadMethod<Isa, Rows>, Isa, DataType::u8, 4> {
+  using Vec = typename Isa::Vec;
+  static constexpr int tile_rows = Rows;
+
+  TREADLE_INLINE static Vec add(Vec b_quads, Vec a_quad, Vec sum) {
+    return Isa::add_byte_products(a_quad, b_quads, sum);
+  }
+};
+
 }  // namespace treadle::kernels

@@ -1,5 +1,5 @@
 // The table of a CPU's inner loops. Templates end here: the floors above see only these pointers.
-// Kernels allocate nothing, start no threads and keep no state.
+// Kernels allocate nothing, start no threads and rely on no state.
 #pragma once
 
 #include "kernels/application.hpp"
@@ -10,6 +10,7 @@
 #include "kernels/integer_steps.hpp"
 #include "kernels/norm_steps.hpp"
 #include "kernels/pool_line.hpp"
+#include "kernels/thread_state.hpp"
 
 namespace treadle {
 
@@ -43,6 +44,9 @@ struct KernelTable {
   void (*pool)(const PoolLine&);
   void (*apply)(const Application&);
   void (*interpolate)(const Interpolation&);
+  /// Null unless kernels change such a state.
+  void (*save_thread)(ThreadState&);
+  void (*restore_thread)(const ThreadState&);
 
   TREADLE_INLINE StorageKernels& of(DataType type) { return storage[static_cast<int>(type)]; }
   const StorageKernels& of(DataType type) const { return storage[static_cast<int>(type)]; }

@@ -38,6 +38,8 @@ bool has_bits(unsigned word, unsigned bits) { return (word & bits) == bits; }
 CpuFeatures detect_cpu_features() {
   constexpr unsigned ymm_state = 0x06;
   constexpr unsigned zmm_state = 0xe6;
+  constexpr unsigned tile_state = 0x60000;
+  constexpr unsigned amx_bits = 1 << 22 | 1 << 24 | 1 << 25;  // The compilers' names differ.
   if (!has_bits(cpuid(1, 0).ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
   const unsigned saved = saved_registers();
   const CpuidLeaf extended = cpuid(7, 0);
@@ -48,12 +50,14 @@ CpuFeatures detect_cpu_features() {
     features |= feature::avx512;
   }
   if (has_bits(extended.ecx, bit_AVX512VNNI)) features |= feature::avx512_vnni;
+  if (has_bits(saved, tile_state) && has_bits(extended.edx, amx_bits)) features |= feature::amx;
   const CpuidLeaf later = extended.eax >= 1 ? cpuid(7, 1) : CpuidLeaf{};
   if (has_bits(later.eax, bit_AVXVNNI)) features |= feature::avx_vnni;
   if (has_bits(later.eax, bit_AVX512BF16)) features |= feature::avx512_bf16;
   if (cpuid(0, 0).ebx == signature_AMD_ebx) features |= feature::conversion_pipes;
 #ifdef TREADLE_SIMDE
-  features |= feature::avx_vnni | feature::avx512 | feature::avx512_vnni | feature::avx512_bf16;
+  features |= feature::avx_vnni | feature::avx512 | feature::avx512_vnni | feature::avx512_bf16 |
+              feature::amx;
 #endif
   return features;
 }

@@ -18,9 +18,10 @@ inline constexpr CpuFeatures avx_vnni = 1 << 5;
 inline constexpr CpuFeatures avx512_vnni = 1 << 6;
 inline constexpr CpuFeatures neon_dot = 1 << 7;
 inline constexpr CpuFeatures neon_i8mm = 1 << 8;
+inline constexpr CpuFeatures amx = 1 << 9;  ///< TILE, BF16 and INT8. It also takes a permission.
 
 /// No instruction, but a trait of AMD's cores: conversions do not compete with multiply-adds.
-inline constexpr CpuFeatures conversion_pipes = 1 << 9;
+inline constexpr CpuFeatures conversion_pipes = 1 << 10;
 
 }  // namespace feature
 

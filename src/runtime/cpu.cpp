@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "kernels/isa_list.hpp"
+#include "platform/tile_permission.hpp"
 #include "treadle/runtime.hpp"
 
 namespace treadle {
@@ -13,7 +14,8 @@ namespace {
 /// TREADLE_MAX_ISA hides the instructions of the ISAs after its own.
 /// Another architecture's hides none.
 CpuFeatures allowed_features() {
-  constexpr CpuFeatures all = ~CpuFeatures{};
+  // AMX's kernels have not run on hardware, so they have to be asked for.
+  constexpr CpuFeatures all = ~feature::amx;
   const char* cap = std::getenv("TREADLE_MAX_ISA");
   if (cap == nullptr || *cap == '\0') return all;
   std::string names;
@@ -26,10 +28,16 @@ CpuFeatures allowed_features() {
   fail("TREADLE_MAX_ISA is \"", cap, "\", expected ", names);
 }
 
+KernelTable best_table() {
+  CpuFeatures features = detect_cpu_features() & allowed_features();
+  if ((features & feature::amx) != 0 && !request_tile_permission()) features &= ~feature::amx;
+  return make_table(features);
+}
+
 }  // namespace
 
 const KernelTable& active_kernels() {
-  static const KernelTable table = make_table(detect_cpu_features() & allowed_features());
+  static const KernelTable table = best_table();
   return table;
 }
 

@@ -6,13 +6,31 @@
 #include "base/memory.hpp"
 #include "platform/float_mode.hpp"
 #include "platform/pages.hpp"
+#include "runtime/cpu.hpp"
 #include "runtime/executor.hpp"
 
 namespace treadle {
 namespace {
 
+class BorrowedThread {
+ public:
+  explicit BorrowedThread(const KernelTable& kernels) : kernels_(kernels) {
+    if (kernels_.save_thread != nullptr) kernels_.save_thread(state_);
+  }
+  ~BorrowedThread() {
+    if (kernels_.restore_thread != nullptr) kernels_.restore_thread(state_);
+  }
+  BorrowedThread(const BorrowedThread&) = delete;
+  BorrowedThread& operator=(const BorrowedThread&) = delete;
+
+ private:
+  ThreadState state_;
+  const KernelTable& kernels_;
+};
+
 struct Team {
   Worker::Counter done;
+  const KernelTable& kernels;
   const TeamNeeds& needs;
   TeamFunction function;
   const void* state;
@@ -23,6 +41,7 @@ struct Team {
   void work(int index) {
     std::byte* own = scratch + needs.shared_bytes + index * needs.worker_bytes;
     Worker worker(index, cursors, &done, scratch, own);
+    const BorrowedThread thread(kernels);
     function(state, worker);
   }
 };
@@ -65,7 +84,7 @@ void run_team(const Context& context, const TeamNeeds& needs, TeamFunction funct
     }
     scratch = align_to_line(scratch);
   }
-  Team team{{}, needs, function, state, scratch, {}, 0};
+  Team team{{}, active_kernels(), needs, function, state, scratch, {}, 0};
   if (needs.workers == 1) {
     team.work(0);
   } else {

@@ -28,6 +28,7 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC googletest treadle_static)
 
 add_executable(treadle_tests
+  amx_test.cpp
   attention_test.cpp
   capi_errors_test.cpp
   capi_integers_test.cpp
@@ -61,10 +62,16 @@ add_executable(treadle_tests
   rnn_test.cpp
   runtime_test.cpp
   threads_test.cpp
+  tile_model_test.cpp
   tiles_test.cpp)
 treadle_compile_options(treadle_tests)
 target_compile_options(treadle_tests PRIVATE -O0)
 target_link_libraries(treadle_tests PRIVATE test_support)
+if(TREADLE_SIMDE) # The library then holds the model of AMX.
+  target_compile_definitions(treadle_tests PRIVATE TREADLE_SIMDE)
+else()
+  target_sources(test_support PRIVATE simde/tile_model.cpp)
+endif()
 
 # GoogleTest's header takes longer to compile than most files here.
 if(TREADLE_UNITY)
@@ -104,6 +111,11 @@ add_test(NAME first_fork COMMAND treadle_tests --gtest_filter=Memory.TheFirstFor
 list(JOIN TREADLE_ISAS " " isas)
 add_test(NAME environment
   COMMAND ${scripts}/environment.sh ${isas} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:treadle_probe>)
+
+if(amx IN_LIST TREADLE_ISAS)
+  add_test(NAME tile_permission
+    COMMAND ${scripts}/tile_permission.sh ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:treadle_probe>)
+endif()
 
 if(BUILD_SHARED_LIBS)
   add_test(NAME shared_library

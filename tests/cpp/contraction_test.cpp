@@ -1,8 +1,7 @@
 // The contract between operators and contraction kernels.
-#include <map>
-
 #include <gtest/gtest.h>
 
+#include <map>
 #include <vector>
 
 #include "kernels/isa_list.hpp"
@@ -59,7 +58,7 @@ TEST(Contraction, EachTableMultipliesIntegersWithItsOwnInstruction) {
       {"portable", "byte_pairs"}, {"avx2", "maddubsw"},      {"avx_vnni", "dpbusd"},
       {"avx512", "maddubsw"},     {"avx512_vnni", "dpbusd"}, {"avx512_bf16", "dpbusd"},
       {"neon", "byte_pairs"},     {"neon_dot", "sdot"},      {"neon_i8mm", "smmla"},
-      {"neon_bf16", "smmla"}};
+      {"neon_bf16", "smmla"},     {"amx", "tdpbusd"}};
   const std::string_view name = names.at(active_kernels().name);
   const ContractionKernel& own = quantized_kernel(active_kernels());
   const ContractionKernel& hosts = active_kernels().select({.b_type = DataType::s8});
@@ -104,31 +103,6 @@ TEST(Contraction, ASliceOfPackedWeightsMultipliesLikeThatPartOfThem) {
     }
     EXPECT_TRUE(same_values(output.values(), multiply(a.values(), part, rows, depth, columns)));
   });
-}
-
-TEST(Contraction, AKernelRunsOnlyBetweenItsSetUpAndItsRelease) {
-  static int depth_of_set_ups = 0;
-  static int calls = 0;
-  ContractionKernel kernel = active_kernels().select();
-  kernel.set_up_thread = [] { EXPECT_EQ(++depth_of_set_ups, 1); };
-  kernel.release_thread = [] { --depth_of_set_ups; };
-  kernel.contract = [](const Contraction& work) {
-    calls += depth_of_set_ups;
-    EXPECT_EQ(depth_of_set_ups, 1);
-    active_kernels().select().contract(work);
-  };
-  KernelTable table = active_kernels();
-  table.contractions.add(kernel);
-
-  const Tensor ones = Tensor({600, 600}).fill(1);
-  const Tensor output({600, 40});
-  const Product product{600, 40, 600, Math::f32, matrix_of(ones),  matrix_of(ones),
-                        {},  {}, {},  {},        matrix_of(output)};
-  const ProductPlan plan = plan_product(table, product, 1);
-  run_team({}, plan.needs, [&](Worker& worker) { run_product(worker, product, plan, nullptr); });
-  EXPECT_GT(calls, 1);
-  EXPECT_EQ(depth_of_set_ups, 0);
-  EXPECT_TRUE(same_values(output.values(), Values(Index{600} * 40, 600)));
 }
 
 }  // namespace

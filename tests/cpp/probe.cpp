@@ -1,7 +1,9 @@
 // A small user of the shared library, for tests of what happens once in a process. It checks one
 // fast-math Linear on packed weights, and prints the ISA and the packed size as a share of f32's.
-// An argument is put in TREADLE_MAX_ISA, after the library has been loaded.
+// An argument is put in TREADLE_MAX_ISA, after the library has been loaded. A second is the size
+// of a signal stack to install.
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -11,6 +13,9 @@
 
 int main(int argc, char** argv) try {
   if (argc > 1) setenv("TREADLE_MAX_ISA", argv[1], 1);
+  static std::vector<char> memory(argc > 2 ? std::stoul(argv[2]) : 0);
+  const stack_t stack{.ss_sp = memory.data(), .ss_flags = 0, .ss_size = memory.size()};
+  if (argc > 2 && sigaltstack(&stack, nullptr) != 0) return EXIT_FAILURE;
 
   constexpr treadle::Index rows = 24;
   constexpr treadle::Index size = 384;

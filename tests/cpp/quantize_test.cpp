@@ -144,7 +144,7 @@ TEST(Quantize, EachRowAndChannelHasItsOwnRange) {
 
 TEST(Quantize, AnyThreadsGiveTheSameBits) {
   Random random(4);
-  for (const ProductShape shape : {ProductShape{1, 700, 500}, {13, 200, 300}, {250, 64, 70}}) {
+  for (const ProductShape shape : {ProductShape{1, 700, 500}, {13, 400, 600}, {500, 64, 70}}) {
     const LinearCase layer(random, int8_spec(shape.depth, shape.columns), shape.rows);
     EXPECT_TRUE(expect_same_on_any_threads(
         random, [&](const Context& context) { return layer.forward(Form::packed, context); }));

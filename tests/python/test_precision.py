@@ -13,6 +13,7 @@ from support import (
     exact_linear,
     runs,
 )
+from treadle import _native
 from treadle._bridge import frozen, internals
 from treadle._bridge.precision import choose_math
 from treadle._native import Math
@@ -60,6 +61,16 @@ def test_switching_fast_math_on_after_freezing_repacks(compiled, matmul_switch):
     matmul_switch.fp32_precision = "ieee"
     with runs(pack_linear=1, packed_linear=1):
         assert_close(call(x), expected)
+
+
+def test_the_amx_table_takes_bf16_back_but_not_f16(monkeypatch):
+    monkeypatch.setattr(internals, "has_amx", True)
+    monkeypatch.setattr(internals, "has_amx_f16", True)
+    monkeypatch.setattr(_native, "isa", lambda: "amx")
+    assert choose_math(torch.bfloat16, None, "matmul") is Math.bf16
+    assert choose_math(torch.float32, True, "matmul") is Math.fast
+    with pytest.raises(treadle.Error, match="float16 faster"):
+        choose_math(torch.float16, None, "matmul")
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -65,10 +65,14 @@ def choose_math(
             )
         if not fast_math:
             return _MATH_F32
-    if internals.has_amx and not quantize and (dtype is not torch.float16 or internals.has_amx_f16):
+    if internals.has_amx and not quantize and _only_pytorch_has_tiles(dtype):
         name = "float16" if dtype is torch.float16 else "bfloat16"
         raise BetterInPyTorchError(f"PyTorch multiplies {name} faster on this CPU, with AMX")
     return Math.fast if dtype is _F32 else MATHS[dtype]
+
+
+def _only_pytorch_has_tiles(dtype: torch.dtype) -> bool:
+    return internals.has_amx_f16 if dtype is torch.float16 else _native.isa() != "amx"
 
 
 def cast(tensor: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -95,14 +95,14 @@ void AttentionCall::score(const Unit& unit, Range keys, const Panels& query,
   Prefetcher prefetcher =
       make_prefetcher(kernel.prefetch_slots(rows, columns, size_),
                       {range_of(unit.value.from(keys.begin, 0), rows, value_size_)});
-  KernelScope(kernel).contract({.rows = rows,
-                                .columns = columns,
-                                .depth = size_,
-                                .a = AStage(kernel).read(key, rows, size_, scratch + offsets_.key),
-                                .b = query,
-                                .sums = reinterpret_cast<float*>(scratch + offsets_.scores),
-                                .sums_stride = score_stride_,
-                                .prefetcher = &prefetcher});
+  kernel.contract({.rows = rows,
+                   .columns = columns,
+                   .depth = size_,
+                   .a = AStage(kernel).read(key, rows, size_, scratch + offsets_.key),
+                   .b = query,
+                   .sums = reinterpret_cast<float*>(scratch + offsets_.scores),
+                   .sums_stride = score_stride_,
+                   .prefetcher = &prefetcher});
 }
 
 /// As mask[key, query]. If all queries have the same, it stays one column.
@@ -144,15 +144,15 @@ void AttentionCall::add_values(const Unit& unit, Range keys, const Unit& next,
                : make_prefetcher(slots, {range_of(unit.output, queries, value_size_),
                                          range_of(next.query, next.queries.size(), size_),
                                          range_of(next.key, smaller(keys_, key_block_), size_)});
-  KernelScope(kernel).contract({.rows = queries,
-                                .columns = value_size_,
-                                .depth = depth,
-                                .a = weights,
-                                .b = values,
-                                .sums = reinterpret_cast<float*>(scratch + offsets_.sums),
-                                .sums_stride = sum_stride_,
-                                .accumulate = keys.begin > 0,
-                                .prefetcher = &prefetcher});
+  kernel.contract({.rows = queries,
+                   .columns = value_size_,
+                   .depth = depth,
+                   .a = weights,
+                   .b = values,
+                   .sums = reinterpret_cast<float*>(scratch + offsets_.sums),
+                   .sums_stride = sum_stride_,
+                   .accumulate = keys.begin > 0,
+                   .prefetcher = &prefetcher});
 }
 
 /// A few queries would leave most lanes empty, so each has a whole row of scores instead.
@@ -163,14 +163,14 @@ void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
   copy_block(*kernels_, queries_, size_, unit.query, query);
   for (Index i = 0; i < queries_ * size_; ++i) query.floats()[i] *= spec_->scale;
   if (unit.mask) copy_block(*kernels_, queries_, keys_, unit.mask, scores);
-  KernelScope(*scoring_).contract({.rows = queries_,
-                                   .columns = keys_,
-                                   .depth = size_,
-                                   .a = AStage(*scoring_).in_place(query),
-                                   .b = b_in_place(*scoring_, unit.key.transposed()),
-                                   .sums = scores.floats(),
-                                   .sums_stride = score_stride_,
-                                   .accumulate = static_cast<bool>(unit.mask)});
+  scoring_->contract({.rows = queries_,
+                      .columns = keys_,
+                      .depth = size_,
+                      .a = AStage(*scoring_).in_place(query),
+                      .b = b_in_place(*scoring_, unit.key.transposed()),
+                      .sums = scores.floats(),
+                      .sums_stride = score_stride_,
+                      .accumulate = static_cast<bool>(unit.mask)});
   kernels_->norms.softmax({.rows = queries_,
                            .length = keys_,
                            .input = scores,
@@ -179,15 +179,14 @@ void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
                            .zeroes_masked_rows = true,
                            .may_flush = true});
   for (Index first = 0; first < keys_; first += key_block_) {
-    KernelScope(*weighing_)
-        .contract({.rows = queries_,
-                   .columns = value_size_,
-                   .depth = smaller(key_block_, keys_ - first),
-                   .a = AStage(*weighing_).in_place(scores.from(0, first)),
-                   .b = b_in_place(*weighing_, unit.value.from(first, 0)),
-                   .sums = sums.floats(),
-                   .sums_stride = sum_stride_,
-                   .accumulate = first > 0});
+    weighing_->contract({.rows = queries_,
+                         .columns = value_size_,
+                         .depth = smaller(key_block_, keys_ - first),
+                         .a = AStage(*weighing_).in_place(scores.from(0, first)),
+                         .b = b_in_place(*weighing_, unit.value.from(first, 0)),
+                         .sums = sums.floats(),
+                         .sums_stride = sum_stride_,
+                         .accumulate = first > 0});
   }
   copy_block(*kernels_, queries_, value_size_, sums, unit.output);
 }

@@ -75,8 +75,9 @@ void Conv::backward(const Gradients& tensors, const Context& context) const {
   });
   trace.finish("conv backward", "kernel=", to_input.kernel(), " algorithm=", to_input.algorithm(),
                " weight_algorithm=", to_weight ? to_weight->algorithm() : "none",
-               " input=", sized.shape, " output=", output_shape, " taps=", spec.kernel,
-               " groups=", spec.groups, " math=", spec.math, " tripped=", to_input.tripped(),
+               " weight_kernel=", to_weight ? to_weight->kernel() : "none", " input=", sized.shape,
+               " output=", output_shape, " taps=", spec.kernel, " groups=", spec.groups,
+               " math=", spec.math, " tripped=", to_input.tripped(),
                " weight_tripped=", to_weight ? to_weight->tripped() : 0,
                " workers=", needs.workers);
 }

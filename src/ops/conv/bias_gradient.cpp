@@ -42,13 +42,13 @@ void BiasGradient::run(Worker& worker, const Source& gradient, const Matrix& bia
       }
       static constexpr float one = 1;
       const ContractionKernel& kernel = kernels_.select();
-      KernelScope(kernel).contract({.rows = 1,
-                                    .columns = channels.size(),
-                                    .depth = volume(box.size),
-                                    .a = {as_bytes(&one), 0, 0},
-                                    .b = b_in_place(kernel, values.rows(box.size)),
-                                    .sums = sums,
-                                    .accumulate = true});
+      kernel.contract({.rows = 1,
+                       .columns = channels.size(),
+                       .depth = volume(box.size),
+                       .a = {as_bytes(&one), 0, 0},
+                       .b = b_in_place(kernel, values.rows(box.size)),
+                       .sums = sums,
+                       .accumulate = true});
     }
   });
   if (!bias_gradient) return;

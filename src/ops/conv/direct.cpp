@@ -196,7 +196,6 @@ class Direct::Tile {
 
   void multiply(const Contraction& common, const Block& block, std::span<const Region> regions,
                 Range chunk, Index tap_bytes, const PrefetchRange& input) const {
-    const KernelScope scope(kernel_);
     const Index column_bytes =
         larger(1, block.count * common.depth) * element_bytes(kernel_.b.type);
     const Index step = larger(64, round_down(block_bytes / column_bytes, 64));
@@ -231,7 +230,7 @@ class Direct::Tile {
         work.places += region.rows.begin;
         work.terms = terms;
         work.prefetcher = &prefetcher;
-        scope.contract(work);
+        kernel_.contract(work);
       }
     }
   }
@@ -293,7 +292,7 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
 
 double Direct::cycles(const DirectWeights& weights, const Extents& extents, bool packs) {
   const Correlation& c = weights.correlation_;
-  double work = direct_work(c, extents) / weights.kernel().b.group;
+  double work = direct_work(c, extents) / weights.kernel().speed;
   for (int axis = 1; axis < pixel_axes; ++axis) {
     // The share of taps that do not fall on padding, exact for a kernel of 3 with a padding of 1.
     const auto size = double(larger(1, extents.output[axis]));

@@ -124,17 +124,17 @@ void FewOutputs::run_box(const DataPass& pass, const Box& box, std::byte* scratc
             c.tap_number(windows, tap) / c.kernel[3] * c.inputs * weights.group_bytes};
       });
       place[3] = inputs.begin * c.stride[3] - start;
-      KernelScope(kernel).contract({.rows = inputs.size(),
-                                    .columns = line_columns(c),
-                                    .depth = depth,
-                                    .a = {patch.image.data, sizeof(float), patch.position_bytes()},
-                                    .b = weights,
-                                    .sums = sums.floats(place),
-                                    .sums_stride = c.stride[3] * c.outputs,
-                                    .accumulate = true,
-                                    .rows_overlap = true,
-                                    .terms = terms,
-                                    .term_count = term_count});
+      kernel.contract({.rows = inputs.size(),
+                       .columns = line_columns(c),
+                       .depth = depth,
+                       .a = {patch.image.data, sizeof(float), patch.position_bytes()},
+                       .b = weights,
+                       .sums = sums.floats(place),
+                       .sums_stride = c.stride[3] * c.outputs,
+                       .accumulate = true,
+                       .rows_overlap = true,
+                       .terms = terms,
+                       .term_count = term_count});
     });
   };
   const Box one_column{box.corner, {box.size[0], box.size[1], box.size[2], 1}};

@@ -39,6 +39,12 @@ struct Patch {
     return image.offset({0, tap[1] * dilation[1], tap[2] * dilation[2], tap[3] * dilation[3]}) *
            element_bytes(image.type);
   }
+  /// The image, with strides that lead from one output to the next.
+  Image steps() const {
+    Image stepped = image;
+    for (int axis = 0; axis < pixel_axes; ++axis) stepped.stride[axis] *= stride[axis];
+    return stepped;
+  }
   Index position_bytes() const { return image.stride[3] * element_bytes(image.type); }
 
   Image image;

@@ -1,6 +1,7 @@
 #include "ops/conv/weight_gradient.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "ops/conv/slices.hpp"
 #include "ops/conv/winograd_guard.hpp"
@@ -11,12 +12,32 @@ namespace {
 
 /// The outputs that a copy of the output's box holds: whole panels on every ISA.
 constexpr Index factor_columns = 64;
+constexpr Index most_direct_outputs = 256;
+
+/// Narrow instructions need the pixels of each tap transposed, which costs about as much as
+/// multiplying them by these outputs in f32.
+constexpr double transposing_outputs = 8;
+/// Of A, for such instructions.
+constexpr Index narrow_block_rows = 128;
+
+/// The time that narrow instructions would take, as a share of that in f32.
+double narrow_share(const Correlation& c) {
+  return 1 / c.kernels->select({.math = c.math}).speed +
+         transposing_outputs / double(larger(1, smaller(c.outputs, most_direct_outputs)));
+}
+
+/// Only tiles gain enough on f32 to repay the copies.
+const ContractionKernel& direct_kernel(const Correlation& c) {
+  const ContractionKernel& narrow = c.kernels->select({.math = c.math});
+  return narrow.needs_contiguous_a && narrow_share(c) < 1 ? narrow : c.kernels->select();
+}
 
 const WinogradKernels* choose_winograd(const Correlation& c, const Candidates& candidates,
                                        const Extents& extents) {
   if (!candidates.winograd) return nullptr;
   const WinogradKernels* best = nullptr;
-  double least = direct_work(c, extents);
+  double least =
+      direct_work(c, extents) * (direct_kernel(c).multiplies_in_f32() ? 1 : narrow_share(c));
   const double vectors =
       double(c.groups * c.kernel[1] * c.inputs) * double(ceil_div(c.outputs, c.kernels->lanes));
   for (const WinogradKernels& form : WinogradTiles::forms(c)) {
@@ -32,6 +53,11 @@ const WinogradKernels* choose_winograd(const Correlation& c, const Candidates& c
     }
   }
   return best;
+}
+
+/// Pixels that are further apart crowd into a few sets of L2.
+bool is_compact(const Correlation& c, const Source& source) {
+  return source.has_f32_pixels(c.rounding()) && source.image.stride[3] < 4096;
 }
 
 Index block_inputs(const Correlation& c, const WinogradKernels* form) {
@@ -61,14 +87,16 @@ WeightGradient::WeightGradient(const Correlation& correlation, const Candidates&
                      ? std::make_optional<Depthwise>(depthwise_weights_, extents, in_place)
                      : std::nullopt),
       form_(choose_winograd(correlation, candidates, extents)),
+      kernel_(form_ != nullptr || depthwise_ ? correlation.kernels->select()
+                                             : direct_kernel(correlation)),
       groups_(depthwise_ ? 1 : correlation.groups),
       outputs_(correlation.outputs * (correlation.groups / groups_)),
       input_blocks_(correlation.inputs, depthwise_ ? correlation.inputs : 16,
                     block_inputs(correlation, form_)),
-      output_blocks_(depthwise_
-                         ? depthwise_->channels()
-                         : ChannelBlocks(outputs_, factor_columns,
-                                         form_ != nullptr ? WinogradTiles::most_channels : 256)),
+      output_blocks_(depthwise_ ? depthwise_->channels()
+                                : ChannelBlocks(outputs_, factor_columns,
+                                                form_ != nullptr ? WinogradTiles::most_channels
+                                                                 : most_direct_outputs)),
       boxes_(depthwise_ ? depthwise_->boxes()
                         : cut_boxes(correlation, form_, extents, input_blocks_.largest())),
       group_bytes_(correlation.inputs * correlation.taps() * spread_stride(outputs_) * 4),
@@ -157,13 +185,78 @@ void WeightGradient::plan_direct(Layout& layout) {
   direct_.places =
       layout.add(input_blocks_.largest() * correlation_.taps() * Index{sizeof(RowPlace)});
   direct_.terms = layout.add(volume(box) / box[3] * Index{sizeof(Term)});
+  if (kernel_.multiplies_in_f32()) return;
+  const Index rows = larger(narrow_block_rows, input_blocks_.largest());
+  direct_.narrow_a = layout.add(AStage(kernel_).bytes(rows, volume(box)));
+  direct_.narrow_b =
+      layout.add(PackedMatrix(kernel_, volume(box), output_blocks_.largest()).bytes());
 }
 
 void WeightGradient::add_direct(const Tile& tile) const {
   for (Index index = tile.boxes.begin; index < tile.boxes.end; ++index) {
-    add_box(tile, boxes_.at(index), boxes_.at(smaller(index + 1, boxes_.count() - 1)),
-            index > tile.boxes.begin);
+    const Box box = boxes_.at(index);
+    const bool accumulate = index > tile.boxes.begin;
+    if (kernel_.multiplies_in_f32()) {
+      add_box(tile, box, boxes_.at(smaller(index + 1, boxes_.count() - 1)), accumulate);
+    } else {
+      add_narrow_box(tile, box, accumulate);
+    }
   }
+}
+
+Patch WeightGradient::read_patch(const Tile& tile, const Box& box) const {
+  const Correlation& c = correlation_;
+  const Windows windows = c.windows(box);
+  if (is_compact(c, tile.input) && Patch::is_inside(windows, extents_.input)) {
+    return Patch::in_place(tile.input.image, extents_.input, windows);
+  }
+  const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
+  return Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs, windows,
+                     {c.f32_stage(), stride}, tile.scratch + direct_.patch);
+}
+
+/// As `add_box`, on copies of both factors in the kernel's type and layouts.
+void WeightGradient::add_narrow_box(const Tile& tile, const Box& box, bool accumulate) const {
+  const Correlation& c = correlation_;
+  const Index pixels = volume(box.size);
+  const auto b =
+      PackedMatrix(kernel_, pixels, tile.outputs).placed_at(tile.scratch + direct_.narrow_b);
+  for (Index first = 0; first < tile.outputs; first += factor_columns) {
+    const Index columns = smaller(factor_columns, tile.outputs - first);
+    const Image factor = Image::dense(tile.scratch + direct_.factor, box.size, factor_columns);
+    tile.output.from(box.corner, first).copy(*c.kernels, box.size, columns, factor);
+    b.from(0, first).pack(f32_rows(factor.data, factor_columns), pixels, columns);
+  }
+
+  const Patch patch = read_patch(tile, box);
+  Image a = Image::dense(tile.scratch + direct_.narrow_a, box.size, 1, kernel_.a.type);
+  a.channel_stride = spread_stride(pixels, a.type);
+  const Index element = element_bytes(a.type);
+  auto* places = reinterpret_cast<RowPlace*>(tile.scratch + direct_.places);
+  Index rows = 0;
+  const auto flush = [&] {
+    kernel_.contract({.rows = std::exchange(rows, 0),
+                      .columns = tile.outputs,
+                      .depth = pixels,
+                      .a = AStage(kernel_).placed_rows(a.data),
+                      .b = b.panels(),
+                      .sums = tile.sums.floats(),
+                      .accumulate = accumulate,
+                      .places = places});
+  };
+  for_each_position(c.kernel, [&](const Coordinates& tap) {
+    if (rows + tile.inputs > narrow_block_rows) flush();
+    Image source = patch.steps();
+    source.data += patch.output_bytes({}) + patch.tap_bytes(tap);
+    Source{source}.copy(*c.kernels, box.size, tile.inputs, a.from({}, rows));
+    for (Index i = 0; i < tile.inputs; ++i, ++rows) {
+      places[rows] = {rows * a.channel_stride * element,
+                      tile.sums.offset(tap) + i * tile.sums.stride[0]};
+      std::memset(a.from({}, rows).data + pixels * element, 0,
+                  (round_up(pixels, kernel_.a.group) - pixels) * element);
+    }
+  });
+  flush();
 }
 
 /// The contraction kernel, with a row for each tap of each input, and pixels as the depth.
@@ -173,17 +266,7 @@ void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
   const ContractionKernel& kernel = c.kernels->select();
   auto* places = reinterpret_cast<RowPlace*>(tile.scratch + direct_.places);
   auto* terms = reinterpret_cast<Term*>(tile.scratch + direct_.terms);
-  // Pixels that are further apart crowd into a few sets of L2.
-  const auto is_compact = [&](const Source& source) {
-    return source.has_f32_pixels(c.rounding()) && source.image.stride[3] < 4096;
-  };
-  const Windows windows = c.windows(box);
-  const Index stride = tile.inputs <= 8 ? tile.inputs : spread_stride(tile.inputs);
-  const Patch patch =
-      is_compact(tile.input) && Patch::is_inside(windows, extents_.input)
-          ? Patch::in_place(tile.input.image, extents_.input, windows)
-          : Patch::copy(*c.kernels, tile.input, extents_.input, tile.inputs, windows,
-                        {c.f32_stage(), stride}, tile.scratch + direct_.patch);
+  const Patch patch = read_patch(tile, box);
   Index rows = 0;
   for_each_position(c.kernel, [&](const Coordinates& tap) {
     const RowPlace first{patch.tap_bytes(tap), tile.sums.offset(tap)};
@@ -192,14 +275,13 @@ void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
   });
   const PrefetchRange next_input =
       range_read_by(c, next, tile.input.image, extents_.input, tile.inputs);
-  Image steps = patch.image;
-  for (int axis = 0; axis < pixel_axes; ++axis) steps.stride[axis] *= patch.stride[axis];
+  const Image steps = patch.steps();
 
   for (Index first = 0; first < tile.outputs; first += factor_columns) {
     const Index columns = smaller(factor_columns, tile.outputs - first);
     const Source source = tile.output.from(box.corner, first);
     Image factor = source.image;
-    if (!is_compact(source) || columns % c.kernels->lanes != 0) {
+    if (!is_compact(c, source) || columns % c.kernels->lanes != 0) {
       const Index padded = round_up(columns, c.kernels->lanes);
       factor = Image::dense(tile.scratch + direct_.factor, box.size, padded);
       if (padded > columns) std::memset(factor.data, 0, volume(box.size) * padded * 4);
@@ -220,18 +302,17 @@ void WeightGradient::add_box(const Tile& tile, const Box& box, const Box& next,
         {tile.output.image.from(next_output.corner, next_first)
              .prefetch_range(next_output.size, smaller(factor_columns, tile.outputs - next_first)),
          part_of(next_input, ceil_div(tile.outputs, factor_columns), first / factor_columns)});
-    KernelScope(kernel).contract(
-        {.rows = rows,
-         .columns = columns,
-         .depth = volume(run),
-         .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
-         .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
-         .sums = tile.sums.floats() + first,
-         .accumulate = accumulate,
-         .places = places,
-         .terms = terms,
-         .term_count = term_count,
-         .prefetcher = &prefetcher});
+    kernel.contract({.rows = rows,
+                     .columns = columns,
+                     .depth = volume(run),
+                     .a = {patch.image.data, steps.rows(run).row_bytes(), 0},
+                     .b = {factor.data, factor.rows(run).row_bytes(), Index{kernel.b.width} * 4},
+                     .sums = tile.sums.floats() + first,
+                     .accumulate = accumulate,
+                     .places = places,
+                     .terms = terms,
+                     .term_count = term_count,
+                     .prefetcher = &prefetcher});
   }
 }
 
@@ -309,7 +390,7 @@ bool WeightGradient::add_planes(const Tile& tile, const Box& box, const Planes& 
                         {{as_bytes(inputs.at(plane + 1)), 1, inputs.plane_stride * 4},
                          {as_bytes(outputs.at(plane + 1)), 1, outputs.plane_stride * 4},
                          {as_bytes(sums.at(plane + 1)), 1, sums.plane_stride * 4}});
-    KernelScope(kernel).contract(
+    kernel.contract(
         {.rows = rows,
          .columns = tile.outputs,
          .depth = count,

@@ -7,6 +7,7 @@
 
 #include "base/memory.hpp"
 #include "ops/conv/correlator.hpp"
+#include "ops/conv/patch.hpp"
 
 namespace treadle {
 
@@ -20,6 +21,7 @@ class WeightGradient {
 
   const TeamNeeds& needs() const { return needs_; }
   const char* algorithm() const;
+  const char* kernel() const { return kernel_.name; }
   /// The boxes that Winograd's guard has had summed directly, over all blocks.
   Index tripped() const { return tripped_.load(std::memory_order_relaxed); }
 
@@ -44,6 +46,8 @@ class WeightGradient {
     Index factor;
     Index places;
     Index terms;
+    Index narrow_a;
+    Index narrow_b;
   };
   struct WinogradBuffers {
     Index sums;
@@ -58,6 +62,8 @@ class WeightGradient {
   void plan_winograd(Layout& layout);
   void add_direct(const Tile& tile) const;
   void add_box(const Tile& tile, const Box& box, const Box& next, bool accumulate) const;
+  void add_narrow_box(const Tile& tile, const Box& box, bool accumulate) const;
+  Patch read_patch(const Tile& tile, const Box& box) const;
   void add_winograd(const Tile& tile) const;
   /// Returns false and adds nothing, if the box trips the guard.
   bool add_planes(const Tile& tile, const Box& box, const Planes& sums, bool accumulate) const;
@@ -70,6 +76,7 @@ class WeightGradient {
   DepthwiseWeights depthwise_weights_;
   std::optional<Depthwise> depthwise_;
   const WinogradKernels* form_;
+  const ContractionKernel& kernel_;
   // Depthwise sums are one group, whose outputs are those of all the groups.
   Index groups_;
   Index outputs_;

@@ -244,7 +244,6 @@ void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skippe
   if (rows == 0) return;
 
   const ContractionKernel& kernel = weights_.panels_.kernel();
-  const KernelScope scope(kernel);
   const WinogradKernels& form = tiles_.form();
   const Index depth = weights_.depth_;
   const Index block = depth_block(kernel, depth);
@@ -287,7 +286,7 @@ void Winograd::multiply(const Planes& inputs, Index tiles, const TileSet& skippe
         work.b.data = b + k * corner.group_bytes;
         work.sums = products.at(plane);
         work.accumulate = k > 0;
-        scope.contract(work);
+        kernel.contract(work);
       }
     }
   }

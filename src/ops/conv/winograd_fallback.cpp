@@ -86,17 +86,17 @@ void Fallback::run(const Worker& worker) const {
         tap[1] = slice;
         terms[term_count++] = {patch.tap_bytes(tap), c.tap_number(windows, tap) * tap_bytes};
       });
-      KernelScope(kernel).contract({.rows = rows,
-                                    .columns = outputs.size(),
-                                    .depth = chunk.size(),
-                                    .a = copy.stage.placed_rows(patch.image.data),
-                                    .b = b,
-                                    .sums = sums.floats(),
-                                    .bias = pass.bias + group * c.outputs + outputs.begin,
-                                    .accumulate = chunk.begin > 0 || slice > 0,
-                                    .places = places,
-                                    .terms = terms,
-                                    .term_count = term_count});
+      kernel.contract({.rows = rows,
+                       .columns = outputs.size(),
+                       .depth = chunk.size(),
+                       .a = copy.stage.placed_rows(patch.image.data),
+                       .b = b,
+                       .sums = sums.floats(),
+                       .bias = pass.bias + group * c.outputs + outputs.begin,
+                       .accumulate = chunk.begin > 0 || slice > 0,
+                       .places = places,
+                       .terms = terms,
+                       .term_count = term_count});
     }
   }
 }

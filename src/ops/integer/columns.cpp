@@ -75,7 +75,7 @@ bool quantizing_pays(const KernelTable& kernels, const ContractionKernel& float_
   const auto padded = double(round_up(lists.stored_depth(), kernel.b.group));
   const double in_float = float_kernel.is_dot()
                               ? double(columns * ceil_div(depth, kernels.lanes)) / 2
-                              : vectors * double(depth) / 2 / float_kernel.b.group;
+                              : vectors * double(depth) / 2 / float_kernel.speed;
   return vectors * (padded / 2 / kernel.speed + cycles_per_scaled_vector) +
              padded * RowRounder::cycles_per_value(kernels) + cycles_per_row <
          in_float;

@@ -8,8 +8,6 @@
 namespace treadle {
 namespace {
 
-/// Six rows of it take 12 KiB of L1.
-constexpr Index integer_depth_block = 2 * kib;
 /// With fewer, a tile would wait for weights that come from beyond L2.
 constexpr Index rows_per_reading = 96;
 /// Even if they then overflow L2.
@@ -42,7 +40,8 @@ class IntegerPlanner {
 
   ProductPlan plan(int workers, Index batch) && {
     if (product_.rows == 0 || product_.columns == 0 || batch == 0) return plan_;
-    plan_.needs.workers = workers_for(double(batch) * cycles(), workers);
+    const double cycles = product_cycles(kernel_, product_.rows, product_.columns, depth_);
+    plan_.needs.workers = workers_for(double(batch) * cycles, workers);
     choose_blocks();
     choose_epilogue();
     cut(batch);
@@ -53,14 +52,6 @@ class IntegerPlanner {
   }
 
  private:
-  double cycles() const {
-    constexpr Index reading_rows = 3;
-    constexpr double writing_depth = 12;
-    constexpr double f32_multiply_adds_per_cycle = 16;
-    return double(product_.rows + reading_rows) * (double(depth_) / kernel_.speed + writing_depth) *
-           double(round_up(product_.columns, kernel_.lanes)) / f32_multiply_adds_per_cycle;
-  }
-
   void choose_blocks() {
     // One row of tiles reads B just once, so it need not stay in the cache.
     if (product_.rows <= kernel_.tile_rows) {
@@ -68,7 +59,7 @@ class IntegerPlanner {
       plan_.column_step = max_tile_columns;
       return;
     }
-    const Index longest = integer_depth_block / element_bytes(kernel_.a.type);
+    const Index longest = kernel_.cached_depth();
     const Index depth = larger(depth_, 1);
     plan_.depth_block = is_sliced() ? longest : largest_part(depth, ceil_div(depth, longest), 64);
     plan_.column_step = std::clamp(round_down(b_block_bytes / plan_.depth_block, widest_panel),
@@ -103,7 +94,7 @@ class IntegerPlanner {
       most_rows = smaller(most_rows, larger(2 * few_rows, 64 * kib / row_bytes));
     }
     const Index row_units = ceil_div(product_.rows, kernel_.tile_rows);
-    plan_.row_blocks = ceil_div(row_units, most_rows / kernel_.tile_rows);
+    plan_.row_blocks = ceil_div(row_units, larger(1, most_rows / kernel_.tile_rows));
     plan_.column_blocks = 1;
     const Index workers = plan_.needs.workers;
     const Index rounds = product_.rows / (keeps_weights ? few_rows : rows_per_reading) / workers;
@@ -162,10 +153,11 @@ ProductPlan plan_integer_product(const KernelTable& kernels, const Product& prod
 
 TeamNeeds integer_needs_bound(const KernelTable& kernels, const Product& weights, Index rows,
                               int workers) {
-  const Index tile_rows = smaller(rows, max_tile_rows) + few_rows;
+  const Index unit = weights.packed.kernel().tile_rows;
+  const Index tile_rows = smaller(rows, max_tile_rows) + unit;
   const Index row_bytes = rounded_row_bytes(weights);
   const Index sums = larger(tile_rows * spread_stride(smaller(weights.columns, most_step_columns)),
-                            few_rows * spread_stride(smaller(weights.columns, max_tile_columns)));
+                            unit * spread_stride(smaller(weights.columns, max_tile_columns)));
   Layout own;
   own.add(RowRounder(kernels, weights.depth).scratch_bytes());
   own.add(smaller(tile_rows * row_bytes, larger(a_block_bytes, least_tile_rows * row_bytes)));

@@ -39,7 +39,6 @@ class IntegerTile {
 
   void run(const PrefetchRange& then) {
     stage_a();
-    const KernelScope scope(kernel_);
     for (Range step = step_from(columns_.begin); step.size() > 0; step = step_from(step.end)) {
       const bool has_zero_points =
           lists_.zero_points != nullptr &&
@@ -51,7 +50,7 @@ class IntegerTile {
         const bool starts_slice = k % exact_depth == 0;
         if (starts_slice && has_zero_points) start_from_zero_points(k, step);
         Prefetcher prefetcher = prefetcher_for(depth, step, then);
-        multiply(scope, depth, step, !starts_slice || has_zero_points, prefetcher);
+        multiply(depth, step, !starts_slice || has_zero_points, prefetcher);
         k = depth.end;
       } while (k < lists_.depth);
     }
@@ -152,8 +151,7 @@ class IntegerTile {
                 range_of(touched.from(written.begin, column), written.size(), next.size())});
   }
 
-  void multiply(const KernelScope& scope, Range depth, Range step, bool accumulate,
-                Prefetcher& prefetcher) const {
+  void multiply(Range depth, Range step, bool accumulate, Prefetcher& prefetcher) const {
     const bool is_last = depth.end == lists_.depth;
     const bool ends_slice = is_last || depth.end % exact_depth == 0;
     const bool scales = is_last && !is_sliced() && product_.output.type != DataType::s32;
@@ -169,20 +167,20 @@ class IntegerTile {
                             .row_bytes = row_scale_bytes_,
                             .column_sums = lists_.sums + slice * lists_.slice_stride + step.begin,
                             .column_scales = scales ? lists_.scales + step.begin : nullptr};
-      scope.contract({.rows = rows,
-                      .columns = step.size(),
-                      .depth = depth.size(),
-                      .a = {a_.at(row, depth.begin), kernel_.a.group_bytes(), a_.row_bytes()},
-                      .b = b,
-                      .sums = sums.floats(),
-                      .sums_stride = sums.row_stride,
-                      .bias = scales ? product_.bias.floats() + step.begin : nullptr,
-                      .residual = scales && plan_.adds_residual ? residual.floats() : nullptr,
-                      .residual_stride = residual.row_stride,
-                      .accumulate = accumulate,
-                      .bounds = scales ? plan_.bounds : Bounds{},
-                      .prefetcher = &prefetcher,
-                      .scaling = &scaling});
+      kernel_.contract({.rows = rows,
+                        .columns = step.size(),
+                        .depth = depth.size(),
+                        .a = {a_.at(row, depth.begin), kernel_.a.group_bytes(), a_.row_bytes()},
+                        .b = b,
+                        .sums = sums.floats(),
+                        .sums_stride = sums.row_stride,
+                        .bias = scales ? product_.bias.floats() + step.begin : nullptr,
+                        .residual = scales && plan_.adds_residual ? residual.floats() : nullptr,
+                        .residual_stride = residual.row_stride,
+                        .accumulate = accumulate,
+                        .bounds = scales ? plan_.bounds : Bounds{},
+                        .prefetcher = &prefetcher,
+                        .scaling = &scaling});
       if (ends_slice && is_sliced()) add_slice({row, row + rows}, step, slice == 0, is_last);
       if (!finishes) continue;
       finish(*plan_.kernels,

@@ -38,12 +38,14 @@ Panels AStage::convert(const Matrix& a, Index rows, Index depth, std::byte* scra
 
 Index AStage::column_bytes(Index rows, Index depth) const {
   if (kernel_->multiplies_in_f32()) return 0;
+  if (kernel_->needs_contiguous_a) return bytes(rows, depth);
   return round_up(rows, kernel_->lanes) * ceil_div(depth, kernel_->a.group) *
          kernel_->a.group_bytes();
 }
 
 Panels AStage::read_columns(const Matrix& a, Index rows, Index depth, std::byte* scratch) const {
   if (kernel_->multiplies_in_f32()) return in_place(a);
+  if (kernel_->needs_contiguous_a) return convert(a, rows, depth, scratch);
   // One wide panel of B has each row's groups just as A needs them.
   const Index width = round_up(rows, kernel_->lanes);
   const Index group_bytes = kernel_->a.group_bytes();

@@ -29,8 +29,8 @@ class AStage {
     return reads_in_place(a, depth) ? in_place(a) : convert(a, rows, depth, scratch);
   }
 
-  /// For an f32 A in the cache, whose columns are contiguous and end on whole vectors. It is not
-  /// transposed, since the kernel can step through the depth by any stride.
+  /// For an f32 A in the cache, whose columns are contiguous and end on whole vectors. It is
+  /// transposed only for a kernel that needs that.
   Index column_bytes(Index rows, Index depth) const;
   Panels read_columns(const Matrix& a, Index rows, Index depth, std::byte* scratch) const;
 

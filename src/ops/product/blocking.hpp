@@ -25,11 +25,25 @@ inline constexpr Index many_rows = 48;
 
 /// The depth of the blocks that a sum is added in. Like the kernel, it never depends on the call.
 inline Index depth_block(const ContractionKernel& kernel, Index depth) {
-  // Six rows of A take 12 KiB of L1, and a chain of 512 additions loses under 4e-6.
-  constexpr Index row_bytes = 2 * kib;
-  const Index longest = quotient(row_bytes, element_bytes(kernel.a.type));
+  // That is 512 in f32, and a chain of so many additions loses under 4e-6.
+  const Index longest = kernel.cached_depth();
   if (depth <= longest) return larger(depth, 1);
   return round_up(ceil_div(depth, ceil_div(depth, longest)), 2 * widest_lanes);
+}
+
+/// Roughly, to tell how many workers it repays.
+inline double product_cycles(const ContractionKernel& kernel, Index rows, Index columns,
+                             Index depth) {
+  // In f32, reading the weights costs as much as these rows, and writing a result as this depth.
+  constexpr double reading_rows = 3;
+  constexpr double writing_depth = 8;
+  constexpr double f32_multiply_adds_per_cycle = 16;
+  // Narrow weights are read sooner, but by no more than they are smaller.
+  constexpr float most_shrinkage = 4;
+  const double reading_speed = kernel.speed < most_shrinkage ? kernel.speed : most_shrinkage;
+  const double column = double(rows) * (double(depth) / kernel.speed + writing_depth) +
+                        reading_rows * (double(depth) / reading_speed + writing_depth);
+  return column * double(round_up(columns, kernel.lanes)) / f32_multiply_adds_per_cycle;
 }
 
 /// The size of the largest of `parts` even parts.

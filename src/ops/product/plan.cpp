@@ -78,13 +78,8 @@ class Planner {
   }
 
   double cycles() const {
-    // Reading the weights costs as much as these rows, and writing a result as this depth.
-    constexpr Index reading_rows = 3;
-    constexpr Index writing_depth = 8;
-    constexpr double multiply_adds_per_cycle = 16;
-    return double(batch_) * double(product_.rows + reading_rows) *
-           double(product_.depth + writing_depth) *
-           double(round_up(product_.columns, kernel_.lanes)) / multiply_adds_per_cycle;
+    return double(batch_) *
+           product_cycles(kernel_, product_.rows, product_.columns, product_.depth);
   }
 
   /// The kernel does what it can while the sums are in its registers.
@@ -151,7 +146,7 @@ class Planner {
 
   void cut_for_cache() {
     const Index row_units = ceil_div(product_.rows, kernel_.tile_rows);
-    plan_.row_blocks = ceil_div(row_units, most_tile_rows() / kernel_.tile_rows);
+    plan_.row_blocks = ceil_div(row_units, larger(1, most_tile_rows() / kernel_.tile_rows));
     Index most_columns = max_tile_columns;
     if (!plan_.sums_in_output && has_more_depth()) {
       const Index rows = ceil_div(row_units, plan_.row_blocks) * kernel_.tile_rows;

@@ -47,7 +47,6 @@ class Tile {
   }
 
   void run(const PrefetchRange& then = {}) const {
-    const KernelScope scope(kernel_);
     const float* bias = tile_bias();
     Index k = 0;
     do {
@@ -58,8 +57,8 @@ class Tile {
         Prefetcher prefetcher = is_last && then.runs > 0
                                     ? make_prefetcher(slots_in(depth, step), {then})
                                     : prefetcher_for(depth, step);
-        multiply(scope, a, depth, step,
-                 bias == nullptr ? nullptr : bias + (step.begin - columns_.begin), prefetcher);
+        multiply(a, depth, step, bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
+                 prefetcher);
       }
       k = depth.end;
     } while (k < product_.depth);
@@ -202,8 +201,8 @@ class Tile {
     return kept ? sums.from(row - rows_.begin, column - columns_.begin) : sums;
   }
 
-  void multiply(const KernelScope& scope, const Panels& a, Range depth, Range step,
-                const float* bias, Prefetcher& prefetcher) const {
+  void multiply(const Panels& a, Range depth, Range step, const float* bias,
+                Prefetcher& prefetcher) const {
     const Panels b = b_block(depth, step);
     const bool finishes = plan_.has_epilogue && depth.end == product_.depth;
     const Matrix& residual = product_.residual;
@@ -211,7 +210,7 @@ class Tile {
       rows = rows_.end - row;
       if (finishes && rows >= plan_.strip_rows + kernel_.tile_rows) rows = plan_.strip_rows;
       const Matrix sums = sums_at(row, step.begin);
-      scope.contract(
+      kernel_.contract(
           {.rows = rows,
            .columns = step.size(),
            .depth = depth.size(),

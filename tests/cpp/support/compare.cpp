@@ -32,7 +32,9 @@ std::string describe(const Dims& dims) {
 
 }  // namespace
 
-bool may_round(Math math) { return math == Math::fast && isa().ends_with("_bf16"); }
+bool may_round(Math math) {
+  return math == Math::fast && (isa().ends_with("_bf16") || isa() == "amx");
+}
 
 DataType rounding_in(Math math) { return may_round(math) ? DataType::bf16 : rounding_of(math); }
 

@@ -30,6 +30,10 @@ bool cpu_runs([[maybe_unused]] std::string_view table) {
     return (leaf[0] >> 4 & 1) != 0;
   }
   if (table == "avx512_bf16") return __builtin_cpu_supports("avx512bf16");
+  if (unsigned leaf[4] = {}; table == "amx") {
+    __get_cpuid_count(7, 0, leaf, leaf + 1, leaf + 2, leaf + 3);
+    return (leaf[3] >> 24 & 1) != 0;
+  }
 #elif defined(__aarch64__)
   if (table == "neon_dot") return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   if (table == "neon_i8mm") return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
