@@ -48,6 +48,12 @@ inline __m256i _mm256_maskz_loadu_epi16(__mmask16 mask, const void* address) {
   copy_masked<std::uint16_t>(&result, address, mask);
   return result;
 }
+#undef _mm256_maskload_ps  // SIMDe's reads all the lanes.
+inline __m256 _mm256_maskload_ps(const float* address, __m256i mask) {
+  __m256 result{};
+  copy_masked<float>(&result, address, _mm256_movemask_ps(_mm256_castsi256_ps(mask)));
+  return result;
+}
 inline void _mm512_mask_storeu_ps(void* address, __mmask16 mask, __m512 values) {
   copy_masked<float>(address, &values, mask);
 }
