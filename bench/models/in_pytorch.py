@@ -23,10 +23,13 @@ def on_treadle(workload: Workload, threads: int, **options: Any) -> list[Contend
     return [contender(compile_with_treadle(workload, threads, **options), workload.inputs)]
 
 
-def compile_with_treadle(workload: Workload, threads: int, **options: Any) -> torch.nn.Module:
+def compile_with_treadle(
+    workload: Workload, threads: int, *, resets: bool = True, **options: Any
+) -> torch.nn.Module:
     torch.set_num_threads(threads)
     # Dynamo keeps only a few graphs for each function, and earlier problems would use them up.
-    torch.compiler.reset()
+    if resets:
+        torch.compiler.reset()
     model, _ = workload.copy()
     treadle.optimize(model, compile=True, **options)
     before = _native.call_counts().get("program")

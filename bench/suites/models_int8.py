@@ -19,7 +19,8 @@ def _prepare(problem: Problem) -> contest.Case:
     workload = zoo.load(problem, with_real_inputs=True)
     on_treadle = functools.partial(in_pytorch.on_treadle, freeze=True)
     rivals: dict[str, zoo.Library] = {
-        int8.F32: on_treadle,
+        # A reset would make the int8 model compile again, inside its first timed round.
+        int8.F32: functools.partial(on_treadle, resets=False),
         PYTORCH: in_int8.pytorch,
         f"{ONNX_RUNTIME}, dynamic": in_int8.onnx_runtime_dynamic,
         f"{ONNX_RUNTIME}, static": in_int8.onnx_runtime_static,
