@@ -18,6 +18,7 @@ from treadle._bench.contenders import Array, Contender
 from treadle._bench.errors import CannotRunError, refusing
 
 _PRODUCTS = ["MatMul", "Gemm", "Attention", "LSTM"]
+_Recipe = Callable[[Path, Path], None]  # Quantises the first file into the second.
 
 
 def onnx_runtime_dynamic(workload: Workload, threads: int) -> list[Contender]:
@@ -52,14 +53,14 @@ def onnx_runtime_static(workload: Workload, threads: int) -> list[Contender]:
             activation_type=quantization.QuantType.QUInt8,
         )
 
-    recipes = {"static": functools.partial(quantize, None)}
+    recipes: dict[str, _Recipe] = {"static": functools.partial(quantize, None)}
     if workload.has_attention:
         recipes["static-products"] = functools.partial(quantize, [*_PRODUCTS, "Conv"])
     return _in_onnx_runtime(workload, threads, recipes)
 
 
 def _in_onnx_runtime(
-    workload: Workload, threads: int, recipes: dict[str, Callable[[Path, Path], None]]
+    workload: Workload, threads: int, recipes: dict[str, _Recipe]
 ) -> list[Contender]:
     logging.getLogger().setLevel(logging.ERROR)  # Its quantiser logs through the root.
 
@@ -109,7 +110,7 @@ def pytorch(workload: Workload, threads: int) -> list[Contender]:
         if is_static:
             _quantize_statically(model, workload)
         else:
-            quantization.quantize_dynamic(model, inplace=True)  # type: ignore[no-untyped-call]
+            quantization.quantize_dynamic(model, inplace=True)
     return [in_pytorch.contender(model, inputs, "static" if is_static else "dynamic")]
 
 

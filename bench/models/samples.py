@@ -65,7 +65,7 @@ def speech() -> torch.Tensor:
     clips = [_samples(path) for path in sorted(_SPEECH.glob("*.wav"))]
     if not clips:
         raise BenchError(f"there is no speech in {_SPEECH}; install pocketsphinx-testdata")
-    extractor = transformers.WhisperFeatureExtractor()  # type: ignore[no-untyped-call]
+    extractor = transformers.WhisperFeatureExtractor()
     features: torch.Tensor = extractor(
         clips, sampling_rate=_SAMPLE_RATE, return_tensors="pt"
     ).input_features

@@ -66,6 +66,7 @@ template <class Vector>
   }
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Vector is a type.
 /// Repeats assembly that adds products of the bytes of %2 to %0, and may use %1.
 #define BENCH_INTEGER_PEAK(name, features, Vector, registers, products_per_byte, assembly)        \
   [[gnu::target(features)]] double name(std::int64_t steps) {                                     \
@@ -79,6 +80,7 @@ template <class Vector>
     }                                                                                             \
     return static_cast<double>(steps) * chains * 2 * (products_per_byte) * sizeof(Vector);        \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 using Arithmetic = double (*)(std::int64_t steps);
 

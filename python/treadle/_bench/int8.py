@@ -39,7 +39,7 @@ def on_floats(layer: Layer, threads: int) -> Contest:
     def way(module: nn.Module, **options: Any) -> Contender:
         return torch_calls.inference(lambda: Call(module, call.arguments), **options)(threads)[0]
 
-    dynamic = quantization.quantize_dynamic(nn.ModuleList([call.module]))[0]  # type: ignore[no-untyped-call]
+    dynamic = quantization.quantize_dynamic(nn.ModuleList([call.module]))[0]
     return Contest(
         way(copy.deepcopy(call.module), optimized=True, quantize="int8"),
         way(dynamic, optimized=False),
@@ -116,7 +116,7 @@ def _treadle_call(module: Any, arrays: tuple[object, ...]) -> Callable[[int], No
 def _quantized_module(module: Any, weight: Tensor, of_output: tuple[float, int]) -> nn.Module:
     twin: Any
     if isinstance(module, nn.Linear):
-        twin = quantized.Linear(module.in_features, module.out_features)  # type: ignore[no-untyped-call]
+        twin = quantized.Linear(module.in_features, module.out_features)
     else:
         names = ["stride", "padding", "dilation", "groups", *["output_padding"] * module.transposed]
         twin = getattr(quantized, type(module).__name__)(

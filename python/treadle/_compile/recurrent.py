@@ -60,7 +60,9 @@ def keep_recurrent_layers_whole() -> None:
 
     def substitute(tracer: Any) -> tuple[Any, ...] | None:
         options = options_of(tracer)
-        return options and (_forward, options.freeze, options.fast_math, options.quantize)
+        if options is None:
+            return None
+        return (_forward, options.freeze, options.fast_math, options.quantize)
 
     if patches.substitute_when_inlining(_STOCK_FORWARDS, substitute):
         admit_to_dynamo(admits)

@@ -70,7 +70,10 @@ class _Observer(Interpreter):
 def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
     """A function of the partition's arguments. Raises Error if no call would be Treadle's."""
     switches = partition.switches
-    usual = tuple(choose_math(dtype, bool(fast), *rest) for dtype, fast, *rest in switches)
+    usual = tuple(
+        choose_math(dtype, bool(fast), family, quantize)
+        for dtype, fast, family, quantize in switches
+    )
     program_for = functools.cache(partition.program)
     program_for(usual)
 
