@@ -95,8 +95,8 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
     if report.in_float:
         names = ", ".join(name or "(model)" for name in report.in_float)
         yield Text(
-            "In float, as first or depthwise layers, or since int8 would gain neither time nor "
-            f"memory on this CPU: {names}\n"
+            "In float, as first, depthwise or thin 1x1 layers, or since int8 would gain neither "
+            f"time nor memory on this CPU: {names}\n"
         )
 
 
