@@ -3,7 +3,8 @@
 source "$(dirname "$0")/common.sh"
 
 # From the ground up. The public headers stand on nothing.
-floors=(include/treadle src/base src/platform src/kernels src/runtime src/ops src/graph src/capi)
+floors=(include/treadle src/base src/platform src/kernels src/runtime src/ops src/graph src/onnx
+  src/model src/capi)
 
 for folder in src/*/; do
   if [[ " ${floors[*]} " != *" ${folder%/} "* ]]; then

@@ -13,12 +13,10 @@ function(add_sources target group)
 endfunction()
 
 add_library(treadle_objects OBJECT ${CMAKE_CURRENT_BINARY_DIR}/isa_entries.cpp)
-# The graph compiler, and what only it uses. It is private, so the installed library goes without.
-add_library(treadle_graph OBJECT EXCLUDE_FROM_ALL)
 # The one file that knows of OpenMP.
 add_library(treadle_executor OBJECT runtime/executor.cpp)
 
-foreach(target treadle_objects treadle_executor treadle_graph)
+foreach(target treadle_objects treadle_executor)
   treadle_compile_options(${target})
   target_include_directories(${target} PRIVATE ${include_directories})
   # These copy code to speed up loops, and the loops that count are in the kernels.
@@ -33,6 +31,7 @@ add_sources(treadle_objects runtime
   kernels/contraction_list.cpp
   kernels/isa_list.cpp
   platform/cpu_features.cpp
+  platform/file.cpp
   platform/pages.cpp
   platform/process.cpp
   runtime/cache.cpp
@@ -111,29 +110,36 @@ add_sources(treadle_objects capi
   capi/runtime.cpp
   capi/status.cpp)
 
-add_sources(treadle_graph graph
+add_sources(treadle_objects graph
   graph/arena.cpp
-  graph/describe.cpp
   graph/graph.cpp
   graph/layer_calls.cpp
-  graph/operations.cpp
   graph/plan.cpp
   graph/program.cpp
   graph/recipe.cpp
   graph/rounding_calls.cpp
+  graph/run.cpp
   graph/sizes.cpp
   graph/step.cpp
   graph/strides.cpp
   runtime/kept_memory.cpp)
-add_sources(treadle_graph passes
+add_sources(treadle_objects definitions graph/definition.cpp)
+add_sources(treadle_objects builder
+  graph/builder.cpp
+  graph/constant.cpp
+  graph/expressions.cpp
+  graph/folding.cpp
+  graph/symbolic.cpp)
+add_sources(treadle_objects passes
   graph/passes/chains.cpp
   graph/passes/neighbours.cpp
   graph/passes/patterns.cpp
   graph/passes/rewriter.cpp
   graph/passes/rounding.cpp
+  graph/passes/spelled.cpp
   graph/passes/tidy.cpp
   graph/passes/weights.cpp)
-add_sources(treadle_graph operators
+add_sources(treadle_objects operators
   ops/attention/plan.cpp
   ops/attention/run.cpp
   ops/conv/bands.cpp
@@ -154,6 +160,41 @@ add_sources(treadle_graph operators
   ops/rearrange/embedding.cpp
   ops/rearrange/pad.cpp
   ops/rearrange/resize.cpp)
+add_sources(treadle_objects scalars
+  ops/scalar/along_rows.cpp
+  ops/scalar/elements.cpp
+  ops/scalar/fill.cpp
+  ops/scalar/indexing.cpp
+  ops/scalar/scalar.cpp)
+
+add_sources(treadle_objects importer
+  model/model.cpp
+  model/segments.cpp
+  model/session.cpp
+  onnx/operators.cpp
+  onnx/order.cpp
+  onnx/proto.cpp
+  onnx/script.cpp
+  onnx/translation.cpp
+  onnx/weights.cpp
+  onnx/wire.cpp)
+add_sources(treadle_objects translations
+  onnx/operators/convolution.cpp
+  onnx/operators/elementwise.cpp
+  onnx/operators/indexing.cpp
+  onnx/operators/norms.cpp
+  onnx/operators/pooling.cpp
+  onnx/operators/products.cpp
+  onnx/operators/recurrent.cpp
+  onnx/operators/reductions.cpp
+  onnx/operators/resizing.cpp
+  onnx/operators/shapes.cpp)
+
+# These run once for a model, so they are built to be small and quick to compile.
+foreach(group builder importer translations)
+  set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/treadle_objects.dir/Unity/unity_${group}_cxx.cxx
+    PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+endforeach()
 
 find_package(Threads REQUIRED)
 set(runtimes Threads::Threads)
@@ -162,7 +203,6 @@ if(TREADLE_OPENMP)
   list(APPEND runtimes OpenMP::OpenMP_CXX)
 endif()
 target_link_libraries(treadle_executor PRIVATE ${runtimes})
-target_link_libraries(treadle_graph PRIVATE ${runtimes})
 
 add_library(treadle ${objects})
 add_library(treadle::treadle ALIAS treadle)
@@ -180,8 +220,8 @@ if(TREADLE_INSTALL)
   include(${PROJECT_SOURCE_DIR}/cmake/install.cmake)
 endif()
 
-# The same objects with the graph compiler and the private headers, for the tests and for Python.
-add_library(treadle_static STATIC EXCLUDE_FROM_ALL ${objects} $<TARGET_OBJECTS:treadle_graph>)
+# The same objects with the private headers, for the tests and for Python.
+add_library(treadle_static STATIC EXCLUDE_FROM_ALL ${objects})
 treadle_compile_options(treadle_static)
 target_include_directories(treadle_static PUBLIC ${include_directories})
 target_link_libraries(treadle_static PRIVATE ${runtimes})

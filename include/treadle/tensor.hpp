@@ -16,8 +16,23 @@ namespace treadle {
 
 using Index = std::int64_t;
 
-/// "Any type" means any of the first three. The integers serve hosts that quantise by themselves.
-enum class DataType : std::uint8_t { f32, bf16, f16, s8, u8, s32 };
+/// "Any type" means any of the first three. The next three serve hosts that quantise by themselves.
+/// The rest occur only in a `Model`, where a `boolean` is one byte of 0 or 1.
+enum class DataType : std::uint8_t {
+  f32,
+  bf16,
+  f16,
+  s8,
+  u8,
+  s32,
+  s16,
+  s64,
+  u16,
+  u32,
+  u64,
+  f64,
+  boolean
+};
 
 /// The upper half of an f32.
 struct BFloat16 {
@@ -124,6 +139,10 @@ struct BasicTensorView {
       : BasicTensorView(first, DataType::u8, sizes, dense_strides(sizes)) {}
   BasicTensorView(Pointer<std::int32_t> first, const Dims& sizes)
       : BasicTensorView(first, DataType::s32, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<std::int64_t> first, const Dims& sizes)
+      : BasicTensorView(first, DataType::s64, sizes, dense_strides(sizes)) {}
+  BasicTensorView(Pointer<bool> first, const Dims& sizes)
+      : BasicTensorView(first, DataType::boolean, sizes, dense_strides(sizes)) {}
 
   /// A writable view is also a readable one.
   template <class Writable>

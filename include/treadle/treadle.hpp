@@ -6,6 +6,7 @@
 #include "treadle/error.hpp"
 #include "treadle/linear.hpp"
 #include "treadle/matmul.hpp"
+#include "treadle/model.hpp"
 #include "treadle/rnn.hpp"
 #include "treadle/runtime.hpp"
 #include "treadle/tensor.hpp"

@@ -15,6 +15,7 @@ void bind_integers(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
 void bind_open_calls(nanobind::module_& module);
+void bind_model(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 void bind_rnn(nanobind::module_& module);
 void bind_structure(nanobind::module_& module);

@@ -72,6 +72,7 @@ NB_MODULE(_native, module) {
   bind_matmul(module);
   bind_open_calls(module);
   bind_program(module);
+  bind_model(module);
   bind_rnn(module);
   bind_structure(module);
   bind_torch_storage(module);

@@ -65,12 +65,12 @@ class BoundProgram {
   /// The outputs, the steps, and the bytes of each packed weight by its address.
   nb::tuple profile(const nb::tuple& given, nb::handle threads) const {
     const Call call = prepare(given, threads);
-    std::vector<graph::StepTime> times;
+    std::vector<StepTime> times;
     run("program", threads, [&](const Context& context) {
       times = program_.profile(call.arguments(), context, {check_signals});
     });
     nb::list steps;
-    for (const graph::StepTime& time : times) {
+    for (const StepTime& time : times) {
       steps.append(nb::make_tuple(time.label, time.operation, time.kernel, as_tuple(time.shape),
                                   time.seconds));
     }

@@ -1,7 +1,7 @@
 """Fast CPU operators for deep learning.
 
-`optimize` speeds up a PyTorch model in place, `report` tells by how much, and `ops` works on NumPy
-and DLPack arrays.
+`optimize` speeds up a PyTorch model in place, `report` tells by how much, `load` runs an ONNX file
+without PyTorch, and `ops` works on NumPy and DLPack arrays.
 """
 
 import importlib as _importlib
@@ -9,13 +9,16 @@ import importlib.util as _util
 import typing as _typing
 
 from treadle import _native, ops
+from treadle._model import Model, load
 from treadle._runtime import cache_stats, clear_cache, isa, set_cache_limit
 
 __version__ = _native.version()
 __all__ = [
+    "Model",
     "cache_stats",
     "clear_cache",
     "isa",
+    "load",
     "nn",
     "ops",
     "optimize",

@@ -55,15 +55,10 @@ void check_apart(const Argument& written, const Extent& extent, const Argument& 
   }
 }
 
-void check_memory(const Argument& tensor) {
+void check_layout(const Argument& tensor) {
   if (tensor.strides.rank() != tensor.shape.rank()) {
     fail(tensor.name, " has strides ", tensor.strides, ", expected one for each axis of ",
          tensor.shape);
-  }
-  if (tensor.may_be_integer) {
-    check_any_type(tensor.name, tensor.type);
-  } else {
-    check_option(tensor.name, tensor.type);
   }
   if (checked_elements(tensor.name, tensor.shape) == 0) return;
   if (tensor.data == nullptr) fail(tensor.name, " has null data, expected ", tensor.shape);
@@ -81,6 +76,15 @@ void check_memory(const Argument& tensor) {
   }
 }
 
+void check_memory(const Argument& tensor) {
+  if (tensor.may_be_integer) {
+    check_any_type(tensor.name, tensor.type);
+  } else {
+    check_option(tensor.name, tensor.type);
+  }
+  check_layout(tensor);
+}
+
 }  // namespace
 
 void check_size(std::string_view name, Index size, Index least) {
@@ -89,11 +93,12 @@ void check_size(std::string_view name, Index size, Index least) {
 }
 
 void check_option(std::string_view name, DataType type) {
-  if (is_integer(type)) fail(name, " has type ", type, ", expected f32, bf16 or f16");
+  if (!is_float(type)) fail(name, " has type ", type, ", expected f32, bf16 or f16");
 }
 
 void check_any_type(std::string_view name, DataType type) {
-  if (type > last_type) fail(name, " has type ", type, ", expected a DataType");
+  if (type > last_layer_type)
+    fail(name, " has type ", type, ", expected f32, bf16, f16, s8, u8 or s32");
 }
 
 void check_option(std::string_view name, Quantize quantize) {
@@ -140,6 +145,13 @@ void check_tensor(const Argument& tensor, const Dims& shape) {
   if (!tensor.given) fail(tensor.name, " is missing, expected shape ", shape);
   if (tensor.shape != shape) fail(tensor.name, " has shape ", tensor.shape, ", expected ", shape);
   check_memory(tensor);
+}
+
+void check_tensor(const Argument& tensor, const Dims& shape, DataType type) {
+  if (!tensor.given) fail(tensor.name, " is missing, expected shape ", shape);
+  if (tensor.shape != shape) fail(tensor.name, " has shape ", tensor.shape, ", expected ", shape);
+  check_type(tensor, type);
+  check_layout(tensor);
 }
 
 void check_features(const Argument& tensor, Index features) {

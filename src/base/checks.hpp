@@ -58,6 +58,8 @@ Index checked_elements(std::string_view name, const Dims& shape);
 void check_tensor(const Argument& tensor, int least_rank = 0);
 /// The same, and it has this shape.
 void check_tensor(const Argument& tensor, const Dims& shape);
+/// The same, and it has this type, which may be any.
+void check_tensor(const Argument& tensor, const Dims& shape, DataType type);
 /// The same, and its last axis has this size.
 void check_features(const Argument& tensor, Index features);
 /// It has this shape, if it is given.

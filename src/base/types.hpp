@@ -14,14 +14,13 @@ struct TypeTraits {
   Index bytes;
 };
 
-/// No tensor has it. A kernel without instructions for bytes multiplies in it.
-constexpr DataType s16{static_cast<int>(DataType::s32) + 1};
-
 /// In the order of `DataType`.
 constexpr TypeTraits type_traits[] = {
-    {DataType::f32, "f32", 4}, {DataType::bf16, "bf16", 2}, {DataType::f16, "f16", 2},
-    {DataType::s8, "s8", 1},   {DataType::u8, "u8", 1},     {DataType::s32, "s32", 4},
-    {s16, "s16", 2},
+    {DataType::f32, "f32", 4},      {DataType::bf16, "bf16", 2}, {DataType::f16, "f16", 2},
+    {DataType::s8, "s8", 1},        {DataType::u8, "u8", 1},     {DataType::s32, "s32", 4},
+    {DataType::s16, "s16", 2},      {DataType::s64, "s64", 8},   {DataType::u16, "u16", 2},
+    {DataType::u32, "u32", 4},      {DataType::u64, "u64", 8},   {DataType::f64, "f64", 8},
+    {DataType::boolean, "bool", 1},
 };
 
 struct MathTraits {
@@ -39,7 +38,9 @@ constexpr MathTraits math_traits[] = {
 };
 
 constexpr DataType last_float_type = DataType::f16;
-constexpr DataType last_type = DataType::s32;
+/// Of those that the public operators take.
+constexpr DataType last_layer_type = DataType::s32;
+constexpr DataType last_type = DataType::boolean;
 constexpr int float_type_count = static_cast<int>(last_float_type) + 1;
 constexpr Math last_math{std::extent_v<decltype(math_traits)> - 1};
 
@@ -50,7 +51,11 @@ TREADLE_INLINE constexpr const MathTraits& traits_of(Math math) {
   return math_traits[static_cast<int>(math)];
 }
 
-TREADLE_INLINE constexpr bool is_integer(DataType type) { return type > last_float_type; }
+/// Whether the vector kernels compute on it.
+TREADLE_INLINE constexpr bool is_float(DataType type) { return type <= last_float_type; }
+TREADLE_INLINE constexpr bool is_integer(DataType type) {
+  return !is_float(type) && type != DataType::f64;
+}
 TREADLE_INLINE constexpr Index element_bytes(DataType type) { return traits_of(type).bytes; }
 TREADLE_INLINE constexpr DataType rounding_of(Math math) { return traits_of(math).rounding; }
 

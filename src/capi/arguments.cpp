@@ -56,7 +56,7 @@ bool read_flag(std::string_view name, std::int64_t value) {
 }
 
 DataType read_type(std::string_view name, std::int64_t type) {
-  if (type >= 0 && type <= static_cast<int>(last_type)) return type_traits[type].type;
+  if (type >= 0 && type <= static_cast<int>(last_layer_type)) return type_traits[type].type;
   fail(name, " has type ", type, ", expected a constant such as TREADLE_F32");
 }
 

@@ -4,11 +4,11 @@
 #include <numeric>
 
 #include "base/checks.hpp"
+#include "graph/definition.hpp"
 #include "graph/rnn_operands.hpp"
 #include "ops/pool/pool.hpp"
 
 namespace treadle::graph {
-namespace {
 
 void check_permutation(const Permute& permute, std::size_t rank) {
   std::vector<int> all(rank);
@@ -19,10 +19,8 @@ void check_permutation(const Permute& permute, std::size_t rank) {
   }
 }
 
-}  // namespace
-
 Value Graph::add_value(const Tensor& tensor) {
-  check_any_type("type", tensor.type);
+  if (tensor.type > last_type) fail("a value has type ", tensor.type, ", expected a DataType");
   if (tensor.shape.size() > Dims::max_rank) {
     fail("a value has ", tensor.shape.size(), " axes, expected at most ", Dims::max_rank);
   }
@@ -45,11 +43,11 @@ Value Graph::add(Operation operation, std::vector<Value> operands, const Tensor&
 }
 
 void Graph::add(Node node) {
-  const char* name = name_of(node.operation);
+  const Definition& definition = definition_of(node);
+  const char* name = definition.name;
   const auto is_known = [&](Value value) { return index_of(value) < values.size(); };
-  for (std::size_t i = 0; i < std::max(node.inputs.size(), needed_inputs(node.operation)); ++i) {
-    const bool may_be_absent =
-        i >= needed_inputs(node.operation) && !node.is<ChainSpec>() && !node.is<ConcatSpec>();
+  for (std::size_t i = 0; i < std::max(node.inputs.size(), definition.needed_inputs); ++i) {
+    const bool may_be_absent = i >= definition.needed_inputs && !definition.takes_any_inputs;
     if (!is_known(node.input(i)) && !(node.input(i) == absent && may_be_absent)) {
       fail("input ", i, " of ", name, " is missing, expected a value of the graph");
     }

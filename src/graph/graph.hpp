@@ -75,6 +75,9 @@ struct Graph {
   std::vector<Recipe> recipes;
 };
 
+/// Throws Error unless it has each of that many axes once.
+void check_permutation(const Permute& permute, std::size_t rank);
+
 /// One function of a node's inputs, in their order.
 ChainSpec one_function(Function function);
 ChainSpec one_activation(const Activation& activation);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/fail.hpp"
-#include "graph/graph.hpp"
+#include "graph/definition.hpp"
 
 namespace treadle::graph {
 
@@ -11,7 +11,7 @@ auto labelled(const Node& node, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    fail(error.what(), " (in ", name_of(node.operation), node.label.empty() ? "" : " ", node.label,
+    fail(error.what(), " (in ", definition_of(node).name, node.label.empty() ? "" : " ", node.label,
          ")");
   }
 }

@@ -121,7 +121,7 @@ SeparableCall::SeparableCall(const SeparableConvs& op, const Operands& operands)
     calls_[calls_.size() - 1 - from_last].emplace(
         conv, std::get<Conv>(operands.graph.recipes[conv.packed.value()].layer),
         Operands{inputs, operands.outputs.subspan(from_last, 1), operands.graph, operands.arguments,
-                 operands.workers});
+                 operands.sizes, operands.layer, operands.workers});
     inputs[slot::input] = operands.outputs[from_last];
   }
   if (auto bands = Bands::plan(calls_[0] ? &calls_[0]->plan() : nullptr, calls_[1].value().plan(),

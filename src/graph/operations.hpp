@@ -12,6 +12,7 @@
 #include "ops/norm/spec.hpp"
 #include "ops/pool/spec.hpp"
 #include "ops/rearrange/spec.hpp"
+#include "ops/scalar/spec.hpp"
 #include "treadle/conv.hpp"
 #include "treadle/matmul.hpp"
 #include "treadle/rnn.hpp"
@@ -31,7 +32,7 @@ struct Permute {
 struct Slice {
   int axis = 0;
   Size start = {};
-  Index step = 1;
+  Index step = 1;  ///< It may be negative.
   bool operator==(const Slice&) const = default;
 };
 /// Broadcasts as in NumPy.
@@ -104,6 +105,12 @@ struct Embedding {
   std::size_t indices = 0;  ///< Which of the call's index tensors.
 };
 
+/// A vector of these sizes' values.
+struct SizeValues {
+  std::vector<Size> sizes;
+  bool operator==(const SizeValues&) const = default;
+};
+
 using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
                                SeparableConvs, RnnOp, BatchNorm, Embedding, RoundRows,
                                MatmulSpec,     // left, right; the output's type is the value's
@@ -111,14 +118,10 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                NormSpec,  // input, weight?, bias?; a second output is rounded rows
                                GroupNormSpec,  // input, weight?, bias?
                                SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
-                               ConcatSpec, ChainSpec>;                                     // any
-
-/// Such as "conv" or "attention".
-const char* name_of(const Operation& operation);
-
-/// How many of its first inputs cannot be absent, unless they are packed.
-std::size_t needed_inputs(const Operation& operation);
-
-bool is_view(const Operation& operation);
+                               ConcatSpec, ChainSpec, ScalarSpec,                          // any
+                               GatherSpec,                      // data, indices
+                               ScatterSpec,                     // data, indices, updates
+                               FoldSpec, RankSpec, PlacesSpec,  // input
+                               SizeValues, IotaSpec, RandomSpec>;
 
 }  // namespace treadle::graph

@@ -23,18 +23,6 @@ Index distinct_elements(const TensorView& view) {
   return elements;
 }
 
-void check_slice(const Slice& slice, Index start, const Dims& whole, const Dims& part) {
-  bool fits = whole.rank() == part.rank() && slice.axis >= 0 && slice.axis < whole.rank() &&
-              slice.step >= 1 && slice.step <= max_elements;
-  for (int axis = 0; fits && axis < whole.rank(); ++axis) {
-    fits = axis != slice.axis
-               ? whole[axis] == part[axis]
-               : part[axis] == 0 || (start >= 0 && start < whole[axis] &&
-                                     part[axis] <= ceil_div(whole[axis] - start, slice.step));
-  }
-  if (!fits) fail("a slice of ", part, " from ", start, " does not fit in ", whole);
-}
-
 }  // namespace
 
 Reads::Reads(const Graph& graph) : by_node(graph.values.size()) {
@@ -63,7 +51,7 @@ Plan::Plan(const Graph& graph, const Reads& reads, const Arguments& arguments)
   }
   for (const Node& node : graph.nodes) {
     labelled(node, [&] {
-      if (!is_view(node.operation) || !place_view(node)) place_results(node);
+      if (definition_of(node).view == nullptr || !place_view(node)) place_results(node);
     });
   }
   place_outputs();
@@ -83,43 +71,22 @@ TensorView Plan::view(Value value, std::byte* arena) const {
 
 void Plan::place_outside(Value value, std::string_view name, const ConstTensorView& tensor) {
   const Argument argument(name, tensor);
-  check_tensor(argument, sizes_[graph_[value].shape]);
-  check_type(argument, graph_[value].type);
+  check_tensor(argument, sizes_[graph_[value].shape], graph_[value].type);
   place_of(value) = {{nullptr, tensor.type, tensor.shape, tensor.strides}, buffers_.size()};
   buffers_.push_back({argument.data});
   lifetimes_.emplace_back();
 }
 
 bool Plan::place_view(const Node& node) {
+  const Tensor& result = graph_[node.output()];
   const Place& source = place_of(node.inputs[0]);
-  Place place = source;
-  const Dims shape = place.view.shape = sizes_[graph_[node.output()].shape];
-  const Index elements = checked_elements("a view", shape);
-  if (graph_[node.output()].type != source.view.type) fail("a view cannot change the type");
-
-  if (const auto* permute = std::get_if<Permute>(&node.operation)) {
-    Dims permuted = source.view.shape;
-    for (int axis = 0; axis < permuted.rank(); ++axis) {
-      permuted[axis] = source.view.shape[permute->axes[axis]];
-      place.view.strides[axis] = source.view.strides[permute->axes[axis]];
-    }
-    if (permuted != shape) fail("output has shape ", shape, ", expected ", permuted);
-  } else if (const auto* slice = std::get_if<Slice>(&node.operation)) {
-    check_slice(*slice, sizes_[slice->start], source.view.shape, shape);
-    Index& stride = place.view.strides[slice->axis];
-    if (elements > 0) place.offset += sizes_[slice->start] * stride;
-    if (elements > 0 && shape[slice->axis] > 1) stride *= slice->step;
-  } else if (node.is<Expand>()) {
-    place.view.strides = broadcast_strides(source.view, shape);
-  } else {
-    if (elements != checked_elements("input", source.view.shape)) {
-      fail("input has shape ", source.view.shape, ", expected as many elements as ", shape);
-    }
-    const std::optional<Dims> strides = reshaped_strides(source.view, shape);
-    if (!strides) return false;
-    place.view.strides = *strides;
-  }
-  place_of(node.output()) = place;
+  if (result.type != source.view.type) fail("a view cannot change the type");
+  const Dims shape = sizes_[result.shape];
+  checked_elements("a view", shape);
+  const std::optional<View> view = definition_of(node).view(node, source.view, shape, sizes_);
+  if (!view) return false;
+  place_of(node.output()) = {
+      {nullptr, result.type, shape, view->strides}, source.buffer, source.offset + view->offset};
   return true;
 }
 
@@ -151,17 +118,13 @@ void Plan::place_results(const Node& node) {
 }
 
 Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
-  if (node.is<ConvOp>() || node.is<SeparableConvs>() || node.is<PoolSpec>() ||
-      node.is<ResizeSpec>() || node.is<GroupNormSpec>()) {
-    return channels_last_strides(shape);
-  }
-  if (node.is<AttentionSpec>() && shape.rank() == 4) {
-    // The heads side by side, as the next product takes them.
+  const ResultLayout layout = definition_of(node).layout;
+  if (layout == ResultLayout::channels_last) return channels_last_strides(shape);
+  if (layout == ResultLayout::heads_inside && shape.rank() == 4) {
     const Dims strides = dense_strides({shape[0], shape[2], shape[1], shape[3]});
     return {strides[0], strides[2], strides[1], strides[3]};
   }
-  if (!node.is<ChainSpec>() && !node.is<ConcatSpec>() && !node.is<PadSpec>())
-    return dense_strides(shape);
+  if (layout != ResultLayout::as_inputs) return dense_strides(shape);
   // As its largest input, and rather as one whose layout was chosen here.
   const Place* model = nullptr;
   const auto merit = [&](const Place& place) {
@@ -179,8 +142,7 @@ void Plan::place_outputs() {
   for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
     const Argument output("an output", arguments_.outputs[i]);
     const Place& place = place_of(graph_.outputs[i]);
-    check_tensor(output, place.view.shape);
-    check_type(output, place.view.type);
+    check_tensor(output, place.view.shape, place.view.type);
     check_no_overlap({output}, {});
     Buffer& buffer = buffers_[place.buffer];
     const bool has_layout =
@@ -201,7 +163,7 @@ void Plan::overwrite_residuals() {
   std::iota(homes_.begin(), homes_.end(), 0);
   for (std::size_t step = 0; step < steps_.size(); ++step) {
     const Node& node = *steps_[step];
-    if (!(node.is<LinearOp>() || node.is<ConvOp>()) || node.input(slot::residual) == absent)
+    if (!definition_of(node).may_overwrite_residual || node.input(slot::residual) == absent)
       continue;
     const Place& residual = place_of(node.input(slot::residual));
     const Place& output = place_of(node.output());

@@ -1,5 +1,5 @@
 // Where each value of one run lies, and which nodes have work to do. It is arithmetic on the
-// call's shapes and strides, and takes so little that each run makes its own.
+// call's shapes and strides.
 #pragma once
 
 #include <vector>
@@ -22,6 +22,7 @@ class Plan {
   /// Checks the arguments.
   Plan(const Graph& graph, const Reads& reads, const Arguments& arguments);
 
+  const Sizes::Values& sizes() const { return sizes_; }
   Index arena_bytes() const { return arena_bytes_; }
 
   /// The nodes that compute or copy, in order.

@@ -9,6 +9,7 @@
 
 #include "graph/graph.hpp"
 #include "graph/interruption.hpp"
+#include "treadle/model.hpp"
 
 namespace treadle::graph {
 
@@ -21,13 +22,10 @@ struct Arguments {
   std::span<const TensorView> outputs = {};
 };
 
-struct StepTime {
-  std::string label;      ///< Of the node, or of the first of those that were fused.
-  std::string operation;  ///< Such as "conv + batch_norm + residual + relu".
-  std::string kernel;
-  Dims shape;  ///< Of its first output.
-  double seconds = 0;
-};
+class Plan;
+
+/// The operator of a node that has one. Constructing it takes the cache's lock, so it is done once.
+using Layer = std::variant<std::monostate, Conv, Rnn>;
 
 class Program {
  public:
@@ -49,6 +47,10 @@ class Program {
   /// The same, and times each step.
   std::vector<StepTime> profile(const Arguments& arguments, const Context& context = {},
                                 const Interruption& interruption = {}) const;
+
+  /// For a caller that keeps its own `Run`.
+  Plan plan(const Arguments& arguments) const;
+  const Layer& layer(const Node& node) const;
 
  private:
   struct Compiled;

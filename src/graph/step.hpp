@@ -19,10 +19,44 @@ class Step {
   /// None if it has no weights, and empty if it cannot tell.
   virtual std::optional<PrefetchRange> first_weights(const Worker& worker) const = 0;
   virtual void run(Worker& worker) const = 0;
+  /// After a run, throws Error if its input's values were at fault.
+  virtual void check() const = 0;
 };
 
-/// The operator of a node that has one. Constructing it takes the cache's lock, so it is done once.
-using Layer = std::variant<std::monostate, Conv, Rnn>;
+/// A call needs only `needs` and `run`.
+template <class Call>
+class StepOf final : public Step {
+ public:
+  template <class... Parameters>
+  explicit StepOf(const Parameters&... parameters) : call_(parameters...) {}
+
+  TeamNeeds needs() const override { return call_.needs(); }
+  void run(Worker& worker) const override { call_.run(worker); }
+
+  std::optional<PrefetchRange> first_weights(const Worker& worker) const override {
+    if constexpr (requires { call_.first_weights(worker); }) return call_.first_weights(worker);
+    return std::nullopt;
+  }
+
+  std::string kernel() const override {
+    if constexpr (requires { call_.kernel(); }) return call_.kernel();
+    return "vector";
+  }
+
+  void check() const override {
+    if constexpr (requires { call_.check(); }) call_.check();
+  }
+
+ private:
+  Call call_;
+};
+
+using Made = std::unique_ptr<Step>;
+
+template <class Call, class... Parameters>
+Made make(const Parameters&... parameters) {
+  return std::make_unique<StepOf<Call>>(parameters...);
+}
 
 Layer layer_of(const Graph& graph, const Node& node);
 
@@ -35,16 +69,21 @@ struct Operands {
   TensorView output(std::size_t index) const {
     return index < outputs.size() ? outputs[index] : TensorView{};
   }
+  /// The step of a call whose last parameters are its one output and the workers.
+  template <class Call, class... Parameters>
+  Made call(const Parameters&... parameters) const {
+    return make<Call>(parameters..., outputs[0], workers);
+  }
 
   std::span<const ConstTensorView> inputs;
   std::span<const TensorView> outputs;
   const Graph& graph;
   const Arguments& arguments;
+  const Sizes::Values& sizes;
+  const Layer& layer;
   int workers;
 };
 
-std::unique_ptr<Step> make_step(const Node& node, const Layer& layer, const Operands& operands);
-std::unique_ptr<Step> make_copy(const ConstTensorView& input, const TensorView& output,
-                                int workers);
+Made make_copy(const ConstTensorView& input, const TensorView& output, int workers);
 
 }  // namespace treadle::graph

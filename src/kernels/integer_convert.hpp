@@ -63,7 +63,7 @@ class IntegerConverter {
     }
     const auto flip =
         static_cast<std::uint8_t>(offset_of(work.source.type) ^ offset_of(work.target.type));
-    if (work.target.type == s16) {
+    if (work.target.type == DataType::s16) {
       using Narrow = typename VectorOf<std::int8_t, chunk / 2>::type;
       using Wide = typename VectorOf<std::int16_t, chunk / 2>::type;
       for_each_piece<chunk / 2, 2>(

@@ -78,8 +78,8 @@ TEST_F(ConvErrors, Specs) {
   expect_spec_error(&ConvSpec::padding_end, {0, -1}, {"padding_end", "-1", "expected"});
   expect_spec_error(&ConvSpec::output_padding, {0, 1}, {"output_padding", "transposed"});
   expect_spec_error(&ConvSpec::activation, Activation::clamp(6, 2), {"activation", "[6, 2]"});
-  expect_spec_error(&ConvSpec::weight_type, DataType{9}, {"weight_type", "9"});
-  expect_spec_error(&ConvSpec::output_type, DataType{9}, {"output_type", "9"});
+  expect_spec_error(&ConvSpec::weight_type, DataType{99}, {"weight_type", "9"});
+  expect_spec_error(&ConvSpec::output_type, DataType{99}, {"output_type", "9"});
   expect_spec_error(&ConvSpec::math, Math{9}, {"math", "9"});
   expect_spec_error(&ConvSpec::algorithm, ConvAlgorithm{9}, {"algorithm", "9"});
   expect_spec_error({Index{1} << 40, Index{1} << 40, {1}}, {"weight", "too large"});

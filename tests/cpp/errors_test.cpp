@@ -44,7 +44,7 @@ TEST_F(Errors, Specs) {
   expect_error([] { Linear({Index{1} << 40, Index{1} << 40}).spec(); }, {"too large"});
   expect_error([] { Linear({3, 4, Activation::clamp(6, 2)}).spec(); }, {"activation", "[6, 2]"});
   expect_error([] { Linear({3, 4, Activation::clamp(NAN, 2)}).spec(); }, {"activation", "nan"});
-  expect_error([] { Linear({3, 4, {}, DataType{9}}).spec(); },
+  expect_error([] { Linear({3, 4, {}, DataType{99}}).spec(); },
                {"weight", "9", "f32, bf16, f16 or s8"});
   expect_error([] { Matmul({Math{9}}).spec(); }, {"math", "9", "expected"});
   expect_error([] { Dims{1, 1, 1, 1, 1, 1, 1, 1, 1}.rank(); }, {"9 axes", "8"});

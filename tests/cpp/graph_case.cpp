@@ -127,7 +127,7 @@ std::vector<Values> GraphCase::run(const graph::Program& program, Index batch,
 
 std::vector<std::string> GraphCase::steps(const graph::Program& program) const {
   std::vector<std::string> operations;
-  for (const graph::StepTime& step : program.profile(call(program, 2).arguments())) {
+  for (const StepTime& step : program.profile(call(program, 2).arguments())) {
     if (!step.label.starts_with("output")) operations.push_back(step.operation);
   }
   return operations;

@@ -178,7 +178,7 @@ TEST_F(Passes, SliceTheRowsOfAProductBeforeItButNotItsColumns) {
   const graph::Program program(after({graph::slice_before_linears}), graph::Program::Fusion::none);
   g.expect_unfused_outputs(program, 3);
   std::vector<Dims> products;
-  for (const graph::StepTime& step : program.profile(g.call(program, 3).arguments())) {
+  for (const StepTime& step : program.profile(g.call(program, 3).arguments())) {
     if (step.operation == "linear") products.push_back(step.shape);
   }
   EXPECT_EQ(products, (std::vector<Dims>{{3, 6}, {15, 6}}));

@@ -53,7 +53,7 @@ TEST(Bands, OfAnyGeometryGiveTheBitsOfWholeImages) {
     const graph::Program program(g.graph);
     const GraphCase::Call call = g.call(program, batch);
     TestExecutor few(workers, Schedule::in_turn);
-    for (const graph::StepTime& step : program.profile(call.arguments(), {.executor = &few})) {
+    for (const StepTime& step : program.profile(call.arguments(), {.executor = &few})) {
       banded += step.kernel == "bands" ? 1 : 0;
     }
     TestExecutor many(64, Schedule::in_turn);

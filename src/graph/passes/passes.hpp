@@ -46,4 +46,8 @@ void remove_unused_values(Graph& graph);
 
 void optimize(Graph& graph);
 
+/// Before those, for a graph from an exporter that had no such operators: layer norm, GELU, SiLU
+/// and attention. A query that sees no key then gives zeros, where the spelled-out form gave NaN.
+void recognise_spelled_operators(Graph& graph, bool is_quantized);
+
 }  // namespace treadle::graph

@@ -1,68 +1,15 @@
 // Functions that models spell out, and that an operator does in one go.
-#include <cmath>
-
+#include "graph/passes/matcher.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/passes/rewriter.hpp"
 
 namespace treadle::graph {
 namespace {
 
-/// Takes an expression apart from the top. Each step gives `absent` if the value is something else,
-/// and passes `absent` on.
-class Expressions {
- public:
-  struct Pair {
-    Value left = absent;
-    Value right = absent;
-  };
-
-  explicit Expressions(const Rewriter& rewriter) : rewriter_(rewriter) {}
-
-  Pair arguments(Value value, Function function) const {
-    const Node* node = rewriter_.producer(value);
-    return lone_instruction(node, function) != nullptr ? Pair{node->input(0), node->input(1)}
-                                                       : Pair{};
-  }
-
-  std::optional<float> constant(Value value) const {
-    const Instruction* instruction =
-        lone_instruction(rewriter_.producer(value), Function::constant);
-    return instruction != nullptr ? std::optional(instruction->constant) : std::nullopt;
-  }
-
-  /// The other argument of a sum or a product with about that constant.
-  Value beside_constant(Value value, Function function, float wanted) const {
-    const auto is_wanted = [&](Value argument) {
-      return std::abs(constant(argument).value_or(0) - wanted) <= 1e-6F * wanted;
-    };
-    const auto [left, right] = arguments(value, function);
-    if (is_wanted(left)) return right;
-    return is_wanted(right) ? left : absent;
-  }
-
-  /// The other argument of a sum or a product with `known`.
-  Value beside(Value value, Function function, Value known) const {
-    const auto [left, right] = arguments(value, function);
-    if (left == known) return right;
-    return right == known ? left : absent;
-  }
-
-  Value inside_tanh(Value value) const {
-    const Node* node = rewriter_.producer(value);
-    const Instruction* instruction = lone_instruction(node, Function::activation);
-    const bool matches = instruction != nullptr && instruction->activation == Activation::tanh();
-    return matches ? node->inputs[0] : absent;
-  }
-
- private:
-  const Rewriter& rewriter_;
-};
-
 /// x, if `half` is x / 2 and `gate` is 1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)).
-Value gelu_argument(const Expressions& e, Value half, Value gate) {
+Value gelu_argument(const Matcher& e, Value half, Value gate) {
   using enum Function;
   const Value x = e.beside_constant(half, multiply, 0.5F);
-  const Value angle = e.inside_tanh(e.beside_constant(gate, add, 1));
+  const Value angle = e.inside(e.beside_constant(gate, add, 1), Activation::tanh());
   const Value sum = e.beside_constant(angle, multiply, 0.79788456F);
   const Value cube = e.beside_constant(e.beside(sum, add, x), multiply, 0.044715F);
   return e.beside(e.beside(cube, multiply, x), multiply, x) == x ? x : absent;
@@ -71,7 +18,7 @@ Value gelu_argument(const Expressions& e, Value half, Value gate) {
 /// Epsilon, if `factor` is 1 / sqrt(the mean of x^2 over its last axis + epsilon).
 std::optional<float> rms_epsilon(const Graph& graph, const Rewriter& rewriter, Value x,
                                  Value factor) {
-  const Expressions e(rewriter);
+  const Matcher e(rewriter);
   const auto [one, root] = e.arguments(factor, Function::divide);
   const auto [mean, epsilon] = e.arguments(e.arguments(root, Function::sqrt).left, Function::add);
   const Node* reduction = rewriter.made_by<ReductionSpec>(mean);
@@ -99,7 +46,7 @@ void try_factors(const Node& node, const Rule& rule) {
 void recognise_gelu(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     try_factors(node, [&](Value half, Value gate) {
-      const Value x = gelu_argument(Expressions(rewriter), half, gate);
+      const Value x = gelu_argument(Matcher(rewriter), half, gate);
       if (x == absent) return false;
       node.operation = one_activation(Activation::gelu_tanh());
       node.inputs = {x};

@@ -3,6 +3,7 @@
 #include <map>
 #include <ranges>
 
+#include "graph/definition.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/rewriter.hpp"
 
@@ -15,7 +16,8 @@ bool changes_nothing(const Graph& graph, const Node& node) {
   if (node.is<Slice>()) {
     return graph.sizes.known(node.as<Slice>().start) == 0 && node.as<Slice>().step == 1;
   }
-  return is_view(node.operation) || lone_instruction(&node, Function::copy) != nullptr ||
+  return definition_of(node).view != nullptr ||
+         lone_instruction(&node, Function::copy) != nullptr ||
          lone_instruction(&node, rounding_function(graph[node.output()].type)) != nullptr;
 }
 
@@ -56,11 +58,13 @@ void simplify_views(Graph& graph) {
 void merge_equal_nodes(Graph& graph) {
   std::map<std::vector<Value>, std::vector<Value>> results_by_inputs;
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    // There are too many constants to compare each with all, and chains absorb them anyway.
+    if (node.inputs.empty() && node.is<ChainSpec>() && results_by_inputs[{}].size() > 64) return;
     std::vector<Value>& results = results_by_inputs[node.inputs];
     const auto equal = std::ranges::find_if(results, [&](Value result) {
       return graph[result] == graph[node.output()] &&
-             are_equal<Reshape, Permute, Slice, Expand, ChainSpec>(*rewriter.producer(result),
-                                                                   node);
+             are_equal<Reshape, Permute, Slice, Expand, ChainSpec, ScalarSpec, SizeValues,
+                       IotaSpec>(*rewriter.producer(result), node);
     });
     if (equal == results.end()) {
       results.push_back(node.output());

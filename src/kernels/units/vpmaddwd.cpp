@@ -15,7 +15,7 @@ namespace {
 
 using Vec = Isa::Vec;
 
-struct WideningMethod : IntegerMethod<WideningMethod, Isa, s16, 2> {
+struct WideningMethod : IntegerMethod<WideningMethod, Isa, DataType::s16, 2> {
   TREADLE_INLINE static Vec load_b(const void* address) { return Isa::load_widened_bytes(address); }
   TREADLE_INLINE static Vec add(Vec b_pairs, Vec a_pair, Vec sum) {
     return Isa::add_short_pairs(a_pair, b_pairs, sum);

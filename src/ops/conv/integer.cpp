@@ -50,7 +50,7 @@ struct TapLine {
   void pad(Range outputs) const {
     const Index count = window.taps * pitch;
     for (Index output = outputs.begin; output < outputs.end; ++output) {
-      if (rows.type == s16) {
+      if (rows.type == DataType::s16) {
         std::fill_n(reinterpret_cast<std::int16_t*>(rows.at(output, 0)), count, zero_point);
       } else {
         std::memset(rows.at(output, 0), zero_point, count);

@@ -7,13 +7,14 @@ namespace treadle {
 ConcatCall::ConcatCall(const ConcatSpec& spec, std::span<const ConstTensorView> inputs,
                        const TensorView& output, int workers)
     : axis_(spec.axis), inputs_(inputs), output_(output) {
-  check_tensor({"output", output}, 1);
+  is_float(output.type) ? check_tensor({"output", output}, 1)
+                        : check_tensor({"output", output}, output.shape, output.type);
   if (axis_ < 0 || axis_ >= output.shape.rank()) {
     fail("axis is ", axis_, ", expected 0 to ", output.shape.rank() - 1);
   }
   Index length = 0;
   for (Index i = 0; i < std::ssize(inputs); ++i) {
-    check_tensor({"input", inputs[i]});
+    check_copy({"input", inputs[i]}, {"output", output}, output.shape);
     Dims shape = output.shape;
     shape[axis_] = inputs[i].shape[axis_];
     if (inputs[i].shape != shape) {

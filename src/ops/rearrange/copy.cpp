@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/copy_block.hpp"
+#include "ops/scalar/elements.hpp"
 #include "runtime/cpu.hpp"
 
 namespace treadle {
@@ -17,8 +18,7 @@ void copy_part(const Loops& loops, Index part, Index parts) {
 }  // namespace
 
 CopyCall::CopyCall(const ConstTensorView& input, const TensorView& output, int workers) {
-  check_tensor({"input", input});
-  check_tensor({"output", output}, input.shape);
+  check_copy({"input", input}, {"output", output}, input.shape);
   loops_ = Loops({&input, 1}, output);
   tiling_ = copy_tiling(loops_.elements(), workers);
 }
@@ -27,11 +27,22 @@ void CopyCall::run(Worker& worker) const {
   worker.phase(tiling_.tiles, [&](Index tile) { copy_part(loops_, tile, tiling_.tiles); });
 }
 
+void check_copy(const Argument& input, const Argument& output, const Dims& output_shape) {
+  if (is_float(input.type) || input.type > last_type) {
+    check_tensor(input);
+    check_tensor(output, output_shape);
+  } else {
+    check_tensor(input, input.shape, input.type);
+    check_tensor(output, output_shape, input.type);
+  }
+}
+
 Tiling copy_tiling(Index elements, int workers) {
   return {2 * Tiling::cycles_per_access * static_cast<double>(elements), workers};
 }
 
 void copy_matrix(Index rows, Index columns, const Matrix& source, const Matrix& target) {
+  if (!is_float(source.type)) return copy_elements(rows, columns, source, target);
   constexpr Index long_row = 128;
   if (columns < long_row || source.type != target.type || source.column_stride != 1 ||
       target.column_stride != 1) {

@@ -4,7 +4,7 @@
 
 namespace treadle {
 
-/// A copy between any two layouts and types of one shape, as one phase.
+/// A copy between any two layouts of one shape, and between float types, as one phase.
 class CopyCall {
  public:
   CopyCall(const ConstTensorView& input, const TensorView& output, int workers);
@@ -16,6 +16,9 @@ class CopyCall {
   Loops loops_;
   Tiling tiling_;
 };
+
+/// Both have float types, or one type.
+void check_copy(const Argument& input, const Argument& output, const Dims& output_shape);
 
 /// For a phase that copies this many elements.
 Tiling copy_tiling(Index elements, int workers);

@@ -1,0 +1,49 @@
+#include "graph/constant.hpp"
+
+#include <string_view>
+
+#include "base/checks.hpp"
+#include "platform/pages.hpp"
+
+namespace treadle::graph {
+
+Storage::Storage(Index bytes, Reload reload)
+    : bytes_(bytes),
+      reload_(std::move(reload)),
+      kept_(allocate_on_huge_pages(larger(bytes, 1))),
+      lent_(kept_) {}
+
+std::shared_ptr<std::byte> Storage::memory() {
+  if (std::shared_ptr<std::byte> lent = lent_.lock()) return lent;
+  const std::shared_ptr<std::byte> fresh = allocate_on_huge_pages(larger(bytes_, 1));
+  reload_({fresh.get(), static_cast<std::size_t>(bytes_)});
+  lent_ = kept_ = fresh;
+  return kept_;
+}
+
+void Storage::release() {
+  if (reload_) kept_.reset();
+}
+
+const std::string& Storage::identity() {
+  if (!identity_.empty()) return identity_;
+  // One that can be reloaded is a file's, and outlives every graph. The others are made anew for
+  // each.
+  if (reload_) return identity_ = join("at ", reinterpret_cast<std::uintptr_t>(this));
+  const std::string_view content(reinterpret_cast<const char*>(kept_.get()), bytes_);
+  return identity_ = join(bytes_, " of hash ", std::hash<std::string_view>()(content));
+}
+
+Constant Constant::dense(DataType type, const Dims& shape, Storage::Reload reload) {
+  const Index bytes = checked_elements("a constant", shape) * element_bytes(type);
+  return {std::make_shared<Storage>(bytes, std::move(reload)),
+          {nullptr, type, shape, dense_strides(shape)}};
+}
+
+Constant::Loaded Constant::load() const {
+  Loaded loaded{layout, storage->memory()};
+  loaded.view.data = loaded.memory.get() + offset * element_bytes(layout.type);
+  return loaded;
+}
+
+}  // namespace treadle::graph

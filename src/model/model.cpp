@@ -1,0 +1,89 @@
+#include "treadle/model.hpp"
+
+#include "model/loaded.hpp"
+
+namespace treadle {
+namespace {
+
+onnx::Script read_script(std::string_view bytes, const std::shared_ptr<const File>& file,
+                         const Context& context) {
+  const onnx::proto::Model model(bytes);
+  onnx::WeightReader weights(bytes, file);
+  onnx::Script script(model, weights);
+  weights.finish(context);
+  return script;
+}
+
+template <class Load>
+auto loading(const std::string& what, const ModelOptions& options, const Load& load) {
+  check_option("quantize", options.quantize);
+  check_size("threads", options.threads);
+  try {
+    return load();
+  } catch (const Error& error) {
+    fail("cannot load ", what, ": ", error.what());
+  }
+}
+
+}  // namespace
+
+Context context_for(const ModelOptions& options, const Context& given) {
+  return {.executor = given.executor,
+          .threads = given.threads != 0 ? given.threads : options.threads};
+}
+
+Model::Loaded::Loaded(std::string_view bytes, const std::shared_ptr<const File>& file,
+                      const ModelOptions& given, const Context& context)
+    : options(given),
+      script(read_script(bytes, file, context_for(given, context))),
+      segments(script, given) {}
+
+void Model::Loaded::rehearse(const Context& context) {
+  std::vector<Dims> shapes;
+  std::vector<Index> symbols;
+  bool is_guess = false;
+  for (const TensorInfo& input : script.inputs) {
+    if (!input.has_shape) return;
+    for (const TensorInfo::Axis& axis : input.shape) {
+      constexpr Index usual_size = 64;
+      symbols.push_back(axis.size < 0 ? usual_size : axis.size);
+      is_guess |= axis.size < 0;
+    }
+    shapes.emplace_back(std::span(symbols).last(input.shape.size()));
+  }
+  try {
+    segments.first(shapes, symbols, context_for(options, context));
+  } catch (const graph::Unsupported&) {
+    throw;
+  } catch (const Error&) {
+    if (!is_guess) throw;
+  }
+}
+
+Model Model::load(const std::filesystem::path& path, const ModelOptions& options,
+                  const Context& context) {
+  const auto file = std::make_shared<const File>(path);
+  return loading(path.string(), options, [&] {
+    const auto loaded = std::make_shared<Loaded>(file->map().bytes, file, options, context);
+    loaded->rehearse(context);
+    return Model(loaded);
+  });
+}
+
+Model Model::load(std::span<const std::byte> bytes, const ModelOptions& options,
+                  const Context& context) {
+  return loading("the model", options, [&] {
+    const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const auto loaded = std::make_shared<Loaded>(text, nullptr, options, context);
+    loaded->rehearse(context);
+    return Model(loaded);
+  });
+}
+
+std::span<const TensorInfo> Model::inputs() const { return loaded_->script.inputs; }
+std::span<const TensorInfo> Model::outputs() const { return loaded_->script.outputs; }
+const std::map<std::string, std::string>& Model::metadata() const {
+  return loaded_->script.metadata;
+}
+
+}  // namespace treadle
