@@ -171,6 +171,7 @@ add_sources(treadle_objects importer
   model/model.cpp
   model/segments.cpp
   model/session.cpp
+  onnx/log_softmax.cpp
   onnx/operators.cpp
   onnx/order.cpp
   onnx/proto.cpp

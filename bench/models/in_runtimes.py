@@ -9,6 +9,7 @@ from typing import Any
 from bench import arrays, onnx_calls
 from bench.models import onnx_files
 from bench.models.zoo import Workload
+from bench.onnx_calls import Tensors
 from treadle._bench import contenders
 from treadle._bench.contenders import Contender
 from treadle._bench.errors import refusing
@@ -25,12 +26,21 @@ def onnx_runtime(workload: Workload, threads: int) -> list[Contender]:
 
 
 def onnx_file(workload: Workload, path: Path, threads: int, detail: str) -> Contender:
-    outputs = [arrays.blank(each.shape) for each in workload.expected]
-    named = dict(zip(onnx_files.output_names(workload), outputs, strict=True))
+    return in_onnx_runtime(path, workload.arrays, _expected(workload), threads, detail)
+
+
+def _expected(workload: Workload) -> Tensors:
+    return dict(zip(onnx_files.output_names(workload), workload.expected, strict=True))
+
+
+def in_onnx_runtime(
+    path: Path, inputs: Tensors, expected: Tensors, threads: int, detail: str = ""
+) -> Contender:
+    outputs = {name: arrays.blank(each.shape) for name, each in expected.items()}
     with refusing():
-        loop = onnx_calls.model_loop(path, workload.arrays, named, threads)
+        loop = onnx_calls.model_loop(path, inputs, outputs, threads)
         loop.run(1)
-    return Contender(loop, lambda: outputs, detail)
+    return Contender(loop, lambda: list(outputs.values()), detail)
 
 
 def openvino(workload: Workload, threads: int) -> list[Contender]:
@@ -42,6 +52,17 @@ def openvino(workload: Workload, threads: int) -> list[Contender]:
 def openvino_file(
     workload: Workload, path: Path, threads: int, detail: str = "", precision: str | None = "f32"
 ) -> Contender:
+    return in_openvino(path, workload.arrays, _expected(workload), threads, detail, precision)
+
+
+def in_openvino(
+    path: Path,
+    inputs: Tensors,
+    expected: Tensors,
+    threads: int,
+    detail: str = "",
+    precision: str | None = "f32",
+) -> Contender:
     """With no `precision`, it chooses that of what is not quantised."""
     settings = {
         **({"INFERENCE_PRECISION_HINT": precision} if precision else {}),
@@ -52,13 +73,10 @@ def openvino_file(
     with refusing():
         compiled = import_openvino().Core().compile_model(path, "CPU", settings)
         request = compiled.create_infer_request()
-        for name, values in workload.arrays.items():
-            request.get_tensor(name).data[...] = values
+        request.infer(dict(inputs))  # It keeps a copy of them.
         call = functools.partial(request.infer, share_outputs=True)
-        call()
-    names = onnx_files.output_names(workload)
     loop = python_loop(call, pool="openvino")
-    return Contender(loop, lambda: [request.get_tensor(name).data for name in names], detail)
+    return Contender(loop, lambda: [request.get_tensor(name).data for name in expected], detail)
 
 
 def import_openvino() -> Any:

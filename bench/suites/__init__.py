@@ -32,6 +32,8 @@ NAMES = (
     "models-training",
     "models-cold",
     "models-new-shape",
+    "files",
+    "files-start",
 )
 
 

@@ -301,8 +301,11 @@ Expr softmax(const Expr& x, Index axis, bool logarithm) {
   }
   const std::vector axes{checked_axis(axis, x.rank())};
   const Expr shifted = x - reduce(x, ScalarFunction::maximum, axes);
-  const Expr total = sum(exp(shifted), axes);
-  return logarithm ? shifted - log(total) : exp(shifted) / total;
+  if (!logarithm) return exp(shifted) / sum(exp(shifted), axes);
+  // The largest value's 1 would swallow a small sum of the others.
+  const Expr is_largest = cast(equal(shifted, number_like(x, 0)), x.type());
+  return shifted - apply(ScalarFunction::log1p,
+                         {sum(exp(shifted) - is_largest, axes) + (sum(is_largest, axes) - 1)});
 }
 
 }  // namespace treadle::graph

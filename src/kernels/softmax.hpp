@@ -43,6 +43,20 @@ class Softmax {
   /// Attention's weights go on into a product, which denormals would slow down and add nothing to.
   TREADLE_INLINE static Vec exp(Vec x) { return F::template scaled_exp<0>(x); }
 
+  /// Where one value outweighs all others, their share is summed apart, or its 1 would swallow
+  /// them.
+  template <int Shift>
+  static float log_of_total(const float* input, Index length, float maximum, float total) {
+    constexpr float one = 1 << Shift;
+    if (!(total < 1.125F * one)) return __builtin_logf(total / one);
+    const auto unless_largest = [&](Index column, Index count) TREADLE_LAMBDA {
+      const Vec x = load<Isa>(input + column, count) - maximum;
+      return x == 0 ? Vec{} : F::template scaled_exp<Shift>(x);
+    };
+    return __builtin_log1pf(
+        static_cast<float>(Fold::template add<false>(length, unless_largest).values) / one);
+  }
+
   /// The weights and their total are 2^Shift times too large, which cancels.
   template <int Shift>
   static void weigh_rows(const SoftmaxRows work) {
@@ -58,7 +72,8 @@ class Softmax {
         return weight;
       };
       const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
-      const float scale = work.logarithm ? __builtin_logf(total / (1 << Shift)) : 1 / total;
+      const float scale =
+          work.logarithm ? log_of_total<Shift>(input, work.length, maximum, total) : 1 / total;
       for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
         const Vec y = total == 0       ? Vec{}
                       : work.logarithm ? load<Isa>(input + column, count) - maximum - scale

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "onnx/limits.hpp"
+#include "onnx/log_softmax.hpp"
 #include "onnx/operators.hpp"
 #include "onnx/order.hpp"
 
@@ -280,6 +281,7 @@ class Writer {
 
 Script::Script(const proto::Model& model, WeightReader& weights) : metadata(model.metadata) {
   Writer(model, weights, *this).write_model();
+  recognise_log_softmax(*this);
   last_reads.resize(constants.size());
   std::vector<Index> reads(constants.size());
   for (std::size_t place = 0; place < statements.size(); ++place) {

@@ -140,8 +140,9 @@ class AttentionFinder {
                              is_quantized};
     const std::vector inputs{with_heads(query), with_heads(key), with_heads(value), mask()};
     const Value attended = rewriter_.add(spec, inputs, {result.type, with_heads(result.shape)});
-    node.operation = Reshape{};
-    node.inputs = {attended};
+    node.operation = zeroed_rows_.empty() ? Operation(Reshape{}) : one_function(Function::select);
+    node.inputs = zeroed_rows_;
+    node.inputs.push_back(rewriter_.reshaped(attended, result.shape));
   }
 
  private:
@@ -160,12 +161,18 @@ class AttentionFinder {
     return rewriter_.reshaped(value, with_heads(graph_[value].shape));
   }
 
-  /// x, from where(x is NaN, 0, x).
-  Value before_nan_guard(Value value) const {
+  /// x, from where(x is NaN, 0, x), or from a zeroing of whole rows.
+  Value before_nan_guard(Value value) {
     const Node* select = rewriter_.producer(value);
     if (lone_instruction(select, Function::select) == nullptr ||
         m_.constant(select->inputs[1]) != 0)
       return value;
+    if (const Shape& rows = graph_[select->inputs[0]].shape;
+        !rows.empty() && graph_.sizes.known(rows.back()) == 1 &&
+        graph_[select->inputs[2]] == graph_[value]) {
+      zeroed_rows_ = {select->inputs[0], select->inputs[1]};
+      return select->inputs[2];
+    }
     const auto argument_of = [&](Value result, ScalarFunction function) {
       const Node* node = rewriter_.made_by<ScalarSpec>(result);
       return node != nullptr && node->as<ScalarSpec>().function == function ? node : nullptr;
@@ -272,6 +279,7 @@ class AttentionFinder {
   Rewriter& rewriter_;
   Matcher m_;
   float scale_ = 1;
+  std::vector<Value> zeroed_rows_;  ///< The condition and the zero, if there are any.
   std::vector<Value> addends_;
   std::vector<Filling> fillings_;
 };

@@ -79,7 +79,7 @@ Expr lp_normalization(Call& c) {
 }
 
 Expr local_response_norm(Call& c) {
-  const Expr& x = c[0];
+  const Expr x = is_float(c[0].type()) ? cast(c[0], DataType::f32) : c[0];
   const Index size = c.integer("size");
   if (size < 1 || size > 4096) refuse("size is ", size, ", expected 1 to 4096");
   Ints before(x.rank());
@@ -90,7 +90,7 @@ Expr local_response_norm(Call& c) {
   Expr total = slice(squares, 1, 0, x.size(1));
   for (Index i = 1; i < size; ++i) total = total + slice(squares, 1, i, x.size(1));
   const Expr base = total * (c.real("alpha", 1e-4F) / double(size)) + c.real("bias", 1);
-  return x * exp(log(base) * -c.real("beta", 0.75F));
+  return cast(x * exp(log(base) * -c.real("beta", 0.75F)), c[0].type());
 }
 
 constexpr Operator norm_table[] = {

@@ -41,6 +41,10 @@ class Pooling {
   Expr average_of(const Expr& x, bool counts_padding) const {
     if (is_float(x.type()) && is_even_ && !is_dilated_)
       return pool(x, PoolKind::average, counts_padding);
+    // Whether what `ceil_mode` adds counts as padding is not specified. PyTorch says no, and ONNX's
+    // tests say yes for dilated windows, which PyTorch lacks.
+    if (counts_padding && is_dilated_)
+      return mean_of_windows(padded_with(x, number_like(x, 0), true));
     Ints pixels = input_;
     pixels[0] = pixels[1] = 1;
     const Expr ones = filled_like(x, pixels, 1);

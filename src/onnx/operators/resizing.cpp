@@ -148,8 +148,7 @@ class Resizing {
         if (!is_whole ||
             !(is_centred ? rounding_.starts_with("round") : coordinates_ == "asymmetric" && floors))
           return std::nullopt;
-      } else if (mode_ != "linear" ||
-                 !(is_centred || (spec.aligns_corners && (is_whole || !axis.scale))) ||
+      } else if (mode_ != "linear" || !(is_centred || spec.aligns_corners) ||
                  axis.inputs == axis.outputs) {
         return std::nullopt;
       }
@@ -164,7 +163,7 @@ class Resizing {
     const double outputs = axis.scale ? scale * inputs : double(axis.outputs.hint());
     if (coordinates_ == "asymmetric") return output / scale;
     if (coordinates_ == "align_corners")
-      return outputs == 1 ? 0 : output * (inputs - 1) / (outputs - 1);
+      return output * (inputs - 1) / double(larger(axis.outputs.hint() - 1, 1));
     if (coordinates_ == "tf_half_pixel_for_nn") return (output + 0.5) / scale;
     if (crops()) {
       const double share = outputs == 1 ? 0.5 : output / (outputs - 1);
