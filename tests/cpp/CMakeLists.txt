@@ -30,6 +30,7 @@ target_link_libraries(test_support PUBLIC googletest treadle_static)
 add_executable(treadle_tests
   amx_test.cpp
   attention_test.cpp
+  builder_test.cpp
   capi_errors_test.cpp
   capi_integers_test.cpp
   capi_test.cpp

@@ -1,5 +1,6 @@
 // The passes that bring a layer's weights back to the graph's inputs, and pack them.
 #include <algorithm>
+#include <map>
 
 #include "base/types.hpp"
 #include "graph/layers.hpp"
@@ -61,15 +62,6 @@ std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
                 {}};
 }
 
-std::size_t find_or_add(std::vector<Recipe>& recipes, const Recipe& recipe) {
-  for (std::size_t place = 0; place < recipes.size(); ++place) {
-    const Recipe& other = recipes[place];
-    if (other.sources == recipe.sources && other.key() == recipe.key()) return place;
-  }
-  recipes.push_back(recipe);
-  return recipes.size() - 1;
-}
-
 }  // namespace
 
 void absorb_weight_casts(Graph& graph) {
@@ -104,6 +96,7 @@ void fold_batch_norms(Graph& graph) {
 }
 
 void pack_frozen_weights(Graph& graph) {
+  std::map<std::pair<std::vector<std::optional<std::size_t>>, std::string>, std::size_t> places;
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     const std::vector<std::size_t> slots = weight_slots(node);
     std::vector<Value> weights;
@@ -120,7 +113,10 @@ void pack_frozen_weights(Graph& graph) {
 
     recipe->transposed = transposed;
     for (const Value weight : weights) recipe->sources.push_back(rewriter.frozen_input(weight));
-    const Packed packed = find_or_add(graph.recipes, *recipe);
+    const auto [entry, is_new] =
+        places.try_emplace({recipe->sources, recipe->key()}, graph.recipes.size());
+    if (is_new) graph.recipes.push_back(*recipe);
+    const Packed packed = entry->second;
     if (node.is<LinearOp>()) node.as<LinearOp>().packed = packed;
     if (node.is<ConvOp>()) node.as<ConvOp>().packed = packed;
     if (node.is<RnnOp>()) node.as<RnnOp>().packed = packed;
