@@ -1,6 +1,5 @@
 """ONNX files that others have published, with inputs of several sizes. The first size is timed."""
 
-import functools
 import importlib.metadata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,10 +48,9 @@ def _phonemes(random: np.random.Generator, count: int) -> Inputs:
 
 
 def _speech(random: np.random.Generator, batch: int, samples: int, rate: int) -> Inputs:
-    noise = functools.partial(random.standard_normal, dtype=np.float32)
     return {
-        "input": noise((batch, samples)) / 10,
-        "state": noise((2, batch, 128)) / 10,
+        "input": random.standard_normal((batch, samples), np.float32) / 10,
+        "state": random.standard_normal((2, batch, 128), np.float32) / 10,
         "sr": np.array(rate),
     }
 

@@ -106,7 +106,8 @@ def _dtype(name: str) -> np.dtype[Any]:
     if name == "bf16":
         import ml_dtypes  # NumPy lacks the type.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     kinds = {"f": "float", "s": "int", "u": "uint", "b": "b"}
     return np.dtype(kinds[name[0]] + name[1:])
 

@@ -99,6 +99,8 @@ PackedWeights Segments::packed(const graph::Recipe& recipe,
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
   std::vector<graph::Constant::Loaded> loaded;
   std::vector<ConstTensorView> views;
+  loaded.reserve(sources.size());
+  views.reserve(sources.size());
   for (const graph::Constant* source : sources) {
     views.emplace_back(
         loaded.emplace_back(source != nullptr ? source->load() : graph::Constant::Loaded{}).view);

@@ -1,4 +1,4 @@
-"""A file from either of PyTorch's exporters gives eager's answers, with a compiled model's fusions."""
+"""A file from either of PyTorch's exporters gives eager's answers, with the usual fusions."""
 
 from collections import Counter
 

@@ -118,10 +118,11 @@ def test_recurrent_layers(operator, gates, direction, has_lengths):
 
     weights = {"w": (5 * gates, 3), "r": (5 * gates, 5), "b": (10 * gates,)}
     options = f'hidden_size=5, direction="{direction}"' + ", linear_before_reset=1" * (gates == 3)
+    lengths = "lengths" if has_lengths else '""'
     model, session = both(f"""<ir_version: 9, opset_import: ["": 19]>
         graph (float[t, n, 3] x, int32[n] lengths, float[{directions}, n, 5] h) => (y, last)
         <{", ".join(constant(name, directions, *shape) for name, shape in weights.items())}>
-        {{ y, last = {operator}<{options}>(x, w, r, b, {"lengths" if has_lengths else '""'}, h) }}""")
+        {{ y, last = {operator}<{options}>(x, w, r, b, {lengths}, h) }}""")
     for steps, batch in (4, 2), (1, 3), (6, 1):
         inputs = {
             "x": random.standard_normal((steps, batch, 3), np.float32),

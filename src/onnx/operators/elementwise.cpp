@@ -103,7 +103,8 @@ Expr pow(Call& c) {
 
 Expr is_inf(Call& c) {
   const auto is = [&](std::string_view name, double value) {
-    return c.integer(name, 1) != 0 ? equal(c[0], number_like(c[0], value)) : c[0] < c[0];
+    const double unequal_to_all = std::numeric_limits<double>::quiet_NaN();
+    return equal(c[0], number_like(c[0], c.integer(name, 1) != 0 ? value : unequal_to_all));
   };
   return apply(F::bit_or, {is("detect_positive", infinity), is("detect_negative", -infinity)});
 }

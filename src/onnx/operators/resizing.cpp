@@ -81,6 +81,7 @@ class Resizing {
     const std::string_view policy = c_.word("keep_aspect_ratio_policy", "stretch");
     if (policy == "stretch" || axes_.empty()) return;
     std::vector<double> scales;
+    scales.reserve(axes_.size());
     for (const ResizedAxis& axis : axes_) scales.push_back(scale_of(axis));
     const double scale =
         policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales);
