@@ -51,6 +51,7 @@ struct ConvSpec {
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;  ///< One that does not apply is an error.
   bool winograd = true;                                ///< Whether `automatic` may choose it.
   Quantize quantize = Quantize::none;                  ///< It needs the `automatic` algorithm.
+  bool reduced_range = false;                          ///< As in LinearSpec.
 };
 
 /// Immutable and cheap to copy: one Conv serves many layers, image sizes and threads at once.

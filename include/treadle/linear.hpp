@@ -29,6 +29,8 @@ struct LinearSpec {
   Math math = Math::f32;
   DataType output_type = DataType::f32;
   Quantize quantize = Quantize::none;
+  /// An s8 weight lies within -64 to 64, which x86 without VNNI multiplies faster. It is checked.
+  bool reduced_range = false;
 };
 
 /// Immutable and cheap to copy: one Linear serves many layers and many threads at once.

@@ -66,7 +66,7 @@ Correlation forward_correlation(const ConvSpec& spec) {
     fail("algorithm is depthwise for groups of ", correlation.inputs, " inputs and ",
          correlation.outputs, " outputs, expected 1 to 16 of each, or one input");
   }
-  if (is_integer(spec.weight_type)) correlation.encoding = Encoding::given;
+  if (is_integer(spec.weight_type)) correlation.encoding = LayerTypes(spec).given_encoding();
   if (spec.quantize == Quantize::int8) correlation.encoding = quantized_encoding(correlation);
   return correlation;
 }
@@ -77,9 +77,9 @@ std::string describe(const ConvSpec& spec) {
               spec.out_channels, " groups=", spec.groups, " activation=", spec.activation,
               " types=", spec.weight_type, ",", spec.math, ",", spec.output_type,
               " algorithm=", static_cast<int>(spec.algorithm), spec.winograd ? "" : " no_winograd",
-              spec.quantize == Quantize::none ? "" : " int8", " kernel=", spec.kernel,
-              " stride=", spec.stride, " dilation=", spec.dilation, " padding=", spec.padding,
-              spec.padding_end, spec.output_padding);
+              spec.quantize == Quantize::none ? "" : " int8", spec.reduced_range ? " reduced" : "",
+              " kernel=", spec.kernel, " stride=", spec.stride, " dilation=", spec.dilation,
+              " padding=", spec.padding, spec.padding_end, spec.output_padding);
 }
 
 }  // namespace
@@ -104,6 +104,7 @@ GivenScales Conv::Operator::check_weights(const Weights& weights) const {
   const Argument weight("weight", weights.weight);
   check_tensor(weight.of_any_type(types.takes_integers()), weight_shape());
   check_type(weight, spec.weight_type);
+  types.check_range(weights.weight);
   return types.checked_scales(weights, spec.out_channels);
 }
 
@@ -136,10 +137,10 @@ Dims Conv::Operator::output_shape(std::string_view name, const Dims& input) cons
 
 Conv::Conv(const ConvSpec& spec) {
   const ConvSpec complete = completed(spec);
-  std::string key =
-      cache_key("conv", spec.in_channels, spec.out_channels, spec.groups, spec.transposed,
-                spec.activation.kind, spec.activation.min, spec.activation.max, spec.weight_type,
-                spec.math, spec.output_type, spec.algorithm, spec.winograd, spec.quantize);
+  std::string key = cache_key("conv", spec.in_channels, spec.out_channels, spec.groups,
+                              spec.transposed, spec.activation.kind, spec.activation.min,
+                              spec.activation.max, spec.weight_type, spec.math, spec.output_type,
+                              spec.algorithm, spec.winograd, spec.quantize, spec.reduced_range);
   for (int axis = 0; axis < complete.kernel.rank(); ++axis) {
     key += cache_key("", complete.kernel[axis], complete.stride[axis], complete.dilation[axis],
                      complete.padding[axis], complete.padding_end[axis],

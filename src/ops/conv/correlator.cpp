@@ -101,7 +101,7 @@ TeamNeeds Correlator::needs_bound(const Extents& extents, int workers) const {
   TeamNeeds needs = pack_needs(workers);
   if (volume(extents.output) == 0 || channels() == 0) return needs;
   if (integers_) {
-    const Index packed = c.encoding == Encoding::given ? integers_->bytes() : 0;
+    const Index packed = is_from_host(c.encoding) ? integers_->bytes() : 0;
     needs.include(IntegerConv(*integers_, extents, workers, packed).needs());
     if (Direct::is_pointwise(c, extents)) {
       needs.include(integers_->deepest_layer().needs_bound(volume(extents.output), workers));
@@ -210,6 +210,7 @@ void Correlator::Call::plan_integers(const IntegerWeights& integers, const Exten
 
 Product Correlator::Call::placed(Product product, const DataPass& pass) const {
   if (correlator_.integers_) {
+    product.a_quantization = pass.input.quantization;
     return correlator_.integers_->deepest_layer().placed_at(product, pass.weights);
   }
   product.bias = f32_rows(pass.bias, 0);
@@ -270,10 +271,11 @@ PrefetchRange Correlator::Call::first_weights(const Worker& worker) const {
   return treadle::first_weights(*product, plan, worker.own_stripe(plan.tiles()).begin);
 }
 
-void Correlator::Call::run(Worker& worker) const {
+void Correlator::Call::run(Worker& worker, const Quantization& of_input) const {
   if (std::holds_alternative<std::monostate>(plan_)) return;
   const bool packs = weights_.packed == nullptr;
   DataPass pass = pass_;
+  pass.input.quantization = of_input;
   if (packs && correlator_.integers_) {
     pass.weights = worker.shared_scratch();
     correlator_.pack(worker, weights_, pass.weights);

@@ -73,7 +73,9 @@ class Correlator {
     /// The tiles that Winograd has left to its fallback.
     Index tripped() const;
 
-    void run(Worker& worker) const;
+    void run(Worker& worker) const { run(worker, pass_.input.quantization); }
+    /// For integers whose scale and zero point were not known to the plan.
+    void run(Worker& worker, const Quantization& of_input) const;
 
     /// The packed weights that this worker starts with, if the call is a product.
     PrefetchRange first_weights(const Worker& worker) const;

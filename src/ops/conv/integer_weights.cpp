@@ -69,7 +69,7 @@ Index IntegerWeights::pack_scratch_bytes() const {
 void IntegerWeights::pack(Worker& worker, const Filter& filter, const Matrix& bias,
                           const GivenScales& given, std::byte* data) const {
   const Index parts = ceil_div(block_outputs(), packed_columns);
-  const DataType type = correlation_.encoding == Encoding::given ? DataType::s8 : DataType::f32;
+  const DataType type = is_from_host(correlation_.encoding) ? DataType::s8 : DataType::f32;
   worker.phase(blocks() * parts, [&](Index tile) {
     const Index block = tile / parts;
     const Index first = tile % parts * packed_columns;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/tensor_matrix.hpp"
+#include "ops/elementwise/loops.hpp"
 
 namespace treadle {
 namespace {
@@ -32,6 +33,7 @@ void LayerTypes::check() const {
       fail("weight_type is ", weight_type, ", expected f32, bf16, f16 or s8");
     }
     check_option("output_type", output_type);
+    if (reduced_range) fail("reduced_range is set, expected it only with weights of type s8");
     return;
   }
   check_any_type("output_type", output_type);
@@ -42,6 +44,33 @@ void LayerTypes::check() const {
   if (output_type == DataType::s32 && activation.kind != Activation::Kind::none) {
     fail("activation is ", activation, ", expected none: an s32 output gets the sums alone");
   }
+}
+
+void LayerTypes::check_range(const ConstTensorView& weight) const {
+  if (reduced_range && !has_reduced_range(weight)) {
+    fail("weight has a value outside -64 to 64, expected none with reduced_range");
+  }
+}
+
+bool has_reduced_range(const ConstTensorView& weight) {
+  constexpr int bound = safe_pair_sum / 2;
+  std::uint8_t largest = 0;  // Counted from -bound, so that any below that wraps around.
+  const Loops loops({}, {as_bytes(weight.data), weight.type, weight.shape, weight.strides});
+  loops.for_each_matrix(0, 1, [&](Index rows, Index columns, const Matrix* matrices) {
+    const Index stride = matrices[0].column_stride;
+    for (Index row = 0; row < rows; ++row) {
+      const auto* values = reinterpret_cast<const std::uint8_t*>(matrices[0].at(row, 0));
+      const auto largest_by = [=](Index step) {
+        std::uint8_t found = 0;
+        for (Index i = 0; i < columns; ++i) {
+          found = std::max(found, static_cast<std::uint8_t>(values[i * step] + bound));
+        }
+        return found;
+      };
+      largest = std::max(largest, stride == 1 ? largest_by(1) : largest_by(stride));
+    }
+  });
+  return largest <= 2 * bound;
 }
 
 GivenScales LayerTypes::checked_scales(const Weights& weights, Index channels) const {

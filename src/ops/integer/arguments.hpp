@@ -15,11 +15,16 @@ struct LayerTypes {
         weight_type(spec.weight_type),
         math(spec.math),
         output_type(spec.output_type),
-        quantize(spec.quantize) {}
+        quantize(spec.quantize),
+        reduced_range(spec.reduced_range) {}
 
   bool takes_integers() const { return weight_type == DataType::s8; }
 
+  Encoding given_encoding() const { return reduced_range ? Encoding::reduced : Encoding::given; }
+
   void check() const;
+  /// Of a weight whose type and shape have been checked.
+  void check_range(const ConstTensorView& weight) const;
   /// Checks all but the weight itself, for that many output channels.
   GivenScales checked_scales(const Weights& weights, Index channels) const;
 
@@ -28,7 +33,11 @@ struct LayerTypes {
   Math math;
   DataType output_type;
   Quantize quantize;
+  bool reduced_range;
 };
+
+/// Whether an s8 weight may be packed with `reduced_range`.
+bool has_reduced_range(const ConstTensorView& weight);
 
 /// For a forward pass that was given no packed weights.
 void check_may_be_plain(Quantize quantize);

@@ -14,7 +14,10 @@ enum class Encoding : std::uint8_t {
   rotated,  ///< Rotated and rounded by Treadle. So is each row that meets them.
   rounded,  ///< Only rounded, for rows that come as integers.
   given,    ///< A host's integers.
+  reduced,  ///< The same, so small that all their pairs are safe.
 };
+
+inline bool is_from_host(Encoding encoding) { return encoding >= Encoding::given; }
 
 /// No sum of this many products of two differences of bytes overflows s32. Longer ones are cut into
 /// such slices, and those are added in 64 bits.
@@ -58,7 +61,7 @@ class IntegerColumns {
             const Matrix& b, const GivenScales& given, std::byte* scratch) const;
 
  private:
-  bool is_given() const { return encoding_ == Encoding::given; }
+  bool is_given() const { return is_from_host(encoding_); }
   Index slices() const { return larger(1, ceil_div(stored_depth_, exact_depth)); }
   Index zero_points_offset() const { return (1 + slices()) * stride_ * Index{sizeof(float)}; }
   RowRounder rounder() const {

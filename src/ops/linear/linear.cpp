@@ -19,13 +19,15 @@ void check_spec(const LinearSpec& spec) {
 std::string describe(const LinearSpec& spec) {
   return join("Linear in_features=", spec.in_features, " out_features=", spec.out_features,
               " activation=", spec.activation, " weight_type=", spec.weight_type,
-              " math=", spec.math, " output_type=", spec.output_type, " quantize=", spec.quantize);
+              " math=", spec.math, " output_type=", spec.output_type, " quantize=", spec.quantize,
+              spec.reduced_range ? " reduced" : "");
 }
 
 PackedLayer layer_for(const KernelTable& kernels, const LinearSpec& spec) {
   const Index depth = spec.in_features;
   const Index columns = spec.out_features;
-  if (spec.weight_type == DataType::s8) return {kernels, Encoding::given, depth, columns};
+  if (spec.weight_type == DataType::s8)
+    return {kernels, LayerTypes(spec).given_encoding(), depth, columns};
   const ContractionKernel& tiles = kernel_for_packing(kernels, spec.math, spec.weight_type);
   const KernelForm form = suits_dots(tiles, depth, columns) ? KernelForm::dots : KernelForm::tiles;
   const ContractionKernel& kernel = kernel_for_packing(kernels, spec.math, spec.weight_type, form);
@@ -44,6 +46,7 @@ Linear::Operator::Operator(const LinearSpec& checked_spec)
 Linear::Operator::PlainWeights Linear::Operator::read(const Weights& weights) const {
   const Argument weight("weight", weights.weight);
   check_weight(weight);
+  types.check_range(weights.weight);
   const GivenScales scales = types.checked_scales(weights, spec.out_features);
   return {plain_product(spec.math, spec.in_features, spec.out_features, as_rows(weight),
                         as_rows({"bias", weights.bias})),
@@ -52,9 +55,10 @@ Linear::Operator::PlainWeights Linear::Operator::read(const Weights& weights) co
 
 Linear::Linear(const LinearSpec& spec) {
   check_spec(spec);
-  const std::string key = cache_key("linear", spec.in_features, spec.out_features,
-                                    spec.activation.kind, spec.activation.min, spec.activation.max,
-                                    spec.weight_type, spec.math, spec.output_type, spec.quantize);
+  const std::string key =
+      cache_key("linear", spec.in_features, spec.out_features, spec.activation.kind,
+                spec.activation.min, spec.activation.max, spec.weight_type, spec.math,
+                spec.output_type, spec.quantize, spec.reduced_range);
   operator_ = cached_operator<Operator>(key, spec);
 }
 
