@@ -67,6 +67,7 @@ add_sources(treadle_objects integers
   ops/conv/quantized_images.cpp
   ops/integer/arguments.cpp
   ops/integer/columns.cpp
+  ops/integer/conversion.cpp
   ops/integer/integer_plan.cpp
   ops/integer/integer_run.cpp
   ops/integer/rounded_rows.cpp)
@@ -113,6 +114,7 @@ add_sources(treadle_objects capi
 add_sources(treadle_objects graph
   graph/arena.cpp
   graph/graph.cpp
+  graph/integer_calls.cpp
   graph/layer_calls.cpp
   graph/plan.cpp
   graph/program.cpp
@@ -132,6 +134,7 @@ add_sources(treadle_objects builder
   graph/symbolic.cpp)
 add_sources(treadle_objects passes
   graph/passes/chains.cpp
+  graph/passes/integers.cpp
   graph/passes/neighbours.cpp
   graph/passes/patterns.cpp
   graph/passes/rewriter.cpp
@@ -190,9 +193,17 @@ add_sources(treadle_objects translations
   onnx/operators/reductions.cpp
   onnx/operators/resizing.cpp
   onnx/operators/shapes.cpp)
+add_sources(treadle_objects compound_translations
+  onnx/operators/attention.cpp
+  onnx/operators/einsum.cpp
+  onnx/operators/fused.cpp
+  onnx/operators/fused_attention.cpp
+  onnx/operators/fused_integers.cpp
+  onnx/operators/integer_layers.cpp
+  onnx/operators/quantization.cpp)
 
 # These run once for a model, so they are built to be small and quick to compile.
-foreach(group builder importer translations)
+foreach(group builder importer translations compound_translations)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/treadle_objects.dir/Unity/unity_${group}_cxx.cxx
     PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()

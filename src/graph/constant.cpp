@@ -13,6 +13,9 @@ Storage::Storage(Index bytes, Reload reload)
       kept_(allocate_on_huge_pages(larger(bytes, 1))),
       lent_(kept_) {}
 
+Storage::Storage(Index bytes, Reload reload, std::shared_ptr<const QuantizedValues> source)
+    : bytes_(bytes), reload_(std::move(reload)), quantized_(std::move(source)) {}
+
 std::shared_ptr<std::byte> Storage::memory() {
   if (std::shared_ptr<std::byte> lent = lent_.lock()) return lent;
   const std::shared_ptr<std::byte> fresh = allocate_on_huge_pages(larger(bytes_, 1));
@@ -27,6 +30,15 @@ void Storage::release() {
 
 const std::string& Storage::identity() {
   if (!identity_.empty()) return identity_;
+  if (quantized_) {
+    std::string parts = join("along ", quantized_->axis);
+    for (const Constant* part :
+         {&quantized_->integers, &quantized_->scales, &quantized_->zero_points}) {
+      parts += join(" (", part->storage->identity(), " ", part->layout.type, part->layout.shape,
+                    part->layout.strides, part->offset, ")");
+    }
+    return identity_ = parts;
+  }
   // One that can be reloaded is a file's, and outlives every graph. The others are made anew for
   // each.
   if (reload_) return identity_ = join("at ", reinterpret_cast<std::uintptr_t>(this));

@@ -10,6 +10,8 @@
 
 namespace treadle::graph {
 
+struct QuantizedValues;
+
 /// Whoever builds graphs from it must do so one at a time.
 class Storage {
  public:
@@ -18,6 +20,11 @@ class Storage {
 
   /// Of any content. With a `reload`, it can be released.
   explicit Storage(Index bytes, Reload reload = {});
+  /// Of the f32 values that integers stand for. It has no memory until someone reads it.
+  Storage(Index bytes, Reload reload, std::shared_ptr<const QuantizedValues> source);
+
+  /// Null unless it was made from integers.
+  const QuantizedValues* quantized() const { return quantized_.get(); }
 
   Index bytes() const { return bytes_; }
   /// It stays for as long as the result is kept.
@@ -34,6 +41,7 @@ class Storage {
   std::shared_ptr<std::byte> kept_;
   std::weak_ptr<std::byte> lent_;
   std::string identity_;
+  std::shared_ptr<const QuantizedValues> quantized_;
 };
 
 struct Constant {
@@ -51,6 +59,14 @@ struct Constant {
   std::shared_ptr<Storage> storage;
   TensorView layout;  ///< Without data.
   Index offset = 0;   ///< In elements.
+};
+
+/// Dense integers, with one scale and zero point, or one of each for every place along an axis.
+struct QuantizedValues {
+  Constant integers;
+  Constant scales;
+  Constant zero_points;
+  int axis;
 };
 
 }  // namespace treadle::graph

@@ -21,6 +21,7 @@ bool can_fold(const Operation& operation, Sizes& sizes) {
     return sizes.known(slice->start).has_value();
   // These have no step without a pass, or no fixed result.
   return !std::holds_alternative<ConvOp>(operation) &&
+         !std::holds_alternative<IntegerLinearOp>(operation) &&
          !std::holds_alternative<BatchNorm>(operation) &&
          !std::holds_alternative<RandomSpec>(operation);
 }

@@ -9,6 +9,7 @@
 #include "graph/sizes.hpp"
 #include "ops/attention/spec.hpp"
 #include "ops/elementwise/spec.hpp"
+#include "ops/integer/spec.hpp"
 #include "ops/norm/spec.hpp"
 #include "ops/pool/spec.hpp"
 #include "ops/rearrange/spec.hpp"
@@ -50,6 +51,12 @@ inline constexpr std::size_t weight = 1;
 inline constexpr std::size_t bias = 2;
 inline constexpr std::size_t residual = 3;
 inline constexpr std::size_t count = 4;
+// The further ones of an IntegerLayer.
+inline constexpr std::size_t input_scale = 4;
+inline constexpr std::size_t input_zero_point = 5;
+inline constexpr std::size_t weight_scales = 6;
+inline constexpr std::size_t weight_zero_points = 7;
+inline constexpr std::size_t integer_count = 8;
 }  // namespace slot
 
 /// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
@@ -85,6 +92,23 @@ struct SeparableConvs {
   std::vector<ConvOp> parts;
 };
 
+/// A layer on a file's own integers, with the meaning that layer_tensors.hpp gives them.
+///
+/// input, weight, bias?, residual?, input scale?, input zero point?, weight scales?, weight zero
+/// points?
+struct IntegerLayer {
+  Quantization input = {};  ///< Its two tensors change it as they do a QuantizationSpec's.
+  Quantization output = {};
+  Activation activation = {};
+  bool reduced_range = false;
+  Packed packed = {};
+};
+/// With the shapes of a LinearOp. It runs only once it is packed.
+struct IntegerLinearOp : IntegerLayer {};
+struct IntegerConvOp : IntegerLayer {
+  ConvSpec spec;  ///< Of its sizes alone.
+};
+
 /// input [steps, batch, features], initial hidden?, initial cell?, and for each direction of each
 /// layer the five of RnnWeights. Its outputs are the sequence, the final hidden? and the final
 /// cell?
@@ -113,8 +137,10 @@ struct SizeValues {
 
 using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
                                SeparableConvs, RnnOp, BatchNorm, Embedding, RoundRows,
-                               MatmulSpec,     // left, right; the output's type is the value's
-                               AttentionSpec,  // query, key, value, mask?
+                               IntegerLinearOp, IntegerConvOp, DynamicQuantizationSpec,
+                               QuantizationSpec,  // input, scale?, zero point?
+                               MatmulSpec,        // left, right; the output's type is the value's
+                               AttentionSpec,     // query, key, value, mask?
                                NormSpec,  // input, weight?, bias?; a second output is rounded rows
                                GroupNormSpec,  // input, weight?, bias?
                                SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
@@ -123,5 +149,11 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                ScatterSpec,                     // data, indices, updates
                                FoldSpec, RankSpec, PlacesSpec,  // input
                                SizeValues, IotaSpec, RandomSpec>;
+
+/// Null for any other operation.
+inline IntegerLayer* integer_layer_in(Operation& operation) {
+  if (auto* conv = std::get_if<IntegerConvOp>(&operation)) return conv;
+  return std::get_if<IntegerLinearOp>(&operation);
+}
 
 }  // namespace treadle::graph

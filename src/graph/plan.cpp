@@ -131,6 +131,7 @@ Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
     return std::pair(distinct_elements(place.view), !buffers_[place.buffer].outside);
   };
   for (const Value input : node.inputs) {
+    if (input == absent) continue;
     const Place& place = place_of(input);
     const bool is_better = model == nullptr || merit(place) > merit(*model);
     if (place.view.shape.rank() == shape.rank() && is_better) model = &place;

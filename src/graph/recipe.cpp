@@ -72,6 +72,12 @@ PackedWeights Recipe::pack(std::span<const ConstTensorView> tensors, const Conte
     fail("a recipe was given ", tensors.size(), " tensors, expected ", sources.size());
   }
   if (const auto* rnn = std::get_if<Rnn>(&layer)) return rnn->pack(rnn_weights(tensors), context);
+  if (is_integer(tensors[0].type) && tensors.size() == 4) {
+    const Weights weights{tensors[0], tensors[1], tensors[2], tensors[3]};
+    const auto* conv = std::get_if<Conv>(&layer);
+    return conv != nullptr ? conv->pack(weights, context)
+                           : std::get<Linear>(layer).pack(weights, context);
+  }
   if (const auto* conv = std::get_if<Conv>(&layer)) {
     return epsilon ? pack_folded(*conv, tensors, *epsilon, rounds_to_f16, context)
                    : conv->pack(tensors[0], tensors[1], context);

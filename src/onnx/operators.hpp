@@ -50,6 +50,8 @@ class Call {
   }
   /// One or more, and none absent.
   const Exprs& inputs() const;
+  /// With the same attributes, for a node that does another operator's work on that tensor.
+  Call on(const Expr& input) const { return {statement_, {input}, builder_, reader_, options_}; }
 
   /// The same as `Builder::origin_of`, if no other node reads that input.
   const Builder::Origin* sole_origin(std::size_t index) const {
@@ -130,5 +132,12 @@ Operators convolution_operators();
 Operators pooling_operators();
 Operators resizing_operators();
 Operators recurrent_operators();
+Operators quantization_operators();
+Operators integer_layer_operators();
+Operators attention_operators();
+Operators einsum_operators();
+Operators fused_operators();
+Operators fused_attention_operators();
+Operators fused_integer_operators();
 
 }  // namespace treadle::onnx

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/types.hpp"
+#include "graph/passes/integers.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/rewriter.hpp"
 
@@ -10,6 +11,7 @@ namespace treadle::graph {
 namespace {
 
 Activation& activation_of(Node& layer) {
+  if (IntegerLayer* integers = integer_layer_in(layer.operation)) return integers->activation;
   return layer.is<ConvOp>() ? layer.as<ConvOp>().spec.activation : layer.as<LinearOp>().activation;
 }
 
@@ -19,6 +21,7 @@ std::optional<Node> open_layer(const Rewriter& rewriter, Value value) {
   const Node* reshape = rewriter.made_for_one<Reshape>(value);
   const Node* found = rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : value);
   if (found == nullptr) found = rewriter.made_for_one<ConvOp>(value);
+  if (found == nullptr) found = integer_layer_for_one(rewriter, value);
   if (found == nullptr) return std::nullopt;
   Node layer = *found;
   return activation_of(layer) == Activation{} ? std::optional(layer) : std::nullopt;

@@ -29,6 +29,10 @@ void fuse_epilogues(Graph& graph);
 void slice_before_linears(Graph& graph);
 /// Gives each layer whose weights are frozen a recipe in their place. No other is quantised.
 void pack_frozen_weights(Graph& graph);
+/// A conversion to integers, into the integer layer before it or the conversion back after it.
+void fuse_quantization(Graph& graph);
+/// As `pack_frozen_weights`, for the layers on a file's own integers.
+void pack_integer_weights(Graph& graph);
 /// The rows of int8 products are rounded once: by the norm or the product that makes them, or else
 /// by a step of their own if several products read them. A lone product rounds any others itself.
 void place_rounding(Graph& graph);

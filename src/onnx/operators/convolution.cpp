@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "onnx/operators/integer_layers.hpp"
 #include "onnx/operators/windows.hpp"
 
 namespace treadle::onnx {
@@ -37,6 +38,7 @@ ConvSpec spec_with(const Call& c, const WindowLists& lists, Index in_channels, I
 }
 
 Expr add_conv(const Call& c, ConvSpec spec, const Expr& bias) {
+  if (Expr on_integers = dequantized_conv(spec, c[0], c[1], bias)) return on_integers;
   // Winograd's weights are five times as large, which so few pixels do not repay.
   constexpr Index fewest_winograd_pixels = 100;
   const std::optional<Index> pixels = product(std::span(c[0].shape()).subspan(2)).known();

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <limits>
 
+#include "onnx/operators/integer_layers.hpp"
 #include "onnx/operators/windows.hpp"
 
 namespace treadle::onnx {
@@ -21,6 +22,9 @@ Expr binary(Call& c) {
 }
 template <F Function>
 Expr arithmetic(Call& c) {
+  for (const std::size_t place : {0, 1}) {
+    if (Expr layer = folded_into_integer_layer(c, place, Function, c[1 - place])) return layer;
+  }
   const Expr conv = folded_into_conv(c, Function);
   return conv ? conv : binary<Function>(c);
 }

@@ -1,5 +1,7 @@
 #include "onnx/operators/products.hpp"
 
+#include "onnx/operators/integer_layers.hpp"
+
 namespace treadle::onnx {
 namespace {
 
@@ -49,6 +51,7 @@ Expr matmul(const Call& c, const Expr& left, const Expr& right, const Expr& bias
     fail("shapes ", hints_of(left.shape()), " and ", hints_of(right.shape()),
          " cannot be multiplied");
   }
+  if (Expr on_integers = dequantized_matmul(left, right, bias)) return on_integers;
   if (is_float(left.type()) && right.rank() == 2 && right.constant() != nullptr)
     return linear(c, left, right, bias);
   const Expr a = left.rank() == 1 ? unsqueeze(left, 0) : left;

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/passes/rewriter.hpp"
+
+namespace treadle::graph {
+
+/// The IntegerLayer that makes `value` for one reader, or null. A product may be behind a reshape.
+const Node* integer_layer_for_one(const Rewriter& rewriter, Value value);
+
+}  // namespace treadle::graph
