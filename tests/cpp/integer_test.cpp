@@ -335,6 +335,36 @@ TEST(Integers, BadArgumentsAreNamed) {
   EXPECT_TRUE(output.untouched());
 }
 
+TEST(Integers, AReducedRangeIsExactAndChecked) {
+  constexpr Index depth = 48;
+  const std::vector<std::uint8_t> input(depth, 255);
+  const Linear linear({.in_features = depth,
+                       .out_features = 1,
+                       .weight_type = s8,
+                       .output_type = s32,
+                       .reduced_range = true});
+  const Conv conv({.in_channels = depth / 3,
+                   .out_channels = 1,
+                   .kernel = {3},
+                   .weight_type = s8,
+                   .output_type = s32,
+                   .reduced_range = true});
+  for (const int sign : {1, -1}) {
+    std::vector<std::int8_t> weight(depth, static_cast<std::int8_t>(64 * sign));
+    const Weights row{{weight.data(), {1, depth}}};
+    const Weights filter{{weight.data(), {1, depth / 3, 3}}};
+    std::int32_t sums[2] = {};
+    linear.forward({input.data(), {1, depth}}, linear.pack(row), {sums, {1, 1}});
+    conv.forward({input.data(), {1, depth / 3, 3}}, filter, {sums + 1, {1, 1, 1}});
+    for (const std::int32_t sum : sums) EXPECT_EQ(sum, depth * 255 * 64 * sign);
+
+    weight.back() = static_cast<std::int8_t>(65 * sign);
+    expect_error([&] { linear.pack(row); }, {"weight", "-64 to 64", "reduced_range"});
+    expect_error([&] { conv.pack(filter); }, {"weight", "-64 to 64", "reduced_range"});
+  }
+  expect_error([] { Linear({.reduced_range = true}); }, {"reduced_range", "s8"});
+}
+
 // It takes 2 GiB.
 TEST(Integers, DISABLED_MoreOutputsThanS32Counts) {
   constexpr Index rows = (Index{1} << 21) + 3;

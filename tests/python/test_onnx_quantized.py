@@ -118,6 +118,9 @@ def test_each_row_may_have_a_zero_point(random):
     sketch = Sketch()
     sketch.node("MatMulInteger", sketch.input(a), b, zero_points)
     assert_equal(sketch.by_treadle(), [(a.astype(np.int32) - zero_points[:, None]) @ b])
+    sketch.node("MatMulInteger", sketch.input(a[:1]), b, zero_points)
+    with pytest.raises(ValueError, match=r"a zero point has shape \[5, 1\]"):
+        sketch.load()
 
 
 @pytest.mark.parametrize(("shape", "options"), WINDOWS)

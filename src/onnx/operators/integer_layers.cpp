@@ -11,10 +11,10 @@ constexpr Index exact_float_depth = 256;
 
 Expr as_f32(const Expr& x) { return x ? cast(x, DataType::f32) : x; }
 Expr as_list(const Expr& x) { return x ? flatten(x) : x; }
-Expr per_row(const Expr& x) {
-  return is_single(x) ? (x ? reshape(x, {}) : x) : x.rank() == 1 ? unsqueeze(x, 1) : x;
-}
 Expr per_column(const Expr& x) { return x && is_single(x) ? reshape(x, {}) : x; }
+Expr per_row(const Expr& x) {
+  return !is_single(x) && x.rank() == 1 ? unsqueeze(x, 1) : per_column(x);
+}
 Expr times(const Expr& a, const Expr& b) { return a && b ? a * b : a ? a : b; }
 
 /// Whether it varies at most along that axis, which counts from the end and has that size.
@@ -127,7 +127,9 @@ Expr integer_conv(const ConvSpec& spec, const Quantized& x, const Quantized& wei
     refuse("an input with a scale or zero point for each channel is not supported");
   IntegerConvOp op{{}, spec};
   const Exprs inputs = inputs_of(op, x, weight, bias);
-  return x.integers.builder().add(op, inputs, {type, x.integers.builder().add(op, inputs).shape()});
+  const Expr in_floats = x.integers.builder().add(op, inputs);
+  return type == DataType::f32 ? in_floats
+                               : in_floats.builder().add(op, inputs, {type, in_floats.shape()});
 }
 
 /// For a layer so shallow that f32 holds its sums exactly.
@@ -274,8 +276,9 @@ Expr integer_matmul(const Quantized& left, const Quantized& right, const Expr& b
     return is_packable(bias) ? packed_product(left, right, bias, DataType::f32)
                              : packed_product(left, right, {}, DataType::f32) + as_f32(bias);
   }
-  const Expr scaled = times(product_sums(left, right, DataType::f32),
-                            times(per_row(as_f32(left.scale)), per_column(as_f32(right.scale))));
+  const Expr sums = product_sums(left, right, DataType::f32);
+  const Expr scales = times(per_row(as_f32(left.scale)), per_column(as_f32(right.scale)));
+  const Expr scaled = scales ? sums * expand(scales, sums.shape()) : sums;
   return bias ? scaled + as_f32(bias) : scaled;
 }
 

@@ -173,6 +173,11 @@ Expr quantize(const Expr& x, const Expr& scale, const Expr& zero_point, DataType
 Expr dequantize(const Quantized& x) {
   const Expr& integers = x.integers;
   check_zero_point(x.zero_point, integers.type());
+  if (!is_single(x.zero_point) &&
+      broadcast(integers.shape(), x.zero_point.shape()) != integers.shape()) {
+    fail("a zero point has shape ", hints_of(x.zero_point.shape()),
+         ", expected one that broadcasts to ", hints_of(integers.shape()));
+  }
   Expr values;
   if (!holds_bytes(integers)) {
     // Their difference is exact, and is then rounded once.
