@@ -233,6 +233,15 @@ def test_qdq_convolutions(random, shape, options, axis):
     assert (sketch.steps() == ["int8 conv + quantize"]) == ("group" not in options)
 
 
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_table_with_one_scale_stays_in_bytes(random, axis):
+    sketch = Sketch()
+    table = dequantized(sketch, random, np.uint8, (30, 12), axis)
+    sketch.node("Gather", table, sketch.input(random.integers(-30, 30, (2, 5)), [0, 1]))
+    assert_equal(sketch.by_treadle(), sketch.by_reference())
+    assert ("dequantize" in sketch.steps()) == (axis is None)
+
+
 def test_equal_integers_with_other_scales_are_packed_apart(random):
     sketch = Sketch()
     x, weight = sketch.input(floats(random, 5, 32)), integers(random, np.int8, 32, 32)

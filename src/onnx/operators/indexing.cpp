@@ -1,5 +1,5 @@
 // Every kind of index becomes the number of a row in a matrix.
-#include "onnx/operators.hpp"
+#include "onnx/operators/quantization.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -161,7 +161,7 @@ Expr hardmax(Call& c) {
 }
 
 constexpr Operator indexing_table[] = {
-    {"Gather", [](Call& c) { return take(c[0], c[1], c.integer("axis", 0)); }, "axis"},
+    {"Gather", [](Call& c) { return take_from_table(c[0], c[1], c.integer("axis", 0)); }, "axis"},
     {"GatherElements", [](Call& c) { return gather_elements(c[0], c[1], c.integer("axis", 0)); },
      "axis"},
     {"GatherND", gather_nd, "batch_dims"},

@@ -231,6 +231,13 @@ std::optional<Quantized> weights_behind(const Expr& x, int channel_axis) {
   return Quantized{builder.constant(integers), scales, zero_points};
 }
 
+Expr take_from_table(const Expr& table, const Expr& indices, Index axis) {
+  const std::optional<Quantized> bytes = weights_behind(table, 0);
+  if (!bytes || !is_single(bytes->scale) || !is_single(bytes->zero_point) || is_fixed(indices))
+    return take(table, indices, axis);
+  return dequantize({take(bytes->integers, indices, axis), bytes->scale, bytes->zero_point});
+}
+
 Operators quantization_operators() { return quantization_table; }
 
 }  // namespace treadle::onnx

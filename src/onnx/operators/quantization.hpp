@@ -43,4 +43,7 @@ std::optional<Quantized> activations_behind(const Expr& x);
 /// The same for a constant. It may instead have vectors of scales and zero points along that axis.
 std::optional<Quantized> weights_behind(const Expr& x, int channel_axis);
 
+/// As `take`. A table of dequantised bytes with one scale stays in bytes.
+Expr take_from_table(const Expr& table, const Expr& indices, Index axis);
+
 }  // namespace treadle::onnx
