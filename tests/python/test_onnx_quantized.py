@@ -275,6 +275,15 @@ def test_qlinear_convolutions(random, shape, options):
     assert (sketch.steps() == ["int8 conv + quantize"]) == ("group" not in options)
 
 
+@pytest.mark.parametrize("dtype", BYTES)
+def test_bytes_are_pooled_on_the_vector_kernels(random, dtype):
+    sketch = Sketch()
+    x = sketch.input(integers(random, dtype, 2, 8, 11, 9))
+    sketch.node("MaxPool", x, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1])
+    assert_equal(sketch.by_treadle(), sketch.by_runtime())
+    assert "pool" in sketch.steps()
+
+
 def test_other_types_are_refused_at_load(random):
     sketch = Sketch()
     x = sketch.input(floats(random, 4))

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "onnx/operators/quantization.hpp"
 #include "onnx/operators/windows.hpp"
 
 namespace treadle::onnx {
@@ -21,6 +22,7 @@ class Pooling {
   }
 
   Expr maximum_of(const Expr& x) const {
+    if (holds_bytes(x)) return quantize(maximum_of(dequantize({x})), {}, {}, x.type());
     if (is_float(x.type()) && is_even_) return pool(x, PoolKind::max, false);
     const Expr padded = padded_with(x, lowest_of(x), true);
     return is_float(x.type()) ? pool_padded(padded, PoolKind::max) : combine_taps(padded, maximum);
