@@ -1,6 +1,9 @@
 """Published files and both of PyTorch's exporters give ONNX Runtime's answers."""
 
+import copy
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -29,17 +32,50 @@ def test_a_published_file(file):
         assert_same(model, session, file.inputs(size), file.tolerance)
 
 
-def test_a_quantized_file():
-    """Rounding magnifies the last bits, so it is held to a part of what quantising costs."""
-    file, options = published.QUANTIZED_MINILM, onnxruntime.SessionOptions()
+def exact_session(model):
+    options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.x64quantprecision", "1")  # Or it may saturate.
-    model, session = treadle.load(file.find()), onnxruntime.InferenceSession(file.find(), options)
-    in_f32 = treadle.load(published.IN_F32[0].find())
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def test_each_layer_of_a_quantized_file():
+    """One flipped rounding spreads, so every layer is given ONNX Runtime's own integers."""
+    file = published.QUANTIZED_MINILM
+    model = onnx.load(file.find())
+    roundings = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    kinds = (onnx.TensorProto.UINT8, onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8)
+    rounded = [
+        onnx.helper.make_tensor_value_info(name, kind, [None] * rank)
+        for node in roundings
+        for name, kind, rank in zip(node.output, kinds, (3, 0, 0), strict=True)
+    ]
+    model.graph.output.extend(
+        onnx.helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, None)
+        for node in roundings
+    )
+    cut = copy.deepcopy(model)
+    cut.graph.input.extend(rounded)
+    for node in roundings:
+        cut.graph.node.remove(node)
+    model.graph.output.extend(rounded)
+
+    layers, session = treadle.load(cut.SerializeToString()), exact_session(model)
+    names = [output.name for output in model.graph.output]
     for size in file.sizes:
-        inputs = file.inputs(size)
-        [(actual, expected)] = both_answers(model, session, inputs)
-        [exact] = in_f32(**inputs).values()
-        assert error_norm(actual, expected) < error_norm(expected, exact) / 2
+        inputs = dict(file.inputs(size))
+        expected = dict(zip(names, session.run(None, inputs), strict=True))
+        results = layers(**inputs, **{value.name: expected[value.name] for value in rounded})
+        for name, actual in results.items():
+            assert largest_error(actual, expected[name]) <= file.tolerance, name
+
+
+def test_a_whole_quantized_file_strays_from_f32_as_far_as_in_onnx_runtime():
+    file = published.QUANTIZED_MINILM
+    inputs = file.inputs((16, 64))
+    model, session = treadle.load(file.find()), exact_session(onnx.load(file.find()))
+    [(actual, expected)] = both_answers(model, session, inputs)
+    [exact] = treadle.load(published.IN_F32[0].find())(**inputs).values()
+    assert error_norm(actual, exact) == pytest.approx(error_norm(expected, exact), rel=0.1)
 
 
 class _FirstOutput(torch.nn.Module):
