@@ -31,6 +31,7 @@ add_sources(treadle_objects runtime
   kernels/contraction_list.cpp
   kernels/isa_list.cpp
   platform/cpu_features.cpp
+  platform/cpu_quota.cpp
   platform/file.cpp
   platform/pages.cpp
   platform/process.cpp
@@ -107,6 +108,7 @@ add_sources(treadle_objects capi
   capi/conv.cpp
   capi/linear.cpp
   capi/matmul.cpp
+  capi/model.cpp
   capi/rnn.cpp
   capi/runtime.cpp
   capi/status.cpp)

@@ -28,8 +28,8 @@ struct ModelOptions {
   Quantize quantize = Quantize::none;
   /// Products of f32 may be rounded to bf16, on a CPU that has instructions for it.
   bool fast_math = false;
-  /// The most that a call uses, unless its context says otherwise. 0 means all that the process may
-  /// use.
+  /// The most that a call uses, unless its context says otherwise. 0 means all of the executor's,
+  /// or else OpenMP's count, within the process's affinity and its container's CPU quota at load.
   int threads = 0;
 };
 

@@ -23,11 +23,6 @@ Dims shape_of(std::string_view name, const treadle_tensor& tensor) {
   return Dims(std::span(tensor.shape, tensor.rank));
 }
 
-int thread_count(std::string_view name, std::int64_t count, Index least) {
-  check_size(name, count, least);
-  return static_cast<int>(std::min<std::int64_t>(count, std::numeric_limits<int>::max()));
-}
-
 }  // namespace
 
 std::size_t struct_size(std::string_view name, const void* given) {
@@ -55,8 +50,13 @@ bool read_flag(std::string_view name, std::int64_t value) {
   return value == 1;
 }
 
-DataType read_type(std::string_view name, std::int64_t type) {
-  if (type >= 0 && type <= static_cast<int>(last_layer_type)) return type_traits[type].type;
+int read_thread_count(std::string_view name, std::int64_t count, Index least) {
+  check_size(name, count, least);
+  return static_cast<int>(std::min<std::int64_t>(count, std::numeric_limits<int>::max()));
+}
+
+DataType read_type(std::string_view name, std::int64_t type, DataType last) {
+  if (type >= 0 && type <= static_cast<int>(last)) return type_traits[type].type;
   fail(name, " has type ", type, ", expected a constant such as TREADLE_F32");
 }
 
@@ -97,12 +97,12 @@ PackedWeights read_packed(const void* packed, std::size_t bytes, bool has_plain_
   return PackedWeights(read_memory("packed", packed, bytes));
 }
 
-TensorView read_tensor(std::string_view name, const treadle_tensor* given) {
+TensorView read_tensor(std::string_view name, const treadle_tensor* given, DataType last) {
   if (given == nullptr) return {};
   const treadle_tensor tensor = read_struct(name, given);
   const Dims shape = shape_of(name, tensor);
   checked_elements(name, shape);
-  return {tensor.data, read_type(name, tensor.type), shape,
+  return {tensor.data, read_type(name, tensor.type, last), shape,
           tensor.strides == nullptr ? dense_strides(shape)
                                     : Dims(std::span(tensor.strides, tensor.rank))};
 }
@@ -118,7 +118,7 @@ void write_shape(const Dims& sizes, std::int64_t* shape) {
 HostContext::HostContext(const treadle_context* given) {
   if (given == nullptr) return;
   host_ = read_struct("context", given);
-  context_.threads = thread_count("threads", host_.threads, 0);
+  context_.threads = read_thread_count("threads", host_.threads);
   if (host_.scratch_bytes > 0) {  // A call may need none, and malloc(0) may return a pointer.
     context_.scratch = read_memory("scratch", host_.scratch, host_.scratch_bytes);
   }
@@ -130,7 +130,7 @@ HostContext::HostContext(const treadle_context* given) {
 }
 
 int HostContext::concurrency() const {
-  return thread_count("executor_concurrency", host_.executor_concurrency, 1);
+  return read_thread_count("executor_concurrency", host_.executor_concurrency, 1);
 }
 
 void HostContext::run(int workers, Task task, void* state) {

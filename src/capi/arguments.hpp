@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/fail.hpp"
+#include "base/types.hpp"
 #include "treadle/context.hpp"
 #include "treadle/options.hpp"
 #include "treadle/packed_weights.hpp"
@@ -38,7 +39,9 @@ Enum read_option(std::string_view name, std::int64_t value, Enum last, std::stri
 }
 
 bool read_flag(std::string_view name, std::int64_t value);
-DataType read_type(std::string_view name, std::int64_t type);
+/// A count past the largest int is cut to that.
+int read_thread_count(std::string_view name, std::int64_t count, Index least = 0);
+DataType read_type(std::string_view name, std::int64_t type, DataType last = last_layer_type);
 Quantize read_quantize(std::int64_t quantize);
 Quantization read_quantization(std::string_view name, const treadle_quantization* given);
 Math read_math(std::int64_t math);
@@ -61,7 +64,8 @@ std::span<std::byte> read_memory(std::string_view name, const void* first, std::
 PackedWeights read_packed(const void* packed, std::size_t bytes, bool has_plain_weights);
 
 /// Null stands for "not given".
-TensorView read_tensor(std::string_view name, const treadle_tensor* given);
+TensorView read_tensor(std::string_view name, const treadle_tensor* given,
+                       DataType last = last_layer_type);
 Dims read_shape(std::string_view name, const treadle_tensor* given);
 void write_shape(const Dims& sizes, std::int64_t* shape);
 

@@ -6,8 +6,9 @@
 namespace treadle::capi {
 namespace {
 
-// Of a fixed size, so that it can report a lack of memory and needs no destructor.
-constinit thread_local char message[1024] = "";
+// Of a fixed size, so that it can report a lack of memory and needs no destructor. The longest
+// messages list all that a model lacks.
+constinit thread_local char message[8192] = "";
 
 treadle_status record(treadle_status status, const char* words) {
   std::snprintf(message, sizeof message, "%s", words);

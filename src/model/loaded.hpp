@@ -12,12 +12,13 @@ struct Model::Loaded {
   /// Compiles for made-up sizes, which packs the weights and finds what is not supported.
   void rehearse(const Context& context);
 
+  /// With the model's threads if it names none, and without scratch.
+  Context context_for(const Context& given) const;
+
   ModelOptions options;
+  int cpus;  ///< That the process could use when it loaded the model.
   onnx::Script script;
   Segments segments;
 };
-
-/// With the model's threads if it names none, and without scratch.
-Context context_for(const ModelOptions& options, const Context& given);
 
 }  // namespace treadle

@@ -1,6 +1,7 @@
 #include "treadle/model.hpp"
 
 #include "model/loaded.hpp"
+#include "runtime/executor.hpp"
 
 namespace treadle {
 namespace {
@@ -27,15 +28,17 @@ auto loading(const std::string& what, const ModelOptions& options, const Load& l
 
 }  // namespace
 
-Context context_for(const ModelOptions& options, const Context& given) {
-  return {.executor = given.executor,
-          .threads = given.threads != 0 ? given.threads : options.threads};
+Context Model::Loaded::context_for(const Context& given) const {
+  int threads = given.threads != 0 ? given.threads : options.threads;
+  if (threads == 0 && given.executor == nullptr && worker_count() > cpus) threads = cpus;
+  return {.executor = given.executor, .threads = threads};
 }
 
 Model::Loaded::Loaded(std::string_view bytes, const std::shared_ptr<const File>& file,
                       const ModelOptions& given, const Context& context)
     : options(given),
-      script(read_script(bytes, file, context_for(given, context))),
+      cpus(usable_cpus()),
+      script(read_script(bytes, file, context_for(context))),
       segments(script, given) {}
 
 void Model::Loaded::rehearse(const Context& context) {
@@ -52,7 +55,7 @@ void Model::Loaded::rehearse(const Context& context) {
     shapes.emplace_back(std::span(symbols).last(input.shape.size()));
   }
   try {
-    segments.first(shapes, symbols, context_for(options, context));
+    segments.first(shapes, symbols, context_for(context));
   } catch (const graph::Unsupported&) {
     throw;
   } catch (const Error&) {

@@ -59,11 +59,11 @@ class Session::State {
   template <class Execute>
   std::span<const ConstTensorView> run(std::span<const ConstTensorView> inputs,
                                        const Context& given, const Execute& execute) {
-    Context context = context_for(model_->options, given);
+    Context context = model_->context_for(given);
     take_inputs(inputs, worker_count(context));
     for (std::size_t depth = 0;; ++depth) {
       if (depth >= bound_stages_ || stages_[depth].symbols != symbols_)
-        bind(depth, context_for(model_->options, given));
+        bind(depth, model_->context_for(given));
       const Stage& stage = stages_[depth];
       context.scratch = {scratch_.reserve(scratch_bytes_),
                          static_cast<std::size_t>(scratch_bytes_)};

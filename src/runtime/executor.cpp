@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/checks.hpp"
+#include "platform/cpu_quota.hpp"
 #include "platform/process.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -67,6 +68,16 @@ int worker_count(const Context& context) {
   const int concurrency = context.executor->concurrency();
   check_size("the executor's concurrency", concurrency, 1);
   return std::min(concurrency, cap);
+}
+
+int usable_cpus() {
+#ifdef _OPENMP
+  // Under OMP_PROC_BIND, the calling thread's own affinity is one core.
+  const int allowed = omp_get_num_procs();
+#else
+  const int allowed = allowed_cpus();
+#endif
+  return std::min(allowed, cpu_quota().value_or(allowed));
 }
 
 void stop_openmp_threads() {

@@ -6,6 +6,9 @@ namespace treadle {
 
 inline constexpr int max_workers = 256;
 
+/// The CPUs of the process's affinity, or its container's quota if that is less. It reads files.
+int usable_cpus();
+
 /// Runs `task` on up to `workers` of the context's threads: the one fork of a call.
 void fork_workers(const Context& context, int workers, Executor::Task task, void* state);
 
