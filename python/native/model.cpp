@@ -14,6 +14,7 @@
 #include "bindings.hpp"
 #include "call.hpp"
 #include "signals.hpp"
+#include "text.hpp"
 
 namespace treadle::python {
 namespace {
@@ -44,11 +45,6 @@ class HeldBuffer {
  private:
   Py_buffer buffer_{};
 };
-
-/// A name in a file need not be UTF-8.
-nb::object as_text(std::string_view words) {
-  return nb::steal(PyUnicode_DecodeUTF8(words.data(), std::ssize(words), "backslashreplace"));
-}
 
 nb::list described(std::span<const TensorInfo> infos) {
   nb::list all;

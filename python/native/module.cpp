@@ -3,12 +3,14 @@
 #include <nanobind/stl/string_view.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "bindings.hpp"
 #include "kernels/isa_list.hpp"
 #include "platform/process.hpp"
 #include "runtime/executor.hpp"
+#include "text.hpp"
 #include "treadle/error.hpp"
 #include "treadle/runtime.hpp"
 
@@ -29,6 +31,15 @@ bool environment_allows_bf16() {
   return false;
 }
 
+/// In place of nanobind's own, which fails if the message quotes a name that is not UTF-8.
+void translate_error(const std::exception_ptr& thrown, void* python_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_SetObject(static_cast<PyObject*>(python_type), as_text(error.what()).ptr());
+  }
+}
+
 void bind_runtime(nb::module_& module) {
   module.def("version", &version);
   module.def("isa", &isa);
@@ -39,6 +50,7 @@ void bind_runtime(nb::module_& module) {
     }
     return names;
   });
+  module.def("model_threads", [] { return std::min(worker_count(), usable_cpus()); });
   module.def("cache_stats", [] {
     const CacheStats stats = cache_stats();
     return nb::make_tuple(stats.entries, stats.bytes, stats.limit, stats.hits, stats.misses,
@@ -57,6 +69,7 @@ NB_MODULE(_native, module) {
   // Frozen weights may well outlive the interpreter's last collection.
   nanobind::set_leak_warnings(false);
   const nanobind::exception<treadle::Error> error(module, "Error", PyExc_ValueError);
+  nanobind::register_exception_translator(translate_error, error.ptr());
   // Treadle has a pool for forked children, but PyTorch would wait there for the OpenMP threads
   // that Treadle started in the parent.
   treadle::on_fork({.before = &treadle::stop_openmp_threads});

@@ -2,8 +2,8 @@
 
 import functools
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -54,6 +54,18 @@ class Model:
     def __repr__(self) -> str:
         return f"<treadle.Model from {self._input_names} to {self._output_names}>"
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # It never changes.
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a treadle.Model cannot be pickled, since its weights are packed for this CPU; "
+            "send the file's path, and call treadle.load there"
+        )
+
     def _ordered(self, arrays: tuple[ArrayLike, ...], named: dict[str, ArrayLike]) -> list[Array]:
         try:
             values = [*arrays, *map(named.__getitem__, self._input_names[len(arrays) :])]
@@ -99,6 +111,19 @@ def load(
     path = os.fspath(source)
     os.stat(path)  # noqa: PTH116  For Python's own kinds of error.
     return Model(_native.load_file(path, quantize, bool(fast_math), threads))
+
+
+def by_name(
+    model: Model, arrays: Sequence[ArrayLike], named: Mapping[str, ArrayLike]
+) -> dict[str, Array]:
+    """Checks some of a call's inputs, as the call would."""
+    names = model._input_names
+    if len(arrays) > len(names) or named.keys() - names[len(arrays) :]:
+        raise TypeError(f"{model._mistake(len(arrays), named)}; expected {names}")
+    given = dict(zip(names, arrays, strict=False)) | dict(named)
+    return {
+        each.name: _checked(each, given[each.name]) for each in model.inputs if each.name in given
+    }
 
 
 @functools.cache

@@ -15,7 +15,29 @@ std::string join_parts(std::initializer_list<TextPart> parts) {
   return joined;
 }
 
-void throw_error(std::initializer_list<TextPart> parts) { throw Error(join_parts(parts)); }
+std::string printable(std::string_view words) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string shown;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const auto byte_at = [&](std::size_t place) {
+      return static_cast<unsigned char>(words[place]);
+    };
+    // In UTF-8, the controls from U+0080 to U+009F are 0xc2 and then their own number.
+    const bool is_wide =
+        byte_at(at) == 0xc2 && at + 1 < words.size() && (byte_at(at + 1) & 0xe0) == 0x80;
+    const unsigned char byte = byte_at(is_wide ? ++at : at);
+    if (is_wide || (byte < ' ' && byte != '\n') || byte == 0x7f) {
+      shown += {'\\', 'x', digits[byte / 16], digits[byte % 16]};
+    } else {
+      shown += words[at];
+    }
+  }
+  return shown;
+}
+
+void throw_error(std::initializer_list<TextPart> parts) {
+  throw Error(printable(join_parts(parts)));
+}
 
 std::string text(float number) { return (std::ostringstream() << number).str(); }
 

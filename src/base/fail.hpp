@@ -49,6 +49,10 @@ class TextPart {
   std::string (*to_text_)(const void*);
 };
 
+/// With control characters as \xNN, so that a name from a file can neither steer a terminal nor end
+/// a message early. Ends of lines stay.
+std::string printable(std::string_view words);
+
 std::string join_parts(std::initializer_list<TextPart> parts);
 [[noreturn, gnu::cold]] void throw_error(std::initializer_list<TextPart> parts);
 

@@ -169,7 +169,7 @@ class Writer {
   std::vector<Variable> write_node(const proto::Node& node, const Scope& scope) {
     const std::string_view name =
         !node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0];
-    Statement statement{.label = join(scope.prefix, name),
+    Statement statement{.label = scope.prefix + printable(name),
                         .attributes = resolved_attributes(node, scope)};
     for (const std::string_view input : node.inputs) statement.inputs.push_back(scope.find(input));
     if (const auto function = functions_.find({node.domain, node.op_type, node.overload});
