@@ -70,6 +70,11 @@ step_fuzz() {
     -artifact_prefix=build/stress/ -verbosity=0 -print_funcs=0 -print_final_stats=1
 }
 
+step_onnx() {
+  scripts/build.sh stress treadle_tests
+  seeded stress/$tests 'ModelFuzz.*' 50000 "$sanitized"
+}
+
 step_memory() {
   scripts/build.sh stress treadle_tests treadle_stress
   seeded stress/$stress 'OutOfMemory.*' 1 "$sanitized"
@@ -103,7 +108,7 @@ step_python() {
     .venv/bin/python -m pytest --exitfirst tests/stress tests/python/test_process.py
 }
 
-(($# > 0)) || set -- limits memory fuzz random races threads large python
+(($# > 0)) || set -- limits memory fuzz onnx random races threads large python
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "The step is $step, expected one of:" $(compgen -A function step_ | cut -d_ -f2) >&2

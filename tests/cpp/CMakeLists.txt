@@ -33,6 +33,7 @@ add_executable(treadle_tests
   builder_test.cpp
   capi_errors_test.cpp
   capi_integers_test.cpp
+  capi_model_test.cpp
   capi_test.cpp
   contraction_test.cpp
   conv_case.cpp
@@ -40,6 +41,7 @@ add_executable(treadle_tests
   conv_promises_test.cpp
   conv_test.cpp
   conv_winograd_test.cpp
+  cpu_quota_test.cpp
   elementwise_test.cpp
   errors_test.cpp
   graph_case.cpp
@@ -53,7 +55,10 @@ add_executable(treadle_tests
   matmul_case.cpp
   matmul_test.cpp
   memory_test.cpp
+  model_fuzz_test.cpp
+  model_test.cpp
   norm_test.cpp
+  onnx_writer.cpp
   pool_test.cpp
   quantize_test.cpp
   rearrange_test.cpp
@@ -68,6 +73,7 @@ add_executable(treadle_tests
 treadle_compile_options(treadle_tests)
 target_compile_options(treadle_tests PRIVATE -O0)
 target_link_libraries(treadle_tests PRIVATE test_support)
+target_link_options(treadle_tests PRIVATE LINKER:--wrap=mmap) # To bound the memory of fuzzed models.
 if(TREADLE_SIMDE) # The library then holds the model of AMX.
   target_compile_definitions(treadle_tests PRIVATE TREADLE_SIMDE)
 else()
@@ -78,7 +84,8 @@ endif()
 if(TREADLE_UNITY)
   set_target_properties(test_support treadle_tests PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
-  set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_test.cpp
+  set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_model_test.cpp
+    capi_test.cpp model_fuzz_test.cpp model_test.cpp onnx_writer.cpp
     support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 

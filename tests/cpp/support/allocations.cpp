@@ -20,6 +20,7 @@ void* try_allocate(size_t size, align_val_t alignment = {}) {
   count.fetch_add(1, std::memory_order_relaxed);
   const auto refuses = treadle::test::refuses_allocation.load(std::memory_order_relaxed);
   if (refuses != nullptr && refuses()) return nullptr;
+  if (size > treadle::test::largest_allocation.load(std::memory_order_relaxed)) return nullptr;
   const size_t boundary = std::max(static_cast<size_t>(alignment), alignof(std::max_align_t));
   void* memory = nullptr;
   return posix_memalign(&memory, boundary, size) == 0 ? memory : nullptr;
