@@ -7,6 +7,7 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -103,6 +104,8 @@ class Operator:
         if needs_gradient and self._prepare is not None:
             tensors = self._prepare(*tensors)
         if is_watched():
+            if _in_onnx_export():
+                return None
             return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
         try:
             return kernel(*tensors, chosen, *options)
@@ -189,6 +192,14 @@ def for_each_quantize(
 
 def is_watched() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
+
+
+def _in_onnx_export() -> bool:
+    """Such a file is for any runtime, so it gets PyTorch's own operators."""
+    # To import `torch.onnx` only to ask would slow every other tracer's first call.
+    if is_dynamo_compiling() or "torch.onnx" not in sys.modules:
+        return False
+    return torch.onnx.is_in_onnx_export()
 
 
 def is_plain_eager() -> bool:
