@@ -29,12 +29,14 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from treadle import nn
-    from treadle._report.measure import report
+    from treadle._report.entry import report
     from treadle._torch.optimize import optimize, restore
 else:
 
     def __getattr__(name: str) -> object:
         """Imports PyTorch only for the names that need it."""
+        if name == "report":
+            return _importlib.import_module("treadle._report.entry").report
         if name in __all__ and _util.find_spec("torch") is None:
             message = f'treadle.{name} needs PyTorch. Install it with: pip install "torch>=2.13"'
             raise ModuleNotFoundError(message, name="torch")
@@ -42,8 +44,6 @@ else:
             return _importlib.import_module("treadle.nn")
         if name in ("optimize", "restore"):
             return getattr(_importlib.import_module("treadle._torch.optimize"), name)
-        if name == "report":
-            return _importlib.import_module("treadle._report.measure").report
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

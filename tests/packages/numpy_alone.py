@@ -15,7 +15,7 @@ np.testing.assert_allclose(scores, np.maximum(x @ first.T, 0) @ second.T, atol=1
 
 for name in ("nn", "optimize", "report", "restore"):
     try:
-        getattr(treadle, name)
+        getattr(treadle, name)(print)
         sys.exit(f"treadle.{name} found PyTorch")
     except ModuleNotFoundError as error:
         advice = str(error)

@@ -1,17 +1,15 @@
 """What `report` returns, and the tables that it prints as."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-_WIDTH = 120
+from treadle._report.tables import milliseconds, rendered, table_of
+
 _COSTLIEST = 8
 
 
@@ -61,12 +59,8 @@ class Report:
         return self.pytorch_seconds / self.treadle_seconds
 
     def __repr__(self) -> str:
-        text = io.StringIO()
-        console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
         tables = _summary(self), *_quantization(self), _steps(self.steps), _left(self.left)
-        for part in *tables, _rest(self):
-            console.print(part)
-        return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
+        return rendered((*tables, _rest(self)))
 
 
 def _summary(report: Report) -> Table:
@@ -74,14 +68,14 @@ def _summary(report: Report) -> Table:
     headings = "PyTorch", "Treadle", "Speed-up", "Error", "First call", "Packed weights"
     is_frozen = report.settings["freeze"]
     row = (
-        _milliseconds(report.pytorch_seconds),
-        _milliseconds(report.treadle_seconds),
+        milliseconds(report.pytorch_seconds),
+        milliseconds(report.treadle_seconds),
         f"{report.speedup:.2f}x",
         "nothing to compare" if report.error is None else f"{report.error:.1e}",
         f"{report.first_call_seconds:.2f} s",
         f"{report.packed_bytes / 1e6:.2f} MB" if is_frozen else "none: try freeze=True",
     )
-    return _table(f"treadle.optimize(model, {keywords})", (), headings, [row])
+    return table_of(f"treadle.optimize(model, {keywords})", (), headings, [row])
 
 
 def _quantization(report: Report) -> Iterator[Table | Text]:
@@ -91,7 +85,7 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
             for name, error, effect in report.quantized[:_COSTLIEST]
         ]
         title = f"Of {len(report.quantized)} in int8, these add most to the error; try exclude"
-        yield _table(title, ("Module",), ("Its own error", "The model's, from it alone"), rows)
+        yield table_of(title, ("Module",), ("Its own error", "The model's, from it alone"), rows)
     if report.in_float:
         names = ", ".join(name or "(model)" for name in report.in_float)
         yield Text(
@@ -103,9 +97,9 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
 def _steps(steps: Sequence[Step]) -> Table | Text:
     if not steps:
         return Text("Nothing ran on Treadle.\n")
-    rows = [(*step[:3], str(step.calls), _milliseconds(step.seconds)) for step in steps]
-    title = f"On Treadle: {_milliseconds(sum(step.seconds for step in steps))}"
-    return _table(title, ("Module", "Operation", "Kernel"), ("Calls", "Time"), rows)
+    rows = [(*step[:3], str(step.calls), milliseconds(step.seconds)) for step in steps]
+    title = f"On Treadle: {milliseconds(sum(step.seconds for step in steps))}"
+    return table_of(title, ("Module", "Operation", "Kernel"), ("Calls", "Time"), rows)
 
 
 def _left(left: Sequence[Left]) -> Table | Text:
@@ -120,35 +114,17 @@ def _left(left: Sequence[Left]) -> Table | Text:
         module, operation, reason = group[0][:3]
         others = f" and {len(group) - 1} more" if len(group) > 1 else ""
         calls = sum(each.calls for each in group)
-        figures = (str(calls), _milliseconds(_seconds(group))) if calls else ("", "")
+        figures = (str(calls), milliseconds(_seconds(group))) if calls else ("", "")
         rows.append(((module or "(model)") + others, operation, reason, *figures))
-    title = f"Left to PyTorch: {_milliseconds(_seconds(left))}"
-    return _table(title, ("Module", "Operation", "Reason"), ("Calls", "Time"), rows)
+    title = f"Left to PyTorch: {milliseconds(_seconds(left))}"
+    return table_of(title, ("Module", "Operation", "Reason"), ("Calls", "Time"), rows)
 
 
 def _rest(report: Report) -> Text:
     steps = sum(step.seconds for step in report.steps)
     rest = max(report.treadle_seconds - steps - _seconds(report.left), 0)
-    return Text(f"All else, such as tokenizing and Python's own work: about {_milliseconds(rest)}")
+    return Text(f"All else, such as tokenizing and Python's own work: about {milliseconds(rest)}")
 
 
 def _seconds(left: Iterable[Left]) -> float:
     return sum(each.seconds for each in left)
-
-
-def _table(
-    title: str, texts: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]
-) -> Table:
-    table = Table(title=Text(title), title_justify="left", box=box.SIMPLE_HEAD)
-    table.min_width = len(title)
-    for heading in texts:
-        table.add_column(heading, overflow="fold")
-    for heading in figures:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(Text, row))  # A plain string would be read as markup.
-    return table
-
-
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.3f} ms"

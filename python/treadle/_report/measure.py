@@ -1,4 +1,4 @@
-"""`report`."""
+"""`report`, for a PyTorch model."""
 
 import contextlib
 import functools
@@ -32,28 +32,17 @@ _LONG_CALL_SECONDS = 0.05
 _Call = Callable[[], tuple[Any, float]]
 
 
-def report(
+def module_report(
     fn: Callable[..., Any],
-    args: Sequence[Any] | torch.Tensor = (),
-    kwargs: Mapping[str, Any] | None = None,
+    args: Sequence[Any] | torch.Tensor,
+    kwargs: Mapping[str, Any] | None,
     *,
-    freeze: bool = False,
-    fast_math: bool | None = None,
-    winograd: bool = True,
-    quantize: Literal["int8"] | None = None,
-    compile: bool = True,
+    freeze: bool,
+    fast_math: bool | None,
+    winograd: bool,
+    quantize: Literal["int8"] | None,
+    compile: bool,
 ) -> Report:
-    """Measures what `optimize` with these keywords does for the inference `fn(*args, **kwargs)`.
-
-    It runs copies of the model, in eval mode and without gradients. The result prints as tables.
-    With `quantize`, it also calls the model with one layer quantised at a time, for up to about
-    ten seconds, to find those that add most to the error.
-
-    Args:
-        fn: A model, or a method of one, such as `model.encode`.
-        args: The positional arguments, or one tensor.
-        kwargs: The keyword arguments.
-    """
     model, find = _model_and_method(fn)
     arguments = _checked(args, kwargs)
     settings: dict[str, Any] = {
