@@ -13,3 +13,6 @@ target_link_libraries(host_pool PRIVATE treadle::treadle Threads::Threads)
 
 add_executable(streaming_lstm streaming_lstm.c)
 target_link_libraries(streaming_lstm PRIVATE treadle::treadle m)
+
+add_executable(classify_image classify_image.cpp)
+target_link_libraries(classify_image PRIVATE treadle::treadle)

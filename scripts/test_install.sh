@@ -39,6 +39,13 @@ expect "Its whole megabytes" $((bytes / 1000000)) '[0-4]'
 
 build examples "$root/examples"
 for example in shared_operators host_pool streaming_lstm; do "$root/examples/$example"; done
+python3 tests/install/write_classifier.py "$root"
+classify=("$root/examples/classify_image" "$root/colours.onnx")
+classes=$("${classify[@]}" "$root/picture.ppm" "$root/colours.txt" | xargs)
+expect "The picture's classes" "$classes" '85\.7% green 11\.5% blue 2\.8% red'
+head --bytes 100 "$root/picture.ppm" >"$root/short.ppm"
+expect "A damaged picture" "$("${classify[@]}" "$root/short.ppm" 2>&1 || echo "status $?")" \
+  $'.* is cut short\nstatus 1'
 expect "What a program needs" "$(needed "$root/examples/host_pool")" '.*libtreadle\.so\.0 .*'
 
 read -ra flags <<<"$(pkg-config --cflags --libs treadle) -Wl,-rpath,$root/shared/lib"
@@ -52,6 +59,8 @@ sed -n '/^```cpp$/,/^```$/{/```/!p}' README.md >"$root/readme.cpp"
 counts=$("$root/counted")
 # The example itself allocates twice, so more than that shows that the library's are counted.
 expect "The streaming example" "$counts" 'Allocations: [0-9]{2,} at start-up, 0 in 200 steps.*'
+sed -n '/^```cpp$/,/^```$/{/```/!p}' docs/embedding.md >"$root/guide.cpp"
+"$CXX" -std=c++20 -shared -fPIC "$root/guide.cpp" "${flags[@]}" -Wl,--no-undefined -o "$root/guide.so"
 sed -n '/^```c$/,/^```$/{/```/!p}' docs/embedding.md >"$root/guide.c"
 "${c99[@]}" -shared -fPIC "$root/guide.c" "${flags[@]}" -Wl,--no-undefined -o "$root/guide.so"
 

@@ -1,7 +1,11 @@
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
+from onnx_models import dense_layer, rows, save
 from treadle import _native
 from treadle._cli.main import main
 
@@ -12,19 +16,22 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
 
 
-def test_the_python_code_trains_compiles_and_reports(capsys):
-    before = _native.call_counts()
-    (code,) = blocks("python")
-    exec(code, {})
-    counts = _native.call_counts()
-    assert all(counts[call] > before.get(call, 0) for call in ("conv_backward", "program"))
+def test_the_python_code_trains_compiles_reports_and_loads(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    before = Counter(_native.call_counts())
+    for code in blocks("python"):
+        exec(code, {})
+    assert (Counter(_native.call_counts()) - before).keys() >= {"conv_backward", "program", "model"}
     assert "conv + relu" in capsys.readouterr().out
 
 
-def test_the_commands_that_need_no_download_run(capsys):
+def test_the_commands_that_need_no_download_run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    save(dense_layer(), tmp_path)
+    np.save("x.npy", rows(2))
     lines = [shlex.split(line, comments=True) for line in "".join(blocks("sh")).splitlines()]
     commands = [words[1:] for words in lines if words[0] == "treadle" and words[1] != "demo"]
-    assert len(commands) == 2
+    assert len(commands) == 4
     for command in commands:
         main(command)
     assert _native.isa() in capsys.readouterr().out
