@@ -83,7 +83,7 @@ def test_run_passes_its_options_on():
         ("bench dense.onnx --size rows=2x3", "expected AXIS=N"),
         ("bench dense.onnx --size rows=999999999999999999", "cannot have the shape"),
         ("bench dense.onnx --shape z=2x96", "there is no input 'z'"),
-        ("bench dense.onnx --shape x=2x5", "has shape [2, 5], expected [rows, 96]"),
+        ("bench dense.onnx --shape x=2x5", "[rows, 96]. The made-up inputs were x [2, 5]"),
     ],
 )
 def test_mistakes_get_a_message(line, words):

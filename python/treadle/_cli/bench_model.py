@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from treadle import _native
 from treadle._bench.errors import BenchError, WrongAnswerError
 from treadle._cli import array_files
 from treadle._model import Array, Model
@@ -41,14 +42,25 @@ def run(words: Sequence[str], options: argparse.Namespace) -> None:
     path, *arrays = words
     sizes = {axis: size for axis, (size,) in _parsed("--size", options.size, "AXIS=N", "").items()}
     shapes = _parsed("--shape", options.shape, "NAME=1x3x224x224", "(?:[x,][0-9]{1,18})*")
+    guesses: list[str] = []
 
     def inputs_for(model: Model) -> dict[str, Array]:
         given = array_files.read_inputs(model, arrays)
-        return made_up.completed(model.inputs, given, sizes, shapes)
+        inputs = made_up.completed(model.inputs, given, sizes, shapes)
+        guesses.extend(f"{name} {list(inputs[name].shape)}" for name in inputs if name not in given)
+        return inputs
 
-    report = onnx_file.measure(
-        path, inputs_for, options.quantize, options.fast_math, options.threads
-    )
+    try:
+        report = onnx_file.measure(
+            path, inputs_for, options.quantize, options.fast_math, options.threads
+        )
+    except _native.Error as error:
+        if not guesses:
+            raise
+        advice = "use --size, --shape or .npy files for others"
+        raise BenchError(
+            f"{error}. The made-up inputs were {', '.join(guesses)}; {advice}"
+        ) from error
     print(_as_json(report) if options.json else report)
     if report.error is not None and report.error > (tolerance := _tolerance(path)):
         raise WrongAnswerError(
