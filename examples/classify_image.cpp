@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <stdexcept>
@@ -115,11 +116,13 @@ std::vector<std::string> read_labels(const std::string& path) {
 void print_likeliest(const std::vector<float>& scores, const std::vector<std::string>& labels) {
   std::vector<std::size_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return scores[i]; });
+  const Index shown = std::min<Index>(std::ssize(order), 5);
+  std::ranges::partial_sort(order, order.begin() + shown, std::greater(),
+                            [&](std::size_t i) { return scores[i]; });
   const auto weight = [&](std::size_t i) { return std::exp(double{scores[i]} - scores[order[0]]); };
   double total = 0;
   for (const std::size_t i : order) total += weight(i);
-  order.resize(std::min<std::size_t>(order.size(), 5));
+  order.resize(shown);
   for (const std::size_t i : order) {
     const std::string label = i < labels.size() ? labels[i] : "class " + std::to_string(i);
     std::printf("%5.1f%% %s\n", 100 * weight(i) / total, label.c_str());

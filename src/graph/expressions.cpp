@@ -278,9 +278,10 @@ Expr reduce(const Expr& x, ScalarFunction combine, const std::vector<int>& axes)
   }
   std::vector<int> order(x.rank());
   std::iota(order.begin(), order.end(), 0);
-  const auto reduced = std::ranges::stable_partition(
-      order, [&](int axis) { return shape[axis].is_same(x.size(axis)); });
-  const Expr rows = as_matrix(permute(x, order), static_cast<int>(reduced.begin() - order.begin()));
+  const auto is_kept = [&](int axis) { return shape[axis].is_same(x.size(axis)); };
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(!is_kept(axis), axis); });
+  const Expr rows =
+      as_matrix(permute(x, order), static_cast<int>(std::ranges::count_if(order, is_kept)));
   return reshape(x.builder().add(FoldSpec{combine}, {rows}), shape);
 }
 

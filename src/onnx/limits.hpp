@@ -12,6 +12,8 @@ inline constexpr Index newest_opset = 29;
 inline constexpr int most_nesting = 64;
 /// With every call of a function spelled out.
 inline constexpr Index most_nodes = 1'000'000;
+/// Of names and attributes, likewise. Tensors do not count, since all calls share them.
+inline constexpr Index most_spelled_bytes = Index{1} << 29;
 /// Of a tensor whose values decide a shape.
 inline constexpr Index most_deciding_values = 4096;
 

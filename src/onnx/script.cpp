@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "base/arithmetic.hpp"
 #include "onnx/limits.hpp"
 #include "onnx/log_softmax.hpp"
 #include "onnx/operators.hpp"
@@ -50,6 +51,31 @@ Attributes resolved_attributes(const proto::Node& node, const Scope& scope) {
   return attributes;
 }
 
+/// About what it costs to spell the graph out once, without its attributes.
+std::size_t bytes_of_names(const proto::Graph& graph) {
+  std::size_t bytes = 0;
+  const auto add = [&](std::string_view name) { bytes += sizeof name + name.size(); };
+  for (const proto::Node& node : graph.nodes) {
+    std::ranges::for_each(std::array{node.name, node.domain, node.op_type, node.overload}, add);
+    std::ranges::for_each(node.inputs, add);
+    std::ranges::for_each(node.outputs, add);
+  }
+  std::ranges::for_each(graph.inputs, add, &proto::ValueInfo::name);
+  std::ranges::for_each(graph.outputs, add, &proto::ValueInfo::name);
+  std::ranges::for_each(graph.initializers, add, &proto::Tensor::name);
+  return bytes;
+}
+
+std::size_t bytes_of_attributes(const Attributes& attributes) {
+  std::size_t bytes = 0;
+  for (const proto::Attribute& each : attributes) {
+    bytes += sizeof each + each.name.size() + each.reference.size() +
+             std::span(each.integers).size_bytes() + std::span(each.floats).size_bytes();
+    for (const std::string_view words : each.strings) bytes += sizeof words + words.size();
+  }
+  return bytes;
+}
+
 template <class Element>
 graph::Constant list_constant(DataType type, const std::vector<Element>& values, bool is_list) {
   const graph::Constant constant =
@@ -92,6 +118,15 @@ class Writer {
     std::string first;
     Index count = 0;
   };
+
+  /// Functions that call each other twice would let a small file fill any memory.
+  void count_spelled(std::size_t bytes) {
+    spelled_bytes_ += static_cast<Index>(bytes);
+    if (spelled_bytes_ > most_spelled_bytes) {
+      fail("its names and attributes take over ", most_spelled_bytes / kib / kib,
+           " MiB, with its functions spelled out");
+    }
+  }
 
   void note_refusal(const std::string& what, const std::string& place) {
     Places& places = refusals_[what];
@@ -146,6 +181,7 @@ class Writer {
   std::vector<Variable> write_graph(const proto::Graph& graph, Scope& scope) {
     if (scope.depth > most_nesting)
       fail("its functions and graphs nest over ", most_nesting, " deep, or call themselves");
+    count_spelled(bytes_of_names(graph));
     if (graph.has_sparse_initializers) fail("sparse initializers are not supported");
     for (const proto::Tensor& tensor : graph.initializers) {
       scope.variables[tensor.name] =
@@ -171,6 +207,7 @@ class Writer {
         !node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0];
     Statement statement{.label = scope.prefix + printable(name),
                         .attributes = resolved_attributes(node, scope)};
+    count_spelled(bytes_of_attributes(statement.attributes));
     for (const std::string_view input : node.inputs) statement.inputs.push_back(scope.find(input));
     if (const auto function = functions_.find({node.domain, node.op_type, node.overload});
         function != functions_.end()) {
@@ -231,6 +268,7 @@ class Writer {
                                    const Scope& scope) {
     Attributes arguments = call.attributes;
     arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
+    count_spelled(bytes_of_attributes(function.defaults));
     // A label stays short, however deep the calls nest.
     Scope inner{nullptr, function.opsets, arguments,
                 scope.prefix.empty() ? call.label.substr(0, 200) + "/" : scope.prefix,
@@ -275,6 +313,7 @@ class Writer {
   std::map<std::array<std::string_view, 3>, const proto::Function*> functions_;
   std::map<std::string, Places> refusals_;
   Index nodes_ = 0;
+  Index spelled_bytes_ = 0;
 };
 
 }  // namespace

@@ -85,7 +85,7 @@ if(TREADLE_UNITY)
   set_target_properties(test_support treadle_tests PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
   set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_model_test.cpp
-    capi_test.cpp model_fuzz_test.cpp model_test.cpp onnx_writer.cpp
+    capi_test.cpp cpu_quota_test.cpp model_fuzz_test.cpp model_test.cpp onnx_writer.cpp
     support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 

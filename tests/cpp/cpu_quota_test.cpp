@@ -12,7 +12,7 @@ namespace {
 
 class CpuQuota : public testing::Test {
  protected:
-  ~CpuQuota() override { std::filesystem::remove_all(root); }
+  void TearDown() override { std::filesystem::remove_all(root); }
 
   void write(const std::string& name, const std::string& content) const {
     std::filesystem::create_directories((root / name).parent_path());

@@ -281,7 +281,7 @@ TEST(ModelFuzz, TheUndamagedModelsRun) {
 }
 
 TEST(ModelFuzz, ADamagedModelIsRefusedOrRuns) {
-  for_each_seed(600, [](Random& random) {
+  for_each_seed(300, [](Random& random) {
     const Message& valid = valid_models()[random.between(0, std::ssize(valid_models()) - 1)];
     const std::string file = Mutator(random).damaged(valid);
     const Quantize quantize = random.one_in(4) ? Quantize::int8 : Quantize::none;

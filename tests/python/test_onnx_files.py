@@ -148,6 +148,8 @@ def test_functions_cannot_multiply_a_small_file_without_bound():
     model = with_functions([*doubling, []])
     model.functions[-1].output[0] = "x"
     assert "over 1000000 nodes" in refusal(model)
+    model.functions[-1].attribute_proto.append(helper.make_attribute("long", "a" * 2**20))
+    assert "over 512 MiB" in refusal(model)
 
 
 def test_graphs_nest_up_to_a_limit():
