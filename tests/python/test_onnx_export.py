@@ -20,12 +20,13 @@ class EveryLayer(nn.Module):
         self.conv = nn.Conv1d(8, 16, 3, padding=1, padding_mode="reflect")
         self.up = nn.ConvTranspose1d(16, 16, 2, stride=2)
         self.lstm = nn.LSTM(16, 32, batch_first=True)
+        self.mix = nn.Linear(32, 32)  # On three axes, for which the exporter transposes it.
         self.cell = nn.GRUCell(32, 64)
         self.head = nn.Linear(64, 64)
 
     def forward(self, x):
         states, _ = self.lstm(self.up(self.conv(x).relu()).transpose(1, 2))
-        return self.head(self.cell(states[:, -1]))
+        return self.head(self.cell(self.mix(states)[:, -1]))
 
 
 @pytest.mark.parametrize(

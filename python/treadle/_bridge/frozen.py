@@ -15,7 +15,7 @@ import torch
 from torch import get_num_threads
 from torch.nn import Parameter
 
-from treadle._bridge import watching
+from treadle._bridge import onnx_export, watching
 from treadle._bridge.internals import VERSION, tracing_types
 from treadle._bridge.precision import DATA_TYPES, choose_math
 from treadle._bridge.routing import ALLOCATORS, Tensors, is_plain_eager
@@ -71,7 +71,7 @@ def packed(
     weights = [tensor for tensor in tensors if tensor is not None]
     with _packing:
         result = find_packed(entries, tensors, mode)
-        if result is None and watching.watch(weights):
+        if result is None and _watch(weights):
             entry = Frozen(tensors, VERSION, mode, watching.writers(weights))
             entry.packed = result = pack(tensors, *mode)
             _store(entry, weights)
@@ -84,6 +84,10 @@ def packed(
             stacklevel=1,
         )
     return result
+
+
+def _watch(weights: list[torch.Tensor]) -> bool:
+    return watching.watch(weights) or (onnx_export.release_last_graph() and watching.watch(weights))
 
 
 def _store(entry: Frozen, weights: list[torch.Tensor]) -> None:

@@ -7,7 +7,6 @@ layer does. The op is for whatever watches the dispatcher: compilers, exporters,
 import contextlib
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -24,6 +23,7 @@ from treadle._bridge.internals import (
     in_jit_trace,
     in_transform,
 )
+from treadle._bridge.onnx_export import in_onnx_export
 from treadle._bridge.precision import DATA_TYPES, result_type
 from treadle._native import Allocator, Error
 
@@ -104,7 +104,7 @@ class Operator:
         if needs_gradient and self._prepare is not None:
             tensors = self._prepare(*tensors)
         if is_watched():
-            if _in_onnx_export():
+            if in_onnx_export():
                 return None
             return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
         try:
@@ -192,14 +192,6 @@ def for_each_quantize(
 
 def is_watched() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
-
-
-def _in_onnx_export() -> bool:
-    """Such a file is for any runtime, so it gets PyTorch's own operators."""
-    # To import `torch.onnx` only to ask would slow every other tracer's first call.
-    if is_dynamo_compiling() or "torch.onnx" not in sys.modules:
-        return False
-    return torch.onnx.is_in_onnx_export()
 
 
 def is_plain_eager() -> bool:
