@@ -162,7 +162,6 @@ add_sources(treadle_objects operators
   ops/pool/pool.cpp
   ops/rearrange/concat.cpp
   ops/rearrange/copy.cpp
-  ops/rearrange/embedding.cpp
   ops/rearrange/pad.cpp
   ops/rearrange/resize.cpp)
 add_sources(treadle_objects scalars

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -120,12 +121,23 @@ Dims strides_of(const nb::dlpack::dltensor& tensor, const Dims& shape) {
   return Dims(std::span<const Index>(tensor.strides, static_cast<std::size_t>(tensor.ndim)));
 }
 
-TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const char* name) {
+std::optional<DataType> type_of(nb::dlpack::dtype given, Array::Types types) {
+  for (const ArrayType& known : array_types) {
+    if (known.dlpack == given) return known.type;
+  }
+  for (const auto& [type, dlpack] : program_types) {
+    if (dlpack == given && types == Array::Types::all) return type;
+  }
+  return std::nullopt;
+}
+
+TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const char* name,
+                   Array::Types types) {
   if (tensor.device.device_type != nb::device::cpu::value) {
     refuse(name, "is on another device, expected the CPU");
   }
-  const auto* type = std::ranges::find(array_types, tensor.dtype, &ArrayType::dlpack);
-  if (type == array_types.end()) refuse_type(object, name);
+  const std::optional<DataType> type = type_of(tensor.dtype, types);
+  if (!type) refuse_type(object, name);
   if (tensor.ndim > Dims::max_rank) {
     refuse(name, "has " + std::to_string(tensor.ndim) + " axes, expected at most " +
                      std::to_string(Dims::max_rank));
@@ -135,7 +147,7 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
     refuse(name, "has no memory, expected a dense array");
   }
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  return {data, type->type, shape, strides_of(tensor, shape)};
+  return {data, *type, shape, strides_of(tensor, shape)};
 }
 
 bool is_aligned(const TensorView& view) {
@@ -161,27 +173,6 @@ nb::object dense_copy(nb::handle object) {
   }
   if (producer.is_numpy) return object.attr("copy")();
   return nb::module_::import_("numpy").attr("from_dlpack")(object).attr("copy")();
-}
-
-/// The elements of a PyTorch tensor of any type. None unless it is dense, on the CPU, and no
-/// larger.
-nb::object dense_bytes(nb::handle object, Index limit) {
-  const ExchangeTable* table = producer_of(object).table;
-  if (table == nullptr) return nb::none();
-  const nb::dlpack::dltensor tensor = describe(*table, object, "a tensor");
-  if (tensor.device.device_type != nb::device::cpu::value || tensor.data == nullptr) {
-    return nb::none();
-  }
-  Index elements = 1;
-  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
-    const bool has_step = tensor.shape[axis] > 1 && tensor.strides != nullptr;
-    if (has_step && tensor.strides[axis] != elements) return nb::none();
-    elements *= tensor.shape[axis];
-  }
-  const Index bytes = elements * (tensor.dtype.bits / 8);
-  if (bytes > limit) return nb::none();
-  return nb::bytes(static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-                   static_cast<std::size_t>(bytes));
 }
 
 /// A target that makes dense arrays with `function(sizes, strides, dtype)`.
@@ -211,20 +202,6 @@ nb::tuple as_tuple(const Dims& values) {
     PyTuple_SetItem(tuple.ptr(), axis, nb::int_(values[axis]).release().ptr());
   }
   return tuple;
-}
-
-IndexView index_view(nb::handle tensor, const char* name) {
-  const ExchangeTable* table = producer_of(tensor).table;
-  const auto described = table != nullptr ? describe(*table, tensor, name) : nb::dlpack::dltensor{};
-  if (described.device.device_type != nb::device::cpu::value ||
-      described.dtype != nb::dtype<Index>()) {
-    refuse(name,
-           std::string("is ") + nb::inst_name(tensor).c_str() + ", expected int64 on the CPU");
-  }
-  const void* data = static_cast<std::byte*>(described.data) + described.byte_offset;
-  if (reinterpret_cast<std::uintptr_t>(data) % alignof(Index) != 0) refuse_misaligned(name);
-  const Dims shape = shape_of(described);
-  return {static_cast<const Index*>(data), shape, strides_of(described, shape)};
 }
 
 const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
@@ -263,24 +240,25 @@ nb::object allocate(nb::handle target, const Dims& shape) {
   return array;
 }
 
-Array::Array(nb::object object, const char* name, Access access) : object_(std::move(object)) {
+Array::Array(nb::object object, const char* name, Access access, Types types)
+    : object_(std::move(object)) {
   if (object_.is_none()) return;
-  if (!import_by_exchange_table(name, access)) import_by_nanobind(name, access);
+  if (!import_by_exchange_table(name, access, types)) import_by_nanobind(name, access, types);
   if (access == Access::write && !is_aligned(view_)) refuse_misaligned(name);
 }
 
-bool Array::import_by_exchange_table(const char* name, Access access) {
+bool Array::import_by_exchange_table(const char* name, Access access, Types types) {
   const ExchangeTable* table = producer_of(object_).table;
   if (table == nullptr) return false;
   nb::dlpack::dltensor tensor;
   if (access == Access::write || !describe_marked(object_, tensor)) {
     tensor = describe(*table, object_, name);
   }
-  view_ = view_of(tensor, object_, name);
+  view_ = view_of(tensor, object_, name, types);
   return true;
 }
 
-void Array::import_by_nanobind(const char* name, Access access) {
+void Array::import_by_nanobind(const char* name, Access access, Types types) {
   const bool as_bits = is_numpy_bf16(object_);
   const nb::object source = as_bits ? object_.attr("view")("uint16") : object_;
   nb::ndarray<> writable;
@@ -298,18 +276,19 @@ void Array::import_by_nanobind(const char* name, Access access) {
                    .dtype = as_bits ? array_type(DataType::bf16).dlpack : export_.dtype(),
                    .shape = const_cast<Index*>(export_.shape_ptr()),
                    .strides = const_cast<Index*>(export_.stride_ptr())},
-                  object_, name);
+                  object_, name, types);
 }
 
-Array Array::input(nb::handle object, const char* name) {
+Array Array::input(nb::handle object, const char* name, Types types) {
   const bool negated = !object.is_none() && is_negated(object);
-  Array array(negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read);
-  if (!is_aligned(array.view())) array = stored(dense_copy(object), name);
+  Array array(negated ? object.attr("resolve_neg")() : nb::borrow(object), name, Access::read,
+              types);
+  if (!is_aligned(array.view())) array = stored(dense_copy(object), name, types);
   return array;
 }
 
-Array Array::stored(nb::handle object, const char* name) {
-  return {nb::borrow(object), name, Access::read};
+Array Array::stored(nb::handle object, const char* name, Types types) {
+  return {nb::borrow(object), name, Access::read, types};
 }
 
 Array Array::integers(nb::handle object, const char* name) {
@@ -367,13 +346,13 @@ Dims with_features(Dims shape, Index count) {
 void bind_array(nb::module_& module) {
   nb::enum_<DataType> types(module, "DataType");
   for (const ArrayType& known : array_types) types.value(traits_of(known.type).name, known.type);
+  for (const auto& [type, dlpack] : program_types) types.value(traits_of(type).name, type);
   nb::class_<Allocator>(module, "Allocator")
       .def(nb::init<nb::object, nb::object>())
       .def(nb::init<nb::object, nb::object, bool>())
       .def("__call__", [](const Allocator& self, const nb::args& sizes) {
         return self(Dims(nb::cast<std::vector<Index>>(sizes)));
       });
-  module.def("dense_bytes", &dense_bytes);
   module.def(
       "data_type",
       [](nb::handle array, const char* name) {

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <span>
 
-#include "ops/rearrange/spec.hpp"
 #include "treadle/tensor.hpp"
 
 namespace treadle::python {
@@ -19,11 +18,14 @@ namespace nb = nanobind;
 /// `given()`. What is not an array of a known type raises TypeError; any other fault throws Error.
 class Array {
  public:
+  /// Only a Program takes integers, bool and f64.
+  enum class Types : std::uint8_t { floats, all };
+
   /// It is a copy if the array's address is not a multiple of its element's size.
-  static Array input(nb::handle object, const char* name);
+  static Array input(nb::handle object, const char* name, Types types = Types::floats);
 
   /// The array's own memory, even if it is misaligned or PyTorch reads it with the opposite sign.
-  static Array stored(nb::handle object, const char* name);
+  static Array stored(nb::handle object, const char* name, Types types = Types::floats);
 
   /// A writable NumPy array of int8 or uint8.
   static Array integers(nb::handle object, const char* name);
@@ -41,10 +43,10 @@ class Array {
  private:
   enum class Access : std::uint8_t { read, write };
 
-  Array(nb::object object, const char* name, Access access);
+  Array(nb::object object, const char* name, Access access, Types types = Types::floats);
 
-  bool import_by_exchange_table(const char* name, Access access);
-  void import_by_nanobind(const char* name, Access access);
+  bool import_by_exchange_table(const char* name, Access access, Types types);
+  void import_by_nanobind(const char* name, Access access, Types types);
 
   nb::object object_;
   nb::ndarray<nb::ro> export_;
@@ -66,9 +68,6 @@ class Bytes {
   Export export_;
   std::span<std::byte> span_;
 };
-
-/// Of a PyTorch tensor of int64, which the caller keeps alive.
-IndexView index_view(nb::handle tensor, const char* name);
 
 /// Mixes the type, device and layout of a PyTorch tensor into `hash`, and returns its data. It
 /// refuses nothing: what DLPack cannot describe has no layout and no data.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/types.hpp"
 
@@ -30,6 +31,18 @@ inline constexpr std::array array_types = [] {
                     ArrayType{DataType::f16, dlpack_type(Float, 16), "aoti_torch_dtype_float16"}};
 }();
 static_assert(array_types.size() == float_type_count);
+
+/// Only a Program takes these.
+inline constexpr std::array program_types = [] {
+  using enum nanobind::dlpack::dtype_code;
+  return std::array{std::pair{DataType::s8, dlpack_type(Int, 8)},
+                    std::pair{DataType::u8, dlpack_type(UInt, 8)},
+                    std::pair{DataType::s16, dlpack_type(Int, 16)},
+                    std::pair{DataType::s32, dlpack_type(Int, 32)},
+                    std::pair{DataType::s64, dlpack_type(Int, 64)},
+                    std::pair{DataType::f64, dlpack_type(Float, 64)},
+                    std::pair{DataType::boolean, dlpack_type(Bool, 8)}};
+}();
 
 constexpr const ArrayType& array_type(DataType type) {
   return array_types[static_cast<std::size_t>(type)];

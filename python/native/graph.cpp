@@ -1,10 +1,11 @@
-// Lets Python spell out a graph. Sizes and values cross as their numbers.
-#include "graph/graph.hpp"
-
+// Lets Python call the graph's builder. Sizes cross as their numbers.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,6 +13,7 @@
 
 #include "bindings.hpp"
 #include "call.hpp"
+#include "graph/builder.hpp"
 #include "numbers.hpp"
 #include "rnn_weights.hpp"
 
@@ -52,6 +54,11 @@ void bind_choices(nb::module_& module) {
       .value("minimum", Function::minimum)
       .value("less", Function::less)
       .value("select", Function::select);
+  nb::enum_<ScalarFunction> scalars(module, "ScalarFunction");
+  for (int place = 0; place <= number(ScalarFunction::select); ++place) {
+    const auto function = static_cast<ScalarFunction>(place);
+    scalars.value(name_of(function), function);
+  }
   nb::enum_<Quantize>(module, "Quantize")
       .value("none", Quantize::none)
       .value("int8", Quantize::int8);
@@ -145,7 +152,10 @@ void bind_operations(nb::module_& module) {
       .def_static("matmul", &plain<MatmulSpec, Math>)
       .def_static("attention", &attention)
       .def_static("batch_norm", &plain<BatchNorm, float>)
-      .def_static("embedding", &plain<Embedding, std::size_t>)
+      .def_static("scalar", &plain<ScalarSpec, ScalarFunction>)
+      .def_static("gather", &plain<GatherSpec, bool>)
+      .def_static("fold", &plain<FoldSpec, ScalarFunction, bool>)
+      .def_static("iota", &plain<IotaSpec>)
       .def_static("norm", &plain<NormSpec, bool, float>)
       .def_static("group_norm", &plain<GroupNormSpec, Index, float>)
       .def_static("softmax", &plain<SoftmaxSpec, bool, bool>)
@@ -159,34 +169,55 @@ void bind_operations(nb::module_& module) {
       .def_static("constant", &constant);
 }
 
+/// An element type and a shape.
+using Typed = std::pair<DataType, Numbers>;
+
+TensorType tensor_type(Builder& builder, const Typed& typed) {
+  TensorType type{typed.first, {}};
+  for (const int size : typed.second) type.shape.push_back(builder.size(Size{size}));
+  return type;
+}
+
+Exprs add_node(Builder& builder, const Described& described,
+               const std::vector<std::optional<Expr>>& inputs, const std::vector<Typed>& results) {
+  Exprs operands;
+  for (const std::optional<Expr>& input : inputs) operands.push_back(input.value_or(Expr()));
+  std::vector<TensorType> types;
+  types.reserve(results.size());
+  for (const Typed& result : results) types.push_back(tensor_type(builder, result));
+  return builder.add_node(described.operation, operands, types);
+}
+
+/// The node that made `x` again, with another result.
+Expr repeat_node(Builder& builder, const Expr& x, const Typed& result) {
+  const Builder::Origin* origin = builder.origin_of(x);
+  if (origin == nullptr) fail("no node made this tensor");
+  return builder.add(origin->operation, origin->inputs, tensor_type(builder, result));
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
   bind_choices(module);
   bind_operations(module);
-  nb::class_<Graph>(module, "Graph")
+  const nb::class_<Expr> expr(module, "Expr");
+  nb::class_<Builder>(module, "Builder")
       .def(nb::init<>())
-      .def("constant", [](Graph& self, Index value) { return number(self.sizes.constant(value)); })
-      .def("symbol", [](Graph& self, int place) { return number(self.sizes.symbol(place)); })
+      .def("size", [](Builder& self, Index value) { return number(self.sizes().constant(value)); })
+      .def("symbol", [](Builder& self, int place) { return number(self.sizes().symbol(place)); })
       .def("apply",
-           [](Graph& self, Arithmetic arithmetic, int left, int right) {
-             return number(self.sizes.apply(arithmetic, Size{left}, Size{right}));
+           [](Builder& self, Arithmetic arithmetic, int left, int right) {
+             return number(self.sizes().apply(arithmetic, Size{left}, Size{right}));
            })
-      .def("add_value",
-           [](Graph& self, DataType type, const Numbers& shape) {
-             return number(self.add_value({type, numbered<Size>(shape)}));
-           })
-      .def("add_input",
-           [](Graph& self, DataType type, const Numbers& shape, bool frozen) {
-             return number(self.add_input({type, numbered<Size>(shape)}, frozen));
-           })
-      .def("add_node",
-           [](Graph& self, const Described& described, const Numbers& inputs,
-              const Numbers& outputs, std::string label) {
-             self.add({described.operation, numbered<Value>(inputs), numbered<Value>(outputs),
-                       std::move(label)});
-           })
-      .def("add_output", [](Graph& self, int value) { self.outputs.push_back(Value{value}); });
+      .def("set_label", &Builder::set_label)
+      .def("input", [](Builder& self, const Typed& typed,
+                       bool frozen) { return self.input(tensor_type(self, typed), frozen); })
+      .def("integer", [](Builder& self, DataType type,
+                         int size) { return self.integers(type, {}, {self.size(Size{size})}); })
+      .def("fraction", [](Builder& self,
+                          double value) { return self.constant(DataType::f32, {}, {&value, 1}); })
+      .def("add_node", &add_node)
+      .def("repeat_node", &repeat_node);
 }
 
 }  // namespace treadle::python

@@ -16,6 +16,7 @@
 #include "bindings.hpp"
 #include "call.hpp"
 #include "frozen.hpp"
+#include "graph/builder.hpp"
 #include "numbers.hpp"
 #include "signals.hpp"
 #include "torch_storage.hpp"
@@ -33,26 +34,19 @@ struct Host {
   nb::object packed;    ///< packed(pack, tensors, mode) packs through the registry, or raises.
   nb::object align;     ///< align(tensor) moves a weight to an aligned address.
   nb::object allocate;  ///< allocate(sizes, strides, dtype)
-  nb::tuple dtypes;     ///< In the order of DataType.
 };
 
-/// A call's arguments are the graph's inputs, then its index tensors, then its symbols.
+/// A call's arguments are the graph's inputs, but for its constants, and then its symbols.
 class BoundProgram {
  public:
-  /// `strides` are those of each output. `lasting` tells which inputs are the model's own tensors.
-  BoundProgram(const graph::Graph& described, const std::vector<Numbers>& strides,
-               std::vector<bool> lasting, std::size_t index_count, Host host)
-      : program_(described),
-        lasting_(std::move(lasting)),
-        index_count_(index_count),
-        host_(std::move(host)) {
+  /// It finishes the builder. Each output has its `strides` and one of PyTorch's `dtypes`.
+  /// `lasting` tells which inputs are the model's own tensors.
+  BoundProgram(graph::Builder& builder, const graph::Exprs& outputs,
+               const std::vector<Numbers>& strides, nb::tuple dtypes, std::vector<bool> lasting,
+               Host host)
+      : BoundProgram(builder.finish(outputs), std::move(dtypes), std::move(lasting),
+                     std::move(host)) {
     for (const Numbers& each : strides) strides_.push_back(numbered<graph::Size>(each));
-    for (const Recipe& recipe : program_.graph().recipes) {
-      const Math math =
-          std::visit([](const auto& layer) { return layer.spec().math; }, recipe.layer);
-      const std::string key = recipe.key();
-      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size())));
-    }
   }
 
   nb::list run_plainly(const nb::tuple& given, nb::handle threads) const {
@@ -83,12 +77,25 @@ class BoundProgram {
   }
 
  private:
+  BoundProgram(graph::Builder::Result built, nb::tuple dtypes, std::vector<bool> lasting, Host host)
+      : program_(std::move(built.graph)),
+        dtypes_(std::move(dtypes)),
+        lasting_(std::move(lasting)),
+        host_(std::move(host)) {
+    for (const graph::Constant& constant : built.constants) constants_.push_back(constant.load());
+    for (const Recipe& recipe : program_.graph().recipes) {
+      const Math math =
+          std::visit([](const auto& layer) { return layer.spec().math; }, recipe.layer);
+      const std::string key = recipe.key();
+      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size())));
+    }
+  }
+
   struct Call {
-    graph::Arguments arguments() const { return {symbols, inputs, indices, packed, outputs}; }
+    graph::Arguments arguments() const { return {symbols, inputs, packed, outputs}; }
 
     std::vector<Index> symbols;
     std::vector<ConstTensorView> inputs;
-    std::vector<IndexView> indices;
     std::vector<PackedWeights> packed;
     std::vector<TensorView> outputs;
     std::vector<nb::object> alive;  ///< An input may be a copy of its argument.
@@ -97,19 +104,19 @@ class BoundProgram {
 
   Call prepare(const nb::tuple& given, nb::handle threads) const {
     const graph::Graph& graph = program_.graph();
-    const std::size_t input_count = graph.inputs.size();
-    if (given.size() < input_count + index_count_) {
+    const std::size_t input_count = graph.inputs.size() - constants_.size();
+    if (given.size() < input_count) {
       throw Error("a program has " + std::to_string(given.size()) +
-                  " arguments, expected at least " + std::to_string(input_count + index_count_));
+                  " arguments, expected at least " + std::to_string(input_count));
     }
     prefetch_tensors(items_of(given));
     Call call;
+    call.inputs.reserve(graph.inputs.size());
     call.inputs.resize(input_count);
+    for (const auto& constant : constants_) call.inputs.emplace_back(constant.view);
     for (std::size_t place = 0; place < given.size(); ++place) {
-      if (place >= input_count + index_count_) {
+      if (place >= input_count) {
         call.symbols.push_back(nb::cast<Index>(given[place]));
-      } else if (place >= input_count) {
-        call.indices.push_back(index_view(given[place], "indices"));
       } else if (program_.reads(place)) {
         const Array array = input(given[place], lasting_[place]);
         call.inputs[place] = array.view();
@@ -120,10 +127,9 @@ class BoundProgram {
     const graph::Sizes::Values sizes = graph.sizes.evaluate(call.symbols);
     for (std::size_t index = 0; index < strides_.size(); ++index) {
       const graph::Tensor& tensor = graph[graph.outputs[index]];
-      const nb::object result =
-          host_.allocate(as_tuple(sizes[tensor.shape]), as_tuple(sizes[strides_[index]]),
-                         host_.dtypes[static_cast<std::size_t>(tensor.type)]);
-      call.outputs.push_back(Array::stored(result, "an output").view());
+      const nb::object result = host_.allocate(as_tuple(sizes[tensor.shape]),
+                                               as_tuple(sizes[strides_[index]]), dtypes_[index]);
+      call.outputs.push_back(Array::stored(result, "an output", Array::Types::all).view());
       call.results.append(result);
     }
     return call;
@@ -131,7 +137,7 @@ class BoundProgram {
 
   /// A misaligned tensor is read through a copy, so one that will come again is moved for good.
   Array input(nb::handle tensor, bool lasting) const {
-    Array array = Array::input(tensor, "an input");
+    Array array = Array::input(tensor, "an input", Array::Types::all);
     if (lasting && !array.object().is(tensor)) host_.align(tensor);
     return array;
   }
@@ -170,8 +176,9 @@ class BoundProgram {
 
   graph::Program program_;
   std::vector<graph::Shape> strides_;
+  nb::tuple dtypes_;
+  std::vector<graph::Constant::Loaded> constants_;
   std::vector<bool> lasting_;
-  std::size_t index_count_;
   Host host_;
   std::vector<nb::object> modes_;
   mutable std::shared_ptr<const WeightLookup> lookup_;  ///< Guarded by the GIL.
@@ -182,10 +189,10 @@ class BoundProgram {
 void bind_program(nb::module_& module) {
   const nb::class_<PackedWeights> packed(module, "PackedWeights");
   nb::class_<Host>(module, "Host")
-      .def(nb::init<nb::dict, nb::object, nb::object, nb::object, nb::object, nb::tuple>());
+      .def(nb::init<nb::dict, nb::object, nb::object, nb::object, nb::object>());
   nb::class_<BoundProgram>(module, "Program")
-      .def(nb::init<const graph::Graph&, const std::vector<Numbers>&, std::vector<bool>,
-                    std::size_t, Host>())
+      .def(nb::init<graph::Builder&, const graph::Exprs&, const std::vector<Numbers>&, nb::tuple,
+                    std::vector<bool>, Host>())
       .def("run", &BoundProgram::run_plainly)
       .def("profile", &BoundProgram::profile);
   module.def("release_kept_memory", &graph::release_kept_memory);

@@ -53,8 +53,8 @@ Tensor Builder::tensor_of(const TensorType& type) {
   return tensor;
 }
 
-Expr Builder::input(const TensorType& type) {
-  return Expr({this, type, graph_.add_input(tensor_of(type))});
+Expr Builder::input(const TensorType& type, bool frozen) {
+  return Expr({this, type, graph_.add_input(tensor_of(type), frozen)});
 }
 
 Expr Builder::constant(Constant constant) {
@@ -116,9 +116,9 @@ Exprs Builder::add_node(const Operation& operation, const Exprs& inputs,
   for (const TensorType& result : results) {
     if (result.rank() > Dims::max_rank)
       refuse("a result has ", result.rank(), " axes, expected at most ", Dims::max_rank);
-    checked_elements("a result", hints_of(result.shape));
+    if (has_call_) checked_elements("a result", hints_of(result.shape));
   }
-  if (results.size() == 1) {
+  if (has_call_ && results.size() == 1) {
     if (std::optional<Expr> known = fold(operation, inputs, results[0])) return {*known};
   }
 

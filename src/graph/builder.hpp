@@ -85,6 +85,9 @@ class Builder {
 
   /// `symbols` are those of the call at hand. The context's threads fold the constants.
   Builder(Sizes sizes, std::span<const Index> symbols, const Context& context);
+  /// With no call at hand, for an importer that knows every result's shape. It folds nothing and
+  /// leaves no guard: whatever would look at a symbol's value throws Error.
+  Builder() : assumptions_(graph_.sizes, {}), has_call_(false) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -96,7 +99,7 @@ class Builder {
   void set_label(std::string label) { label_ = std::move(label); }
 
   /// All of them come before the first node.
-  Expr input(const TensorType& type);
+  Expr input(const TensorType& type, bool frozen = false);
   Expr constant(Constant constant);
   Expr constant(DataType type, const Dims& shape, std::span<const double> values);
   /// A constant, if they are all known.
@@ -109,6 +112,8 @@ class Builder {
   }
   /// For an operation that infers nothing.
   Expr add(const Operation& operation, const Exprs& inputs, const TensorType& result);
+  Exprs add_node(const Operation& operation, const Exprs& inputs,
+                 const std::vector<TensorType>& results);
 
   /// What made a tensor, so that a later operation can be folded into that one.
   struct Origin {
@@ -121,8 +126,6 @@ class Builder {
   Result finish(const Exprs& outputs);
 
  private:
-  Exprs add_node(const Operation& operation, const Exprs& inputs,
-                 const std::vector<TensorType>& results);
   std::optional<Expr> fold(const Operation& operation, const Exprs& inputs,
                            const TensorType& result);
   std::optional<Expr> move_formulas(const Operation& operation, Exprs inputs,
@@ -133,6 +136,7 @@ class Builder {
 
   Graph graph_;
   Assumptions assumptions_;
+  bool has_call_ = true;
   Context context_;
   std::vector<Constant> constants_;
   std::map<Value, Origin> origins_;

@@ -124,11 +124,6 @@ struct BatchNorm {
   float epsilon = 0;
 };
 
-/// table [rows, features]. The output has the shape of the indices, and then the features.
-struct Embedding {
-  std::size_t indices = 0;  ///< Which of the call's index tensors.
-};
-
 /// A vector of these sizes' values.
 struct SizeValues {
   std::vector<Size> sizes;
@@ -136,8 +131,8 @@ struct SizeValues {
 };
 
 using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
-                               SeparableConvs, RnnOp, BatchNorm, Embedding, RoundRows,
-                               IntegerLinearOp, IntegerConvOp, DynamicQuantizationSpec,
+                               SeparableConvs, RnnOp, BatchNorm, RoundRows, IntegerLinearOp,
+                               IntegerConvOp, DynamicQuantizationSpec,
                                QuantizationSpec,  // input, scale?, zero point?
                                MatmulSpec,        // left, right; the output's type is the value's
                                AttentionSpec,     // query, key, value, mask?

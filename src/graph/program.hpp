@@ -17,8 +17,7 @@ namespace treadle::graph {
 struct Arguments {
   std::span<const Index> symbols = {};
   std::span<const ConstTensorView> inputs = {};  ///< Those that it does not read may be not given.
-  std::span<const IndexView> indices = {};
-  std::span<const PackedWeights> packed = {};  ///< One for each of the graph's recipes.
+  std::span<const PackedWeights> packed = {};    ///< One for each of the graph's recipes.
   std::span<const TensorView> outputs = {};
 };
 

@@ -136,7 +136,7 @@ class Session::State {
       stage.results.push_back(is_output ? ConstTensorView(stage.outputs[index]) : inputs[index]);
     }
 
-    const graph::Arguments arguments{symbols_, inputs, {}, segment.packed, stage.outputs};
+    const graph::Arguments arguments{symbols_, inputs, segment.packed, stage.outputs};
     const graph::Plan plan = segment.program.plan(arguments);
     stage.run.emplace(segment.program, plan, arguments, stage.arena.reserve(plan.arena_bytes()),
                       workers_);

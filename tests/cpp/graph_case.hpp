@@ -48,7 +48,7 @@ class GraphCase {
 
   /// The tensors of one run.
   struct Call {
-    graph::Arguments arguments() const { return {symbols, input_views, {}, packed, output_views}; }
+    graph::Arguments arguments() const { return {symbols, input_views, packed, output_views}; }
     std::vector<ConstTensorView> sources_of(const graph::Recipe& recipe) const;
 
     std::vector<Index> symbols;

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "ops/rearrange/concat.hpp"
 #include "ops/rearrange/copy.hpp"
-#include "ops/rearrange/embedding.hpp"
 #include "ops/rearrange/pad.hpp"
 #include "ops/rearrange/resize.hpp"
+#include "ops/scalar/indexing.hpp"
 #include "rearrange_case.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"
@@ -22,8 +23,8 @@ Index element_limit(Random& random) { return random.one_in(8) ? 60'000 : 2000; }
 /// `plan(output, workers)` makes the call. Values that are only moved must be exact.
 template <class Plan>
 void expect_rearranged(Random& random, const Dims& shape, const Values& expected, const Plan& plan,
-                       bool is_exact = true) {
-  Tensor output = random.output(shape, random.type());
+                       bool is_exact = true, std::optional<DataType> type = {}) {
+  Tensor output = random.output(shape, type ? *type : random.type());
   SCOPED_TRACE(describe(output));
   const auto planned = [&](int workers) { return plan(output.view(), workers); };
   run_alone(planned);
@@ -46,24 +47,42 @@ TEST(Rearrange, CopiesBetweenAnyLayouts) {
 TEST(Rearrange, LooksUpRows) {
   for_each_seed(30, [](Random& random) {
     const Index width = random.pick({0, 1, 5, 48, 130});
-    const Tensor table = random.input({9, width}, random.type());
-    const Dims places = random_shape(random, random.between(0, 3), 300);
-    const Index count = element_count(places);
+    const Tensor table = random.input({random.between(1, 3), 9, width}, random.type());
+    const Index count = random.between(0, 300);
+    const GatherSpec spec{.wraps = random.one_in(2)};
     std::vector<Index> rows(count);
-    for (Index& row : rows) row = random.between(0, 8);
+    for (Index& row : rows) row = random.between(spec.wraps ? -9 : 0, 8);
     // The indices lie backwards in memory.
     const std::vector<Index> memory(rows.rbegin(), rows.rend());
-    IndexView indices{memory.data() + larger(count - 1, 0), places, dense_strides(places)};
-    for (int axis = 0; axis < places.rank(); ++axis) indices.strides[axis] *= -1;
-    std::vector<Index> sizes(places.begin(), places.end());
-    sizes.push_back(width);
-    const auto place = [&](int axis, Index i) { return axis == 0 ? rows[i] : i; };
-    expect_rearranged(random, Dims(sizes),
-                      taken(table.values(), sources_of({count, width}, table.shape(), place)),
-                      [&](const TensorView& output, int workers) {
-                        return EmbeddingCall(table.view(), indices, output, workers);
-                      });
+    const ConstTensorView indices{
+        memory.data() + larger(count - 1, 0), DataType::s64, {count}, {-1}};
+    const Dims shape{table.shape()[0], count, width};
+    const auto place = [&](int axis, Index i) { return axis == 1 ? (rows[i] + 9) % 9 : i; };
+    expect_rearranged(
+        random, shape, taken(table.values(), sources_of(shape, table.shape(), place)),
+        [&](const TensorView& output, int workers) {
+          return GatherCall(spec, table.view(), indices, output, workers);
+        },
+        true, table.type());
   });
+}
+
+TEST(Rearrange, ReportsAnIndexOutOfRange) {
+  const Tensor table({1, 2, 3});
+  const Tensor output({1, 2, 3});
+  const Tensor wider({1, 2, 6});
+  for (const auto& [wraps, wrong] : {std::pair{false, -1}, {false, 2}, {true, -3}, {true, 2}}) {
+    const Index values[] = {1, wrong};
+    const ConstTensorView indices{values, DataType::s64, {2}, {1}};
+    const GatherSpec spec{wraps};
+    const GatherCall call(spec, table.view(), indices, output.view(), 1);
+    Worker alone(0, {}, nullptr, nullptr, nullptr);
+    call.run(alone);
+    expect_error([&] { call.check(); },
+                 {join("index ", wrong, " is out of range"), wraps ? "-2 to 1" : "0 to 1"});
+    expect_error([&] { GatherCall(spec, table.view(), indices, wider.view(), 1); },
+                 {"output has shape"});
+  }
 }
 
 TEST(Rearrange, Concatenates) {
@@ -218,12 +237,6 @@ TEST(Rearrange, RefusesBadArguments) {
   const TensorView& b = large.view();
   const ConstTensorView inputs[] = {a, b};
   expect_error([&] { CopyCall(a, b, 1); }, {"output has shape"});
-  for (const Index wrong : {-1, 2}) {
-    const Index indices[] = {1, wrong};
-    expect_error([&] { EmbeddingCall(a, {indices, {2}, {1}}, a, 1); },
-                 {join("index ", wrong, " is out of range"), "2 rows"});
-    expect_error([&] { EmbeddingCall(a, {indices, {2}, {0}}, b, 1); }, {"output has shape"});
-  }
   expect_error([&] { ConcatCall({2}, inputs, b, 1); }, {"axis is 2"});
   expect_error([&] { ConcatCall({0}, inputs, b, 1); }, {"input 0 has shape"});
   expect_error([&] { ConcatCall({1}, inputs, b, 1); }, {"output has shape", "expected 9"});

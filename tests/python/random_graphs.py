@@ -34,6 +34,16 @@ ELEMENTWISE = """
     {a} + torch.zeros_like({b}); torch.full_like({a}, {c}); {a} + torch.arange({a}.shape[-1])
     {a} + torch.rand({a}.shape); {a}.addcmul({a}, {b}); {a}.tanh().exp(); f.mish({a})
 """
+# Floats are compared only as they were given, since a rounding error could flip the answer.
+INTEGERS = """
+    {a} * (y > {c}); {a}.masked_fill(x <= y, {c}); {a} + (x != x); {a} * (~mask | (y < 0))
+    {a} * mask.logical_xor(y >= {c}); {a} + mask.cumsum(0); {a} - (mask.int() * 3 - {k}) // 2
+    {a} + torch.arange({k}, {k} + {a}.shape[-1]) % 3; {a} * (y * 2).long().clamp(-2, 1)
+    {a} + torch.full((), {k}); {a} / (mask.sum() + 1); {a}.tril({k}); {a}.triu(-1); {a}.cos()
+    {a} * torch.cat([mask[3:], ~mask[:3]]); {a} + torch.where(mask, {k}, -1).abs()
+    {a}.index_select({i}, mask.long()); {a}[..., mask.long() - 1]; {a}[mask.long(), -mask.int()]
+    {a}.gather({i}, torch.ones_like({a}, dtype=torch.long)); {a}[-mask.long(), :, mask.long()]
+"""
 REARRANGEMENTS = """
     torch.cat([{a}, {b}], {i}); torch.cat([{a}], {i}); torch.stack([{a}, {b}], {i})
     torch.cat([part.relu() for part in {a}.split(5, {i})], {i}); {a}.roll(1, {i}); {a}.flip({i})
@@ -72,7 +82,7 @@ def _templates(text):
     return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
 
 
-_KINDS = {VIEWS: 3, ELEMENTWISE: 3, REARRANGEMENTS: 1, SUMS: 2, LAYERS: 3, WRITES: 2}
+_KINDS = {VIEWS: 3, ELEMENTWISE: 3, INTEGERS: 2, REARRANGEMENTS: 1, SUMS: 2, LAYERS: 3, WRITES: 2}
 
 
 class Layers(nn.Module):

@@ -14,7 +14,7 @@ from torch import nn
 import treadle
 from compiling import twins
 from support import assert_close, counting, mlp, runs
-from treadle._compile import backend, internals, result_cache
+from treadle._compile import backend, internals
 
 BF16_ERROR = 3e-2
 
@@ -65,25 +65,13 @@ class Causal(nn.Linear):
         return mask.float() @ super().forward(x), (positions + 1)[1:]
 
 
-@pytest.fixture
-def computed(monkeypatch):
-    """The inputs of each part of a graph that was computed, and not recalled."""
-    calls, cached = [], result_cache._cached
-    monkeypatch.setattr(
-        result_cache, "_cached", lambda f: cached(lambda *given: calls.append(given) or f(*given))
-    )
-    return calls
-
-
-def test_what_follows_from_sizes_is_kept_unless_it_is_returned(monkeypatch, computed):
-    monkeypatch.setattr(result_cache, "_MAX_BYTES", 100_000)  # Room for two of the masks.
+def test_a_caller_may_write_to_what_follows_from_sizes():
     ours, stock = twins(Causal(4, 4))
-    for rows in 100, 100, 101, 100, 102, 100, 600, 600:
+    for rows in 100, 100, 101, 100:
         x = torch.randn(rows, 4)
         for actual, expected in zip(ours(x), stock(x), strict=True):
             assert_close(actual.float(), expected.float(), 1e-4)
             actual.zero_()
-    assert [rows for (rows,) in computed] == [100, 101, 102, 100, 600, 600]
 
 
 class Masked(nn.Embedding):
@@ -98,28 +86,14 @@ class Masked(nn.Embedding):
         return vectors * mask.cumsum(0)[:, None].float()
 
 
-def test_what_follows_from_integers_is_kept_by_their_values(computed):
+def test_writes_to_integer_arguments_and_buffers_are_seen():
     (ours, stock), mask = twins(Masked()), torch.tensor([1, 1, 0])
-
-    def is_computed(mask):
-        computed.clear()
-        words = torch.randint(9, (4, 5))
-        assert_close(ours(mask, words), stock(mask, words), 1e-4)
-        return bool(computed)
-
-    assert is_computed(mask)
-    assert not is_computed(mask.clone())
+    words = torch.randint(9, (4, 5))
+    assert_close(ours(mask, words), stock(mask, words), 1e-4)
     mask.numpy()[2] = 1
-    assert is_computed(mask)
     for model in ours, stock:
         model.order.data[3] = 8
-    assert is_computed(mask)
-    for model in ours, stock:  # The first entry must not be a view of the memory that changed.
-        model.order = torch.arange(8)
-    assert not is_computed(mask)
-    for unkept in torch.tensor([1, 0, 1, 1, 1, 0])[::2], torch.ones(3000, dtype=torch.int64):
-        assert is_computed(unkept)
-        assert is_computed(unkept)
+    assert_close(ours(mask, words), stock(mask, words), 1e-4)
 
 
 class Halves(nn.Sequential):

@@ -17,7 +17,7 @@ def fail(*_):
 
 
 @pytest.mark.parametrize(
-    "place", ["translation.Translations._translate", "partition._Writer.add_step"]
+    "place", ["translation.Translations._translate", "partition.Partition.program"]
 )
 def test_a_failure_leaves_the_graph_to_pytorch(place, monkeypatch):
     monkeypatch.setattr(f"treadle._compile.{place}", fail)

@@ -49,12 +49,12 @@ def test_what_is_unsupported_runs_in_pytorch_with_a_reason():
     def mixed(x, deep):
         y = x.softmax(-1)
         return (
-            y.cumsum(0).softmax(0),
+            y.cumprod(0).softmax(0),
             x.double().exp(),
             deep.sqrt(),
             y.abs() ** 0.3,
             nn.functional.max_pool2d(y[None], 2, return_indices=True),
-            (x.abs().log() * 8).long(),
+            (x.tanh() * 8).long(),
             torch.empty(3, device="meta").tanh().shape,
         )
 
@@ -62,12 +62,12 @@ def test_what_is_unsupported_runs_in_pytorch_with_a_reason():
     assert (
         reasons(seen).items()
         >= {
-            "aten.cumsum.default": "Treadle has no such operator",
+            "aten.cumprod.default": "Treadle has no such operator",
             "aten.exp.default": "float64 is not supported",
             "aten.sqrt.default": "a tensor has more than 8 axes",
             "aten.pow.Tensor_Scalar": "it raises to the power 0.3",
             "aten.max_pool2d_with_indices.default": "its indices or statistics are used",
-            "aten.log.default": "its result is rounded to an integer",
+            "aten.tanh.default": "its result is rounded to an integer",
         }.items()
     )
 

@@ -98,7 +98,7 @@ def ticket():
     return take, calls
 
 
-def test_unknown_operators_are_not_merged_cached_or_reordered(ticket):
+def test_unknown_operators_are_not_merged_or_reordered(ticket):
     take, calls = ticket
 
     def tickets(x):

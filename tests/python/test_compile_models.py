@@ -5,7 +5,14 @@ import torch
 import transformers
 from torch import nn
 
-from compiling import MODEL_ERROR, check, compiled, heavy_work_left, with_seeded_statistics
+from compiling import (
+    MODEL_ERROR,
+    check,
+    compiled,
+    computed_by_pytorch,
+    heavy_work_left,
+    with_seeded_statistics,
+)
 from support import run_python
 from treadle._compile.observe import observe
 
@@ -96,8 +103,22 @@ def test_unet():
     check_model(UNet(), {"x": torch.randn(2, 3, 12, 16)})
 
 
-def test_llama():
-    check_model(built("LlamaForCausalLM", **TEXT, num_key_value_heads=2), sentences())
+@pytest.mark.parametrize(
+    ("kind", "configuration"),
+    [
+        ("BertModel", TEXT),
+        ("GPT2LMHeadModel", GPT2 | {"n_layer": 2}),
+        ("LlamaForCausalLM", TEXT | {"num_key_value_heads": 2}),
+        ("T5EncoderModel", T5),
+    ],
+)
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_transformer_is_one_program_with_its_masks(kind, configuration, dynamic):
+    model = built(kind, **configuration)
+    fast = compiled(model, dynamic, freeze=True)
+    for batch, length in (2, 150), (3, 9) if dynamic else (2, 150):
+        seen = check(fast, model, limit=MODEL_ERROR, **sentences(batch, length))
+        assert computed_by_pytorch(seen) == []
 
 
 @pytest.mark.slow

@@ -127,7 +127,7 @@ def test_translations_in_bf16(family):
     assert computed_by_pytorch(seen) == []
 
 
-def test_masks_and_integers_are_cast_by_pytorch():
+def test_masks_and_integers_mix_with_floats():
     def masked(x, mask, counts):
         x = x.softmax(-1)
         return x.masked_fill(mask, -2), torch.where(mask, x, 1), x * mask, x / counts, x / len(x)

@@ -1,45 +1,49 @@
-"""What a node translates to: a few steps, as plain data, from which any Program can be made."""
+"""The native graph builder, in PyTorch's types and sizes.
 
-import struct
+A Program serves every call that passes Dynamo's guards. So the native builder gets no call to look
+at, and each result's shape is a formula from the trace.
+"""
+
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from math import inf, prod
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
+from treadle import _native
 from treadle._bridge.precision import DATA_TYPES
-from treadle._compile.formulas import Formula, Size, UnsupportedError, formula, names_in
+from treadle._compile.formulas import (
+    Applied,
+    Formula,
+    Size,
+    UnsupportedError,
+    formula,
+    names_in,
+    require,
+)
 from treadle._compile.options import Options
-from treadle._native import Function, Quantize
+from treadle._compile.values import (
+    ALL_TYPES,
+    INTEGER_TYPES,
+    Shape,
+    Symbolic,
+    Value,
+    as_integer,
+    broadcast,
+    name_of,
+    rounded,
+)
+from treadle._native import DataType, Expr, Function, Math, Operation, Quantize, ScalarFunction
 
 _MAX_RANK = 8
+_ROUNDINGS = {torch.bfloat16: Function.round_to_bf16, torch.float16: Function.round_to_f16}
 
-Shape = tuple[Size, ...]
-
-
-@dataclass(eq=False)
-class Value:
-    dtype: torch.dtype
-    shape: Shape
-    node: Node | None = None  # If it is that node's result.
-    converted: bool = False  # Whether PyTorch first casts the node's result to `dtype`.
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def is_fixed(self) -> bool:
-        return all(isinstance(size, int) for size in self.shape)
-
-
-class Symbolic(NamedTuple):
-    """An argument that is a number, and is known only when the graph is called."""
-
-    node: Node
-    size: Size
+# A node's kind is the static method of `Operation` that describes it.
+ELEMENTWISE = ("function", "activation", "constant")
+VIEWS = ("reshape", "permute", "slice", "expand")
+SCALAR = ("scalar", "gather", "fold", "iota")  # These have no vector kernels.
+_OF_ANY_TYPE = (*VIEWS, *SCALAR, "concat")
 
 
 class Switch(NamedTuple):
@@ -51,38 +55,77 @@ class Switch(NamedTuple):
     quantize: str | None
 
 
-class Start(NamedTuple):
-    """An attribute that is a size."""
-
-    size: Formula
-
-
-class Step(NamedTuple):
-    # A static method of `Operation`, or "same" if the output is the input under another name.
-    kind: str
-    attributes: tuple[Any, ...]
-    inputs: tuple[Value | None, ...]
-    outputs: tuple[Value, ...]
-
-
 class Builder:
-    """Collects the steps of one node. Each method raises UnsupportedError if Treadle cannot."""
+    """Each method raises UnsupportedError if Treadle cannot."""
 
-    def __init__(self, options: Options, symbols: Collection[str], result: Any) -> None:
+    def __init__(
+        self, options: Options, names: Collection[str], choose: Callable[[Switch], Math]
+    ) -> None:
+        """`names` are those of the graph's symbols."""
+        self.native = _native.Builder()
         self.options = options
-        self.quantize = options.quantize  # The node itself may ask for it too.
-        self.result = result  # The types and shapes to arrive at: a Value, or a list of them.
-        self.steps: list[Step] = []
-        self.frozen: list[Value | None] = []  # Weights that the node itself says are frozen.
-        self._symbols = symbols
+        self.tensors: dict[Node, Expr] = {}
+        self.parts: dict[Node, list[Value]] = {}  # Of the nodes that have several results.
+        # What it has been asked for so far.
+        self.inputs: dict[Node, Value] = {}
+        self.symbols: list[Formula] = []
+        self.switches: list[Switch] = []
+        self.kinds: set[str] = set()
+        self.frozen: list[Value | None] = []  # Weights that a node itself says are frozen.
+        self._names = names
+        self._choose = choose
+        self._sizes: dict[Formula, int] = {}
+        self._integers: dict[tuple[torch.dtype, int], Expr] = {}
+        self.begin(None, "")
+
+    def begin(self, result: Any, label: str) -> None:
+        """Turns to a node. `result` describes what to arrive at: a Value, or a list of them."""
+        self.result = result
+        self.quantize = self.options.quantize  # The node itself may ask for it too.
+        self._last_chain: Value | None = None
+        self.native.set_label(label)
+
+    def formula(self, size: Size) -> Formula:
+        result = formula(size)
+        require(all(name in self._names for name in names_in(result)), "a size depends on the data")
+        return result
+
+    def size(self, size: Size) -> int:
+        """Its number in the native builder."""
+        return self.number_of(self.formula(size))
+
+    def number_of(self, size: Formula) -> int:
+        if size not in self._sizes:
+            if isinstance(size, Applied):
+                operands = self.number_of(size.left), self.number_of(size.right)
+                self._sizes[size] = self.native.apply(size.arithmetic, *operands)
+            elif isinstance(size, int):
+                self._sizes[size] = self.native.size(size)
+            else:
+                self._sizes[size] = self.native.symbol(len(self.symbols))
+                self.symbols.append(size)
+        return self._sizes[size]
+
+    def add_input(self, node: Node, value: Value, is_frozen: bool = False) -> None:
+        self.tensors[node] = self.native.input(self._typed(value), is_frozen)
+        self.inputs[node] = value
+
+    def expr(self, value: Value) -> Expr:
+        """An operand that no earlier node has made becomes an input."""
+        if isinstance(value.source, Expr):
+            return value.source
+        assert value.source is not None
+        if value.source not in self.tensors:
+            self.add_input(value.source, value)
+        return self.tensors[value.source]
 
     def add_many(
-        self, kind: str, attributes: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Value]
-    ) -> None:
-        for value in (*inputs, *outputs):
+        self, kind: str, attributes: Sequence[Any], inputs: Sequence[Any], results: Sequence[Value]
+    ) -> list[Value]:
+        for value in (*inputs, *results):
             if value is not None:
-                self.check(value)
-        self.steps.append(Step(kind, tuple(attributes), tuple(inputs), tuple(outputs)))
+                self.check(value, integers=kind in _OF_ANY_TYPE)
+        return self._add_node(kind, attributes, inputs, results)
 
     def add(
         self,
@@ -94,29 +137,38 @@ class Builder:
     ) -> Value:
         """By default, the output has the node's shape and the first input's type."""
         shape = self.result.shape if shape is None else tuple(shape)
-        output = Value(dtype or inputs[0].dtype, shape)
-        self.add_many(kind, attributes, inputs, [output])
-        return output
+        return self.add_many(kind, attributes, inputs, [Value(dtype or inputs[0].dtype, shape)])[0]
 
-    def check(self, value: Value) -> None:
-        if not isinstance(value, Value):
-            raise UnsupportedError("an operand is not a tensor")
-        is_index = value.converted and value.dtype is torch.int64
-        if value.dtype not in DATA_TYPES and not is_index:
-            raise UnsupportedError(f"{_name_of(value.dtype)} is not supported")
-        if value.rank > _MAX_RANK:
-            raise UnsupportedError(f"a tensor has more than {_MAX_RANK} axes")
-        for size in value.shape:
-            if not isinstance(size, int):
-                self.formula(size)
-            elif size == 0:
-                raise UnsupportedError("a tensor is empty")
+    def _add_node(
+        self, kind: str, attributes: Sequence[Any], inputs: Sequence[Any], results: Sequence[Value]
+    ) -> list[Value]:
+        chosen = [self._math(each) if isinstance(each, Switch) else each for each in attributes]
+        made = self.native.add_node(
+            getattr(Operation, kind)(*chosen),
+            [value and self.expr(value) for value in inputs],
+            [self._typed(result) for result in results],
+        )
+        outputs = [Value(each.dtype, each.shape, x) for each, x in zip(results, made, strict=True)]
+        self.kinds.add(kind)
+        self._last_chain = outputs[0] if kind in ELEMENTWISE else None
+        return outputs
 
-    def formula(self, size: Size) -> Formula:
-        result = formula(size)
-        if not all(name in self._symbols for name in names_in(result)):
-            raise UnsupportedError("a size depends on the data")
-        return result
+    def _math(self, switch: Switch) -> Math:
+        self.switches.append(switch)
+        return self._choose(switch)
+
+    def _typed(self, value: Value) -> tuple[DataType, list[int]]:
+        require(value.dtype in ALL_TYPES, f"{name_of(value.dtype)} is not supported")
+        require(value.rank <= _MAX_RANK, f"a tensor has more than {_MAX_RANK} axes")
+        require(0 not in value.shape, "a tensor is empty")
+        return ALL_TYPES[value.dtype], [self.size(size) for size in value.shape]
+
+    def check(self, value: Value, *, integers: bool = False) -> None:
+        """That it is a tensor of floats, or with `integers` also of those or of bools."""
+        require(isinstance(value, Value), "an operand is not a tensor")
+        is_known = value.dtype in DATA_TYPES or (integers and value.dtype in INTEGER_TYPES)
+        require(is_known, f"{name_of(value.dtype)} is not supported")
+        self._typed(value)
 
     def switch(self, dtype: torch.dtype, family: str, fast_math: bool | None = None) -> Switch:
         fast_math = self.options.fast_math if fast_math is None else fast_math
@@ -125,7 +177,7 @@ class Builder:
     def layer_switch(
         self, dtype: torch.dtype, family: str, fast_math: bool | None
     ) -> tuple[Switch, Quantize]:
-        """The first two attributes of a step that has weights."""
+        """The first two attributes of a node that has weights."""
         return self.switch(dtype, family, fast_math), Quantize[self.quantize or "none"]
 
     def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
@@ -151,23 +203,67 @@ class Builder:
         shape = (*value.shape[:axis], count, *value.shape[axis + 1 :])
         if shape == value.shape:
             return value
-        return self.add("slice", (axis, Start(self.formula(start)), step), [value], shape)
+        return self.add("slice", (axis, self.size(start), step), [value], shape)
 
     def as_rows(self, value: Value, axes: int = 1) -> Value:
         """Its last `axes` become the columns."""
         return self.reshape(value, (prod(value.shape[:-axes]), prod(value.shape[-axes:])))
 
-    def operand(self, operand: Any) -> Value:
-        """Of elementwise work: any tensor or number."""
+    def integer(self, size: Size, dtype: torch.dtype = torch.int64) -> Value:
+        """A tensor without axes, which may hold a size."""
+        key = dtype, self.size(size)
+        if key not in self._integers:
+            self._integers[key] = self.native.integer(ALL_TYPES[dtype], key[1])
+        return Value(dtype, (), self._integers[key])
+
+    def iota(self, count: Size, axes_after: int = 0) -> Value:
+        """0 to `count` - 1, along the first of its axes."""
+        return self.reshape(
+            self.add("iota", (), [], [count], torch.int64), (count, *[1] * axes_after)
+        )
+
+    def scalar(self, name: str, *values: Value, dtype: torch.dtype = torch.int64) -> Value:
+        """One of `ScalarFunction`. It computes in 64 bits, and an integer result wraps around."""
+        return self.add("scalar", [ScalarFunction[name]], values, broadcast(values), dtype)
+
+    def converted(self, operand: Any, dtype: torch.dtype) -> Value:
+        """Any tensor or number, in any type. Floats do not become integers here."""
+        if isinstance(operand, Value):
+            if operand.dtype is dtype or {operand.dtype, dtype} <= DATA_TYPES.keys():
+                return self.cast(operand, dtype)
+            loses_fraction = operand.dtype.is_floating_point and not dtype.is_floating_point
+            require(not loses_fraction or dtype is torch.bool, "it rounds a float")
+            self.check(result := Value(dtype, operand.shape), integers=True)
+            return self._add_node("scalar", [ScalarFunction.cast], [operand], [result])[0]
+        if dtype in DATA_TYPES:
+            return self.cast(self.operand(operand), dtype)
+        self.check(Value(dtype, ()), integers=True)
         if isinstance(operand, Symbolic):
-            return Value(torch.float32, (), operand.node, converted=True)
+            is_size = operand.dtype is torch.int64 and dtype in (torch.int32, torch.int64)
+            require(is_size, "one of its numbers varies from call to call")
+            return self.integer(operand.size, dtype)
+        require(isinstance(operand, int | float), "complex numbers are not supported")
+        return self.integer(as_integer(operand, dtype), dtype)
+
+    def operand(self, operand: Any) -> Value:
+        """Of elementwise work on floats: any tensor or number."""
+        if isinstance(operand, Symbolic):
+            if operand.dtype is torch.int64 and self._has_formula(operand.size):
+                return self.integer(operand.size, torch.float32)
+            return Value(torch.float32, (), operand.node)  # Python makes a tensor of it.
         if isinstance(operand, int | float):
             return self.add("constant", [rounded(operand)], [], (), torch.float32)
-        if not isinstance(operand, Value) or operand.dtype.is_complex:
-            raise UnsupportedError("complex numbers are not supported")
-        if operand.dtype in DATA_TYPES:
-            return operand
-        return Value(torch.float32, operand.shape, operand.node, converted=True)
+        is_real = isinstance(operand, Value) and not operand.dtype.is_complex
+        require(is_real, "complex numbers are not supported")
+        value: Value = operand
+        return value if value.dtype in DATA_TYPES else self.converted(value, torch.float32)
+
+    def _has_formula(self, size: Size) -> bool:
+        try:
+            self.formula(size)
+        except UnsupportedError:
+            return False
+        return True
 
     def promoted(self, operand: Any) -> Any:
         """Rounded to the type of the node's result, as PyTorch's type promotion does."""
@@ -179,100 +275,23 @@ class Builder:
     def apply(self, name: str, *operands: Any) -> Value:
         """One of `Function`. The result is float32, as are all values on the way to a node's."""
         values = [self.operand(operand) for operand in operands]
-        return self.add("function", [Function[name]], values, _broadcast(values), torch.float32)
+        return self.add("function", [Function[name]], values, broadcast(values), torch.float32)
 
     def activate(self, activation: object, operand: Any) -> Value:
         value = self.operand(operand)
         return self.add("activation", [activation], [value], value.shape, torch.float32)
 
-    def cast(self, value: Value, dtype: torch.dtype) -> Value:
+    def cast(self, value: Value, dtype: torch.dtype, shape: Shape | None = None) -> Value:
+        """Between float types. A chain that was just added writes that type and `shape` itself."""
+        result = Value(dtype, value.shape if shape is None else shape)
+        if value is self._last_chain and (dtype, result.shape) != (value.dtype, value.shape):
+            self.check(result)
+            made = self.native.repeat_node(self.expr(value), self._typed(result))
+            self._last_chain = Value(dtype, result.shape, made)
+            return self._last_chain
         if value.dtype is dtype:
-            return value
-        last = self.steps[-1] if self.steps else None
-        if last is not None and last.outputs == (value,) and last.kind in ELEMENTWISE:
-            value.dtype = dtype
-            self.check(value)
             return value
         # Widening rounds too, since a fused chain holds its bf16 values in float32.
         narrow = value.dtype if dtype is torch.float32 else dtype
-        require(narrow in _ROUNDINGS, f"{_name_of(narrow)} is not supported")
-        return self.add("function", [_ROUNDINGS[narrow]], [value], value.shape, dtype)
-
-
-_ROUNDINGS = {torch.bfloat16: Function.round_to_bf16, torch.float16: Function.round_to_f16}
-ELEMENTWISE = ("function", "activation", "constant")
-VIEWS = ("reshape", "permute", "slice", "expand")
-
-
-class Translator(NamedTuple):
-    """`function(builder, *arguments)` takes all of the schema's arguments, in its order."""
-
-    function: Callable[..., Any]
-    takes_symbols: bool  # Whether its numbers may be Symbolic.
-    is_free: bool  # A view or a constant, which is made again wherever it is needed.
-
-
-TRANSLATORS: dict[object, Translator] = {}
-
-
-def translates(
-    *names: str, symbols: bool = False, free: bool = False
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """A name is such as "add.Tensor", "relu" or "treadle::linear"."""
-
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        for name in names:
-            space, _, rest = name.rpartition("::")
-            packet, _, overload = rest.partition(".")
-            op = getattr(
-                getattr(getattr(torch.ops, space or "aten"), packet), overload or "default"
-            )
-            TRANSLATORS[op] = Translator(function, symbols, free)
-        return function
-
-    return register
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
-
-
-def fixed(*numbers: Any) -> None:
-    require(
-        all(isinstance(number, int | float | None) for number in numbers),
-        "a size or number that Treadle needs in advance varies from call to call",
-    )
-
-
-def same_type(*values: Value | None) -> None:
-    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
-    types = {value.dtype for value in values if value is not None}
-    require(len(types) <= 1, "its operands differ in type")
-
-
-def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
-    return list(sizes) * axes if len(sizes) == 1 else list(sizes)
-
-
-def rounded(number: float, dtype: torch.dtype = torch.float32) -> float:
-    """As a tensor of that type holds it. Most of PyTorch's operators refuse one that overflows."""
-    require(dtype in DATA_TYPES, f"{_name_of(dtype)} is not supported")
-    overflows = torch.finfo(dtype).max < abs(number) < inf
-    require(not overflows, f"a number is too large for {_name_of(dtype)}")
-    if dtype is torch.float16:  # By way of float32, as in PyTorch.
-        return float(struct.unpack("e", struct.pack("e", rounded(number)))[0])
-    (bits,) = struct.unpack("I", struct.pack("f", number))
-    if dtype is torch.bfloat16:  # The upper half, rounded to the nearest even.
-        bits = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
-    return float(struct.unpack("f", struct.pack("I", bits))[0])
-
-
-def _name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _broadcast(values: Sequence[Value]) -> Shape:
-    rank = max(value.rank for value in values)
-    columns = zip(*((1,) * (rank - value.rank) + value.shape for value in values), strict=True)
-    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
+        require(narrow in _ROUNDINGS, f"{name_of(narrow)} is not supported")
+        return self.add("function", [_ROUNDINGS[narrow]], [value], result.shape, dtype)

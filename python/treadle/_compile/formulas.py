@@ -21,6 +21,11 @@ class UnsupportedError(Exception):
     """The message is the reason for leaving a node to PyTorch."""
 
 
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
 class Applied(NamedTuple):
     arithmetic: Arithmetic
     left: "Formula"

@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
-from treadle._compile.builder import ELEMENTWISE, VIEWS
+from treadle._compile.builder import ELEMENTWISE, SCALAR, VIEWS
 from treadle._compile.formulas import in_python
 from treadle._compile.options import Options
-from treadle._compile.partition import Partition, Source
-from treadle._compile.result_cache import cache_results
+from treadle._compile.partition import Partition
 from treadle._compile.runner import REASON, graph_runner, partition_runner
 from treadle._compile.schedule import Stage, schedule
 from treadle._compile.simplify import remove_repeats
@@ -23,7 +21,6 @@ from treadle._native import Error
 
 # With fewer elements than this in all, elementwise work is over before a Program has started.
 _FEW_ELEMENTS = 4096
-_INTEGERS = (torch.bool, torch.int32, torch.int64)
 
 
 def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]], Any]:
@@ -44,27 +41,22 @@ def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]]
                 rewriter.copy(node, reason)
     rewriter.copy(gm.graph.output_node())
     rewritten = GraphModule(gm, rewriter.graph)
-    sizes = [inputs.index(node) for node in translations.symbols.values()]
-    integers = [place for place, node in enumerate(inputs) if _holds_integers(node)]
-    # Sizes come again more often than values do, so what needs only them is also kept apart.
-    forward = cache_results(cache_results(rewritten, sizes), sizes + integers).forward
-    return internals.boxed(graph_runner(forward, rewritten, gm))
-
-
-def _holds_integers(node: Node) -> bool:
-    example = node.meta.get("val")
-    return isinstance(example, Tensor) and example.dtype in _INTEGERS and is_dense_on_cpu(example)
+    return internals.boxed(graph_runner(rewritten, gm))
 
 
 def _too_little(partition: Partition, stage: Stage) -> str | None:
-    kinds = {step.kind for step, _ in partition.steps} - {*VIEWS, "same"}
+    if any(node.target is torch.ops.aten.embedding.default for node in stage.nodes):
+        return None
+    kinds = partition.kinds - {*VIEWS}
     if not kinds:
         return "it only copies"
-    if kinds <= {*ELEMENTWISE, "concat"}:
+    if kinds <= {*ELEMENTWISE, *SCALAR, "concat"}:
         examples = [node.meta["val"] for node in stage.nodes]
         sizes = [internals.hint(each.numel()) for each in examples if isinstance(each, Tensor)]
         if sum(sizes) < _FEW_ELEMENTS:
             return "it is too little work for a program"
+    if kinds <= {*SCALAR, "concat"} and kinds != {"concat"}:
+        return "it has no work for the vector kernels"
     return None
 
 
@@ -104,23 +96,22 @@ class _Rewriter:
             run = partition_runner(partition)
         except Error as refusal:
             return str(refusal)
-        tensors = map(self._argument, [*partition.inputs, *partition.indices])
+        tensors = map(self._argument, partition.inputs)
         sizes = (in_python(symbol, self.graph, self._symbols()) for symbol in partition.symbols)
         results = self.graph.call_function(run, (*tensors, *sizes))
         for place, node in enumerate(stage.results):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, place))
         return None
 
-    def _argument(self, source: Source) -> Any:
-        node, dtype = source
-        if dtype is None or getattr(node.meta["val"], "dtype", None) is dtype:
+    def _argument(self, node: Node) -> Any:
+        if isinstance(node.meta["val"], Tensor):
             return self.copy(node)
-        return self.graph.call_function(_cast, (self.copy(node), dtype))
+        return self.graph.call_function(_as_tensor, (self.copy(node),))
 
     def _symbols(self) -> Mapping[str, Node]:
         symbols = self._translations.symbols
         return {name: self._copies[node] for name, node in symbols.items() if node in self._copies}
 
 
-def _cast(operand: Any, dtype: torch.dtype) -> Tensor:
-    return torch.as_tensor(operand, dtype=dtype, device="cpu")
+def _as_tensor(number: float) -> Tensor:
+    return torch.as_tensor(number, dtype=torch.float32, device="cpu")

@@ -23,14 +23,13 @@ class _DeclinedError(Exception):
     """A Program did not take this call."""
 
 
-def graph_runner(
-    forward: Callable[..., Any], rewritten: GraphModule, original: GraphModule
-) -> Callable[[list[Any]], Any]:
-    """A function of the list of the graph's inputs. `forward` is the short way to run `rewritten`.
+def graph_runner(rewritten: GraphModule, original: GraphModule) -> Callable[[list[Any]], Any]:
+    """A function of the list of the graph's inputs.
 
     A call that a Program declines starts again in PyTorch, as the graph writes to no input. So
     PyTorch is the source of errors for bad input.
     """
+    forward = rewritten.forward
 
     def run(inputs: list[Any]) -> Any:
         observation = observe.current.get()

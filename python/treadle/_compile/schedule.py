@@ -1,8 +1,8 @@
 """Sorts a graph's nodes into stages that PyTorch and Treadle take in turns, in linear time.
 
-PyTorch's nodes run as early as they can and Treadle's as late, so that the integer work on masks
-and positions comes first, and one Program follows. Views and constants are in no stage: whoever
-needs one makes it. So a Program returns only whole tensors, and aliases are PyTorch's own.
+PyTorch's nodes run as early as they can and Treadle's as late, so that few Programs result.
+Views and constants are in no stage: whoever needs one makes it. So a Program returns only whole
+tensors, and aliases are PyTorch's own.
 """
 
 import operator
@@ -62,17 +62,11 @@ def _sources(graph: Graph, translations: Translations) -> dict[Node, set[Node]]:
         elif translation is None:
             sources[node] = resolved(node.all_input_nodes, False)
         elif translation.is_free:
-            behind[True][node] = resolved(needs(node, translations), True)
+            behind[True][node] = resolved(translation.inputs, True)
             behind[False][node] = resolved(node.all_input_nodes, False)
         else:
-            sources[node] = resolved(needs(node, translations), True)
+            sources[node] = resolved(translation.inputs, True)
     return sources
-
-
-def needs(node: Node, translations: Translations) -> list[Node]:
-    """What a translated node reads."""
-    is_part = node.target is operator.getitem
-    return node.all_input_nodes if is_part else translations.done[node].needs
 
 
 def _has_effect(node: Node, translations: Translations) -> bool:

@@ -1,8 +1,8 @@
-"""Translates each node of a graph, or says why it is PyTorch's."""
+"""Tries each node of a graph on a builder of its own, or says why it is PyTorch's."""
 
 import operator
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,43 +10,43 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from treadle._bridge.internals import tracing_types
+from treadle._bridge.precision import MATHS
 from treadle._bridge.routing import is_dense_on_cpu
-from treadle._compile import ops  # noqa: F401 - It fills TRANSLATORS.
-from treadle._compile.builder import (
-    ELEMENTWISE,
-    TRANSLATORS,
-    VIEWS,
-    Builder,
-    Step,
-    Symbolic,
-    Value,
-    require,
-)
+from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, Switch
 from treadle._compile.exclusion import is_excluded
-from treadle._compile.formulas import Formula, UnsupportedError, size_of
+from treadle._compile.formulas import Formula, UnsupportedError, require, size_of
 from treadle._compile.internals import all_arguments
+from treadle._compile.names import module_path
+from treadle._compile.ops import elementwise  # The package fills the tables of translators.
 from treadle._compile.options import Options
+from treadle._compile.registry import INTEGER_TRANSLATORS, TRANSLATORS, operator_named
+from treadle._compile.values import INTEGER_TYPES, Symbolic, Value
+from treadle._native import Error
 
-_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_ROUNDINGS = tuple(
-    getattr(torch.ops.aten, name).default for name in ("floor", "ceil", "round", "trunc")
-)
+_NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
+_ROUNDINGS = tuple(map(operator_named, ("floor", "ceil", "round", "trunc")))
+# In float32 and with no `alpha`, these give eager's bits.
+_EXACT = {
+    operator_named(name)
+    for names in (
+        ("add.Tensor", "sub.Tensor", "mul.Tensor", "div.Tensor", "neg", "abs", "clamp"),
+        ("maximum", "minimum", "where.self"),
+    )
+    for name in names
+}
 
 
-@dataclass
-class Translation:
-    steps: list[Step]
-    result: Any  # A Value, or for a node of several results a list of the leading ones.
+class Translation(NamedTuple):
+    """How to add a node to a builder, and what a trial of that asked for."""
+
+    build: Callable[[Builder], None]
+    result: Any  # It describes a Value, or a list of them.
     is_free: bool
-    strides: list[Formula] = field(default_factory=list)  # Of the result, if it leaves a Program.
-
-    @property
-    def needs(self) -> list[Node]:
-        """The nodes whose results it reads. One that only lends its shape is not among them."""
-        values = [value for step in self.steps for value in step.inputs]
-        # A split into one part takes no step: the part is its input.
-        values += self.result if isinstance(self.result, list) else []
-        return [value.node for value in values if value is not None and value.node is not None]
+    strides: list[Formula]  # Of the result, if it leaves a Program.
+    inputs: dict[Node, Value]  # A node that only lends its shape is not among them.
+    symbols: list[Formula]
+    switches: list[Switch]
+    kinds: set[str]
 
 
 class Translations:
@@ -59,88 +59,131 @@ class Translations:
         self.symbols = _symbols(graph)
         self.lasting = lasting  # The inputs that are the model's own tensors.
         self.frozen = set(lasting) if options.freeze else set()
-        self._options = options
+        self.options = options
         for node in graph.nodes:
             if node.op == "call_function":
                 try:
                     self._translate(node)
-                except UnsupportedError as reason:
+                except (UnsupportedError, Error) as reason:
                     self.reasons[node] = str(reason)
-        for node in list(self.reasons):
-            if _rounds_to_integer(node):
-                self._leave_arithmetic_before(node)
+        for node in filter(_rounds_to_integer, graph.nodes):
+            self._keep_bits_before(node)
+
+    def _builder(self) -> Builder:
+        return Builder(self.options, self.symbols, lambda switch: MATHS[switch.dtype])
 
     def _translate(self, node: Node) -> None:
         example = node.meta.get("val")
         if isinstance(example, torch.SymInt | torch.SymFloat):
-            self.sizes[node] = Builder(self._options, self.symbols, None).formula(size_of(example))
+            self.sizes[node] = self._builder().formula(size_of(example))
             return
         if node.target is operator.getitem:
             self._translate_part(node)
             return
         require(not is_excluded(node), "its module is excluded")
-        require(node.target in TRANSLATORS, "Treadle has no such operator")
-        translator = TRANSLATORS[node.target]
-        b = Builder(self._options, self.symbols, _described(example))
-
-        def operand(source: Node) -> Any:
-            given = source.meta.get("val")
-            if not isinstance(given, (*_NUMBERS, int, float)):
-                return _described(given, source)
-            size = given if isinstance(given, int | float) else size_of(given)
-            if isinstance(size, int | float):
-                return size
-            require(translator.takes_symbols, "one of its numbers varies from call to call")
-            return Symbolic(source, size)
-
-        arguments = map_arg(all_arguments(node), operand)
-        result = translator.function(b, *arguments)
-        if isinstance(result, Value):
-            self._finish(node, b, result, translator.is_free)
-        else:
-            for user in node.users:
-                place: Any = user.args[-1]
-                is_made = user.target is operator.getitem and place in range(len(result))
-                require(is_made, "its indices or statistics are used")
-                self._check_result(user, b, result[place], translator.is_free)
-            self.done[node] = Translation(b.steps, result, translator.is_free)
-        self.frozen |= {value.node for value in b.frozen if value and value.node is not None}
+        translator = TRANSLATORS.get(node.target)
+        if getattr(example, "dtype", None) in INTEGER_TYPES:
+            translator = INTEGER_TRANSLATORS.get(node.target, translator)
+        if translator is None:
+            raise UnsupportedError("Treadle has no such operator")
+        function, takes_symbols, is_free = translator
+        arguments = map_arg(all_arguments(node), lambda source: _operand(source, takes_symbols))
+        self._try(node, self._builder(), lambda b: function(b, *arguments), is_free)
 
     def _translate_part(self, node: Node) -> None:
         whole, index = node.args
         assert isinstance(whole, Node)
         require(whole in self.done, self.reasons.get(whole, "it takes a part of a list"))
-        b = Builder(self._options, self.symbols, _described(node.meta["val"]))
-        self._finish(node, b, self.done[whole].result[index], self.done[whole].is_free)
+        assert isinstance(index, int)
+        trial, done = self._builder(), self.done[whole]
+        trial.parts[whole] = [part and Value(part.dtype, part.shape, whole) for part in done.result]
+        self._try(node, trial, lambda b: b.parts[whole][index], done.is_free)
 
-    def _finish(self, node: Node, b: Builder, value: Value, is_free: bool) -> None:
-        strides = self._check_result(node, b, value, is_free)
-        result = Value(value.dtype, b.result.shape, node)
-        b.add_many("same" if value.shape == result.shape else "reshape", (), [value], [result])
-        self.done[node] = Translation(b.steps, result, is_free, strides)
+    def _try(
+        self, node: Node, trial: Builder, translate: Callable[[Builder], Any], is_free: bool
+    ) -> None:
+        described, label = _described(node.meta.get("val")), module_path(node) or node.name
 
-    def _check_result(self, node: Node, b: Builder, value: Value, is_free: bool) -> list[Formula]:
-        """Returns the strides that later views rely on. A view never leaves a Program."""
-        example = node.meta["val"]
-        require(value.dtype is example.dtype, "its result has another type than its input")
-        if is_free:
-            return []
-        require(size_of(example.storage_offset()) == 0, "it writes into a part of a tensor")
-        return [b.formula(size_of(stride)) for stride in example.stride()]
+        def build(b: Builder) -> None:
+            b.begin(described, label)
+            result = translate(b)
+            if isinstance(result, Value):
+                _check_type(result, described)
+                b.check(described, integers=True)
+                b.tensors[node] = b.expr(b.reshape(result, described.shape))
+            else:
+                b.parts[node] = result
 
-    def _leave_arithmetic_before(self, node: Node) -> None:
+        build(trial)
+        strides = [] if node in trial.parts else _strides(node, trial, is_free)
+        for user in node.users if node in trial.parts else ():
+            place: Any = user.args[-1]
+            is_made = user.target is operator.getitem and place in range(len(trial.parts[node]))
+            require(is_made, "its indices or statistics are used")
+            part = trial.parts[node][place]
+            _check_type(part, described[place])
+            trial.check(part, integers=True)
+            trial.expr(part)  # A split into one part adds no node: the part is its input.
+            _strides(user, trial, is_free)
+        asked = trial.inputs, trial.symbols, trial.switches, trial.kinds
+        self.done[node] = Translation(build, described, is_free, strides, *asked)
+        self.frozen |= {value.node for value in trial.frozen if value and value.node is not None}
+
+    def _keep_bits_before(self, rounding: Node) -> None:
         """Rounding turns an error in the last bit into a whole unit, as in T5's buckets."""
-        pending = node.all_input_nodes
+        pending, seen = rounding.all_input_nodes, set()
         while pending:
-            source = pending.pop()
-            steps = self.done[source].steps if source in self.done else []
-            kinds = {step.kind for step in steps} - {"same"}
-            if source in self.done and kinds <= set(VIEWS):
-                pending += source.all_input_nodes
-            elif kinds and kinds <= set(ELEMENTWISE):
-                del self.done[source]
-                self.reasons[source] = "its result is rounded to an integer"
-                pending += source.all_input_nodes
+            node = pending.pop()
+            done = self.done.get(node)
+            if node in seen or done is None or getattr(done.result, "dtype", None) in INTEGER_TYPES:
+                continue
+            seen.add(node)
+            if not done.kinds <= {*VIEWS, *ELEMENTWISE, "scalar"}:
+                continue
+            pending += node.all_input_nodes
+            if done.is_free or done.kinds <= {*VIEWS}:
+                continue
+            if rounding not in self.done or not self._make_exact(node):
+                del self.done[node]
+                self.reasons[node] = "its result is rounded to an integer"
+
+    def _make_exact(self, node: Node) -> bool:
+        if node.target is torch.ops.aten._to_copy.default:
+            return True
+        if node.meta["val"].dtype is not torch.float32:
+            return False
+        if node.target is torch.ops.aten.log.default:
+            x = _operand(node.all_input_nodes[0], False)
+            self._try(node, self._builder(), lambda b: elementwise.by_elements(b, "log", x), False)
+            return True
+        return node.target in _EXACT and "alpha" not in node.kwargs
+
+
+def _check_type(result: Value, described: Value) -> None:
+    require(result.dtype is described.dtype, "its result has another type than its input")
+
+
+def _strides(node: Node, b: Builder, is_free: bool) -> list[Formula]:
+    """Those that later views rely on. A view never leaves a Program."""
+    if is_free:
+        return []
+    example = node.meta["val"]
+    require(size_of(example.storage_offset()) == 0, "it writes into a part of a tensor")
+    strides = [b.formula(size_of(stride)) for stride in example.stride()]
+    for stride in strides:
+        b.number_of(stride)
+    return strides
+
+
+def _operand(source: Node, takes_symbols: bool) -> Any:
+    given = source.meta.get("val")
+    if not isinstance(given, (*_NUMBERS, int, float)):
+        return _described(given, source)
+    size = given if isinstance(given, int | float) else size_of(given)
+    if isinstance(size, int | float):
+        return size
+    require(takes_symbols, "one of its numbers varies from call to call")
+    return Symbolic(source, size, _NUMBERS[type(given)])
 
 
 def _described(example: Any, node: Node | None = None) -> Any:

@@ -6,7 +6,6 @@
 #include "graph/definitions/define.hpp"
 #include "graph/layer_calls.hpp"
 #include "graph/rounding_calls.hpp"
-#include "ops/rearrange/embedding.hpp"
 
 namespace treadle::graph {
 
@@ -145,19 +144,6 @@ template <>
 struct Define<BatchNorm> : KeepsType {
   static constexpr const char* name = "batch_norm";
   static constexpr std::size_t needed_inputs = 3;
-};
-
-template <>
-struct Define<Embedding> : OnFloats {
-  static constexpr const char* name = "embedding";
-
-  static Made step(const Embedding& op, const Operands& operands) {
-    const std::span<const IndexView> indices = operands.arguments.indices;
-    if (op.indices >= indices.size()) {
-      fail("indices has ", indices.size(), " tensors, expected more than ", op.indices);
-    }
-    return operands.call<EmbeddingCall>(operands.input(0), indices[op.indices]);
-  }
 };
 
 }  // namespace treadle::graph

@@ -57,8 +57,8 @@ struct Define<GatherSpec> : Defaults {
     result.shape[1] = in.of_rank(1, 1).shape[0];
     return result;
   }
-  static Made step(const GatherSpec& /*op*/, const Operands& operands) {
-    return operands.call<GatherCall>(operands.input(0), operands.input(1));
+  static Made step(const GatherSpec& op, const Operands& operands) {
+    return operands.call<GatherCall>(op, operands.input(0), operands.input(1));
   }
 };
 

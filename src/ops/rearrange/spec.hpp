@@ -7,13 +7,6 @@
 
 namespace treadle {
 
-/// A tensor of 64-bit integers.
-struct IndexView {
-  const Index* data = nullptr;
-  Dims shape;
-  Dims strides;
-};
-
 struct ConcatSpec {
   int axis = 0;
 };

@@ -1,5 +1,6 @@
 #include "ops/scalar/elements.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
 
@@ -53,8 +54,8 @@ To converted(From value) {
     return To::from_float(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     // C++ leaves the others undefined, as ONNX does.
-    if (value >= -0x1p63 && value < 0x1p63) return static_cast<To>(static_cast<Index>(value));
-    return static_cast<To>(value > 0 && value < 0x1p64 ? static_cast<std::uint64_t>(value) : 0);
+    if (value >= -0x1p63F && value < 0x1p63F) return static_cast<To>(static_cast<Index>(value));
+    return static_cast<To>(value > 0 && value < 0x1p64F ? static_cast<std::uint64_t>(value) : 0);
   } else {
     return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse)
   }
@@ -65,6 +66,8 @@ void convert_line(const From* source, Index source_step, Index count, To* target
                   Index target_step) {
   if (source_step == 1 && target_step == 1) {
     for (Index i = 0; i < count; ++i) target[i] = converted<To>(source[i]);
+  } else if (source_step == 0 && target_step == 1 && count > 0) {
+    std::fill_n(target, count, converted<To>(*source));
   } else {
     for (Index i = 0; i < count; ++i)
       target[i * target_step] = converted<To>(source[i * source_step]);
@@ -96,9 +99,11 @@ void write_elements(const Wide* values, Index count, const Matrix& target) {
   });
 }
 
+template void read_elements(const Matrix&, Index, float*);
 template void read_elements(const Matrix&, Index, double*);
 template void read_elements(const Matrix&, Index, Index*);
 template void read_elements(const Matrix&, Index, std::uint64_t*);
+template void write_elements(const float*, Index, const Matrix&);
 template void write_elements(const double*, Index, const Matrix&);
 template void write_elements(const Index*, Index, const Matrix&);
 template void write_elements(const std::uint64_t*, Index, const Matrix&);
@@ -114,7 +119,7 @@ void copy_elements(Index rows, Index columns, const Matrix& source, const Matrix
 
 void IndexFault::check() const {
   if (has_fault_.exchange(false)) {
-    fail("index ", index_, " is out of range, expected ", -size_, " to ", size_ - 1);
+    fail("index ", index_, " is out of range, expected ", least_, " to ", size_ - 1);
   }
 }
 

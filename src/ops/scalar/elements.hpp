@@ -1,4 +1,4 @@
-// Elements of any type, as the three types that scalar operators compute in.
+// Elements of any type, as the types that scalar operators compute in.
 #pragma once
 
 #include <atomic>
@@ -33,10 +33,12 @@ void copy_elements(Index rows, Index columns, const Matrix& source, const Matrix
 class IndexFault {
  public:
   /// The place that it stands for, or -1.
-  Index place(Index index, Index size) const {
-    if (index >= -size && index < size) return index < 0 ? index + size : index;
+  Index place(Index index, Index size, bool wraps = true) const {
+    const Index least = wraps ? -size : 0;
+    if (index >= least && index < size) return index < 0 ? index + size : index;
     if (!has_fault_.exchange(true)) {
       index_ = index;
+      least_ = least;
       size_ = size;
     }
     return -1;
@@ -48,6 +50,7 @@ class IndexFault {
  private:
   mutable std::atomic<bool> has_fault_ = false;
   mutable Index index_ = 0;
+  mutable Index least_ = 0;
   mutable Index size_ = 0;
 };
 

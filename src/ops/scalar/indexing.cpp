@@ -16,10 +16,10 @@ Matrix last_axes(const ConstTensorView& view) {
 }
 
 template <class Word>
-void gather_words(const Matrix& data, Index size, const ConstTensorView& indices, Range places,
-                  const Matrix& output, const IndexFault& fault) {
+void gather_words(const Matrix& data, Index size, bool wraps, const ConstTensorView& indices,
+                  Range places, const Matrix& output, const IndexFault& fault) {
   for (Index i = places.begin; i < places.end; ++i) {
-    const Index row = fault.place(index_at(indices, i), size);
+    const Index row = fault.place(index_at(indices, i), size, wraps);
     reinterpret_cast<Word*>(output.data)[i * output.row_stride] =
         row < 0 ? 0 : reinterpret_cast<const Word*>(data.data)[row * data.row_stride];
   }
@@ -27,9 +27,9 @@ void gather_words(const Matrix& data, Index size, const ConstTensorView& indices
 
 }  // namespace
 
-GatherCall::GatherCall(const ConstTensorView& data, const ConstTensorView& indices,
-                       const TensorView& output, int workers)
-    : data_(data), indices_(indices), output_(output) {
+GatherCall::GatherCall(const GatherSpec& spec, const ConstTensorView& data,
+                       const ConstTensorView& indices, const TensorView& output, int workers)
+    : spec_(spec), data_(data), indices_(indices), output_(output) {
   check_tensor({"data", data}, {data.shape[0], data.shape[1], data.shape[2]}, data.type);
   check_tensor({"indices", indices}, {indices.shape[0]}, DataType::s64);
   check_tensor({"output", output}, {data.shape[0], indices.shape[0], data.shape[2]}, data.type);
@@ -53,13 +53,16 @@ void GatherCall::run(Worker& worker) const {
       data.data += row / count * data_.strides[0] * bytes;
       output.data += row / count * output_.strides[0] * bytes;
       row += places.size();
-      if (columns == 1 && bytes >= 4) {
-        const auto gather = bytes == 4 ? gather_words<std::uint32_t> : gather_words<std::uint64_t>;
-        gather(data, size, indices_, places, output, fault_);
+      if (columns == 1) {
+        const auto gather = bytes == 1   ? gather_words<std::uint8_t>
+                            : bytes == 2 ? gather_words<std::uint16_t>
+                            : bytes == 4 ? gather_words<std::uint32_t>
+                                         : gather_words<std::uint64_t>;
+        gather(data, size, spec_.wraps, indices_, places, output, fault_);
         continue;
       }
       for (Index i = places.begin; i < places.end; ++i) {
-        const Index place = fault_.place(index_at(indices_, i), size);
+        const Index place = fault_.place(index_at(indices_, i), size, spec_.wraps);
         if (place >= 0) copy_matrix(1, columns, data.from(place, 0), output.from(i, 0));
       }
     }

@@ -9,14 +9,15 @@ namespace treadle {
 
 class GatherCall {
  public:
-  GatherCall(const ConstTensorView& data, const ConstTensorView& indices, const TensorView& output,
-             int workers);
+  GatherCall(const GatherSpec& spec, const ConstTensorView& data, const ConstTensorView& indices,
+             const TensorView& output, int workers);
 
   const TeamNeeds& needs() const { return tiling_.needs; }
   void run(Worker& worker) const;
   void check() const { fault_.check(); }
 
  private:
+  GatherSpec spec_;
   ConstTensorView data_;
   ConstTensorView indices_;
   TensorView output_;

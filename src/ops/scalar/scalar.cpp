@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ops/scalar/functions.hpp"
+#include "ops/scalar/sine.hpp"
 
 namespace treadle {
 namespace {
@@ -14,7 +15,10 @@ bool needs_fractions(ScalarFunction function) {
   return function >= ScalarFunction::floor && function <= ScalarFunction::atanh;
 }
 
-void apply_to_fractions(ScalarFunction function, Index count, double* x) {
+void apply_to_fractions(ScalarFunction function, DataType result, Index count, double* x) {
+  const bool is_wave = function == ScalarFunction::sin || function == ScalarFunction::cos;
+  if (is_wave && is_float(result) && try_short_sines(function == ScalarFunction::cos, count, x))
+    return;
   using Of = double (*)(double);
   static constexpr auto functions =
       std::to_array<Of>({::floor, ::ceil, round_to_even, ::sqrt, ::exp,   ::expm1, ::log,
@@ -28,8 +32,8 @@ void apply_to_fractions(ScalarFunction function, Index count, double* x) {
 
 /// The results replace the first argument.
 template <class Wide>
-void apply_to_block(ScalarFunction function, Index count, Wide (&arguments)[3][wide_block],
-                    const IndexFault& fault) {
+void apply_to_block(ScalarFunction function, DataType result, Index count,
+                    Wide (&arguments)[3][wide_block], const IndexFault& fault) {
   using enum ScalarFunction;
   const auto each = [&](const auto& of) {
     for (Index i = 0; i < count; ++i) arguments[0][i] = Wide(of(arguments[0][i], arguments[1][i]));
@@ -57,8 +61,8 @@ void apply_to_block(ScalarFunction function, Index count, Wide (&arguments)[3][w
       default:
         break;
     }
-  } else if (needs_fractions(function)) {
-    return apply_to_fractions(function, count, arguments[0]);
+  } else if constexpr (std::is_same_v<Wide, double>) {
+    if (needs_fractions(function)) return apply_to_fractions(function, result, count, arguments[0]);
   }
   switch (function) {
     case negate:
@@ -107,6 +111,14 @@ DataType wide_type_for(ScalarFunction function, std::span<const ConstTensorView>
       (function >= ScalarFunction::bit_and && function <= ScalarFunction::checked_index);
   if (needs_integers && has_fractions)
     fail(name_of(function), " has a float argument, expected integers");
+  // The compiler vectorises these in f32, and not in 64-bit integers.
+  const auto fits_f32 = [](const auto& input) {
+    return is_float(input.type) || element_bytes(input.type) <= 2;
+  };
+  if ((compares(function) || function == ScalarFunction::copy) &&
+      std::ranges::all_of(inputs, fits_f32)) {
+    return DataType::f32;
+  }
   if (has_fractions || needs_fractions(function)) return DataType::f64;
   return inputs[function == ScalarFunction::select ? 1 : 0].type;
 }
@@ -129,18 +141,19 @@ const char* name_of(ScalarFunction function) {
 void apply_scalar(ScalarFunction function, DataType type, Index rows, Index columns,
                   const Matrix* matrices, const IndexFault& fault) {
   const int inputs = argument_count(function);
-  with_wide_type(type, [&]<class Wide>() {
+  const auto apply = [&]<class Wide>() {
     Wide arguments[3][wide_block];
     for (Index row = 0; row < rows; ++row) {
       for (Index column = 0; column < columns; column += wide_block) {
         const Index count = smaller(wide_block, columns - column);
         for (int i = 0; i < inputs; ++i)
           read_elements(matrices[i].from(row, column), count, arguments[i]);
-        apply_to_block(function, count, arguments, fault);
+        apply_to_block(function, matrices[inputs].type, count, arguments, fault);
         write_elements(arguments[0], count, matrices[inputs].from(row, column));
       }
     }
-  });
+  };
+  type == DataType::f32 ? apply.operator()<float>() : with_wide_type(type, apply);
 }
 
 ScalarCall::ScalarCall(const ScalarSpec& spec, std::span<const ConstTensorView> inputs,

@@ -78,9 +78,10 @@ struct ScalarSpec {
   bool operator==(const ScalarSpec&) const = default;
 };
 
-/// output[o, i, :] = data[o, indices[i], :]. The indices are s64, and checked as `checked_index`
-/// does.
-struct GatherSpec {};
+/// output[o, i, :] = data[o, indices[i], :]. The indices are s64, and one outside is an error.
+struct GatherSpec {
+  bool wraps = true;  ///< Whether a negative index counts from the end.
+};
 
 /// A copy of data [rows, columns], in which row indices[i] meets updates[i, :], in the order of i.
 struct ScatterSpec {

@@ -1,5 +1,23 @@
 """The translation of each of PyTorch's operators. Importing a module registers its own."""
 
-from treadle._compile.ops import elementwise, images, norms, products, shapes, transformer
+from treadle._compile.ops import (
+    elementwise,
+    images,
+    indexing,
+    integers,
+    norms,
+    products,
+    shapes,
+    transformer,
+)
 
-__all__ = ["elementwise", "images", "norms", "products", "shapes", "transformer"]
+__all__ = [
+    "elementwise",
+    "images",
+    "indexing",
+    "integers",
+    "norms",
+    "products",
+    "shapes",
+    "transformer",
+]

@@ -6,7 +6,10 @@ from typing import Any
 
 import torch
 
-from treadle._compile.builder import Builder, Value, fixed, require, rounded, same_type, translates
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import require
+from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.values import Value, rounded
 
 _Formula = Callable[..., Value]
 
@@ -17,11 +20,8 @@ def elementwise(*names: str, symbols: bool = False) -> Callable[[_Formula], _For
     def register(formula: _Formula) -> _Formula:
         def translate(b: Builder, *arguments: Any) -> Value:
             b.check(b.result)
-            result = b.cast(formula(b, *arguments), b.result.dtype)
             # PyTorch may have another formula for a size than any operand has.
-            if result.node is None:
-                result.shape = b.result.shape
-            return result
+            return b.cast(formula(b, *arguments), b.result.dtype, b.result.shape)
 
         translates(*names, symbols=symbols)(translate)
         return formula
@@ -52,6 +52,16 @@ _register_scaling("multiply", "mul.Tensor", "mul.Scalar")
 _register_scaling("divide", "div.Tensor", "div.Scalar")
 for _name in ("relu", "silu", "tanh", "sigmoid"):
     _register_activation(_name)
+
+
+def by_elements(b: Builder, name: str, x: Value) -> Value:
+    """One of `ScalarFunction`, rounded from float64."""
+    b.check(b.result)
+    return b.scalar(name, b.operand(x), dtype=b.result.dtype)
+
+
+translates("sin")(lambda b, x: by_elements(b, "sin", x))
+translates("cos")(lambda b, x: by_elements(b, "cos", x))
 
 
 def scaled(b: Builder, x: Any, factor: Any) -> Any:

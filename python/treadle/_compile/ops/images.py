@@ -6,17 +6,11 @@ from typing import Any
 import torch
 
 from treadle._compile import interpolation
-from treadle._compile.builder import (
-    Builder,
-    Symbolic,
-    Value,
-    fixed,
-    per_axis,
-    require,
-    rounded,
-    translates,
-)
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import require
 from treadle._compile.ops.norms import reduce
+from treadle._compile.registry import fixed, per_axis, translates
+from treadle._compile.values import Symbolic, Value, rounded
 from treadle._native import PadMode, PoolKind, ResizeMode
 
 
@@ -66,6 +60,7 @@ def _register_pools(axes: int) -> None:
 
     @translates(f"_adaptive_avg_pool{axes}d", symbols=True)
     def adaptive_average(b: Builder, x: Value, _: Any) -> Value:
+        b.check(x)
         counts, sizes = b.result.shape[-axes:], x.shape[-axes:]
         shrunk = [axis for axis in range(-axes, 0) if counts[axis] != sizes[axis]]
         if all(counts[axis] == 1 for axis in shrunk):

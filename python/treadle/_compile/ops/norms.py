@@ -1,14 +1,16 @@
 """The operators that sum along axes."""
 
-import functools
 from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import torch
 
-from treadle._compile.builder import Builder, Value, fixed, require, same_type, translates
-from treadle._compile.formulas import Size
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import Size, require
+from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.values import Value
+from treadle._native import ScalarFunction
 
 
 def _check_types(x: Value, *parameters: Value | None) -> None:
@@ -98,6 +100,34 @@ _register_reduction("mean", "mean.dim", True)
 _register_reduction("sum", "sum.dim_IntList", False)
 
 
+@translates("cumsum")
+def _running_sum(b: Builder, x: Value, axis: int, _: Any) -> Value:
+    require(x.rank, "its tensor has no axes")
+    require(b.result.dtype is not torch.bool, "it sums in bools")
+    last = b.transpose(_summands(b, x), axis, -1)
+    rows = b.as_rows(last)
+    sums = b.add("fold", (ScalarFunction.add, True), [rows], rows.shape)
+    return b.transpose(b.reshape(sums, last.shape), axis, -1)
+
+
+def _summands(b: Builder, x: Value) -> Value:
+    b.check(x, integers=True)
+    return b.converted(x, b.result.dtype)
+
+
+@translates("sum.dim_IntList", integers=True)
+def _integer_sum(b: Builder, x: Value, axes: Sequence[int] | None, *_: Any) -> Value:
+    require(x.rank, "its tensor has no axes")
+    summed = sorted({axis % x.rank for axis in axes or range(x.rank)})
+    kept = [axis for axis in range(x.rank) if axis not in summed]
+    rows = b.as_rows(b.permute(_summands(b, x), kept + summed), len(summed))
+    sums = b.add("fold", (ScalarFunction.add, False), [rows], (rows.shape[0], 1))
+    return b.reshape(sums, b.result.shape)
+
+
+translates("sum", integers=True)(lambda b, x, _: _integer_sum(b, x, None))
+
+
 def _length(b: Builder, x: Value, axes: Sequence[int] | None) -> Value:
     b.check(x)
     return b.apply("sqrt", reduce(b, b.apply("multiply", x, x), axes, False))
@@ -147,7 +177,4 @@ def _degrees_of_freedom(b: Builder, sizes: Sequence[Size], correction: float | N
         require(count > correction, "it has too few values")
         return count - correction
     require(correction <= 1, "it may have too few values")
-    # A Program gets a symbolic size as a number by adding up that many ones.
-    counts = [reduce(b, b.expand(b.operand(1), [size]), None, False) for size in sizes]
-    total = functools.reduce(functools.partial(b.apply, "multiply"), counts)
-    return b.apply("subtract", total, correction)
+    return b.apply("subtract", b.integer(count, torch.float32), correction)

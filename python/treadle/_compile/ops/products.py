@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 from treadle._bridge.rnn_form import Form
-from treadle._compile.builder import Builder, Value, fixed, per_axis, require, same_type, translates
-from treadle._compile.formulas import size_of
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import require, size_of
 from treadle._compile.ops.elementwise import scaled
+from treadle._compile.registry import fixed, per_axis, same_type, translates
+from treadle._compile.values import Value
 
 aten = torch.ops.aten
 
@@ -185,7 +187,8 @@ def _recurrent(
     results = [Value(part.dtype, widened(part.shape)) for part in b.result]
     # A cell's output is its hidden state, which it does not return again.
     unused = [Value(results[0].dtype, results[0].shape)] if form.one_step else []
-    b.add_many("rnn", attributes, [*operands, *groups], [results[0], *unused, *results[1:]])
+    made = b.add_many("rnn", attributes, [*operands, *groups], [results[0], *unused, *results[1:]])
+    results = [made[0], *made[1 + len(unused) :]]
     return [b.reshape(result, part.shape) for result, part in zip(results, b.result, strict=True)]
 
 

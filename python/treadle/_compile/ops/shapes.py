@@ -6,16 +6,10 @@ from typing import Any
 
 import torch
 
-from treadle._compile.builder import (
-    Builder,
-    Symbolic,
-    Value,
-    fixed,
-    require,
-    rounded,
-    translates,
-)
-from treadle._compile.formulas import Applied, Size, formula
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import Applied, Size, formula, require
+from treadle._compile.registry import fixed, translates
+from treadle._compile.values import INTEGER_TYPES, Symbolic, Value, name_of, rounded, type_of
 from treadle._native import Arithmetic
 
 
@@ -81,6 +75,13 @@ def _unbind(b: Builder, x: Value, axis: int) -> list[Value]:
 
 
 def _filled(b: Builder, number: Any) -> Value:
+    if isinstance(number, Symbolic):
+        b.formula(number.size)
+        # PyTorch would refuse a size that overflows float16.
+        is_held = number.dtype is torch.int64 and b.result.dtype is not torch.float16
+        require(is_held, "its number varies from call to call")
+    if isinstance(number, Symbolic) or b.result.dtype in INTEGER_TYPES:
+        return b.expand(b.converted(number, b.result.dtype), b.result.shape)
     fixed(number)
     return b.add("constant", [rounded(number, b.result.dtype)], [], dtype=b.result.dtype)
 
@@ -96,10 +97,34 @@ _register_fill(["full", "full_like", "fill.Scalar"], lambda arguments: arguments
 _register_fill(["new_full"], lambda arguments: arguments[2])
 
 
-@translates("clone", "_to_copy", "prims::convert_element_type")
+@translates("arange", "arange.start", "arange.start_step", symbols=True, free=True)
+def _range(b: Builder, *arguments: Any) -> Value:
+    numbers = arguments[:-4]  # The rest describe the tensor.
+    start = numbers[0] if len(numbers) > 1 else 0
+    step = numbers[2] if len(numbers) > 2 else 1
+    # Eager's vector loop rounds each start of a vector, which narrow types would show.
+    is_exact = b.result.dtype in (torch.float32, torch.int32, torch.int64)
+    require(is_exact, f"a range of {name_of(b.result.dtype)} is not supported")
+    if b.result.dtype is not torch.float32:
+        require(all(type_of(each) is torch.int64 for each in numbers), "its bounds are floats")
+    values = b.iota(b.result.shape[0])
+    if step != 1:
+        values = b.scalar("multiply", values, b.converted(step, torch.int64))
+    if start != 0:
+        values = b.scalar("add", values, b.converted(start, torch.int64))
+    return b.converted(values, b.result.dtype)
+
+
+@translates("clone", "lift_fresh_copy", "_to_copy", "prims::convert_element_type")
 def _copy(b: Builder, x: Value, *_: Any) -> Value:
-    b.check(x)
-    return b.cast(x, b.result.dtype)
+    b.check(x, integers=True)
+    if x.dtype.is_floating_point and b.result.dtype in (torch.int32, torch.int64):
+        # NaN and what does not fit have no defined result. They give the least value, as on x86.
+        least = torch.iinfo(b.result.dtype).min
+        x = b.cast(x, torch.float32)
+        x = b.apply("select", b.apply("less", b.apply("abs", x), -least), x, least)
+        return b.scalar("cast", x, dtype=b.result.dtype)
+    return b.converted(x, b.result.dtype)
 
 
 @translates("copy")
@@ -109,13 +134,13 @@ def _overwrite(b: Builder, _: Value, source: Value, *__: Any) -> Value:
 
 
 def _concatenate(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    parts = [b.cast(part, b.result.dtype) for part in parts]
+    parts = [b.converted(part, b.result.dtype) for part in parts]
     return parts[0] if len(parts) == 1 else b.add("concat", [axis % b.result.rank], parts)
 
 
 @translates("cat")
 def _cat(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    b.check(b.result)
+    b.check(b.result, integers=True)
     return _concatenate(b, [part for part in parts if 0 not in part.shape], axis)
 
 
@@ -129,7 +154,7 @@ def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
 @translates("roll")
 def _roll(b: Builder, x: Value, shifts: Sequence[int], axes: Sequence[int]) -> Value:
     require(axes and x.rank, "it rolls the flattened tensor")
-    b.check(x)
+    b.check(x, integers=True)
     for shift, axis in zip(shifts, axes, strict=True):
         fixed(size := x.shape[axis])
         if cut := -shift % size:
@@ -149,9 +174,3 @@ def _repeat(b: Builder, x: Value, counts: Sequence[Any]) -> Value:
         narrow.append(size)
         wide.append(size)
     return b.reshape(b.expand(b.reshape(x, narrow), wide), b.result.shape)
-
-
-@translates("embedding")
-def _embedding(b: Builder, table: Value, indices: Value, *_: Any) -> Value:
-    require(indices.dtype in (torch.int32, torch.int64), "its indices are not int32 or int64")
-    return b.add("embedding", (), [table, Value(torch.int64, indices.shape, indices.node, True)])

@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
-from treadle._compile.builder import Builder, Value, fixed, require, same_type, translates
+from treadle._compile.builder import Builder
+from treadle._compile.formulas import require
 from treadle._compile.ops.norms import layer_norm, reduce
 from treadle._compile.ops.products import linear, matmul
+from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.values import Value
 
 _KEY_PADDING = 1  # PyTorch's type for a mask that is [batch, keys].
 

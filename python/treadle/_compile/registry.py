@@ -1,0 +1,59 @@
+"""The table of translators, and the checks that they share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from treadle._compile.formulas import require
+from treadle._compile.values import Value
+
+Registration = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Translator(NamedTuple):
+    """`function(builder, *arguments)` takes all of the schema's arguments, in its order."""
+
+    function: Callable[..., Any]
+    takes_symbols: bool  # Whether its numbers may be Symbolic.
+    is_free: bool  # A view or a constant, which is made again wherever it is needed.
+
+
+TRANSLATORS: dict[object, Translator] = {}
+# These take precedence where the result is of integers or bools.
+INTEGER_TRANSLATORS: dict[object, Translator] = {}
+
+
+def operator_named(name: str) -> object:
+    """A name is such as "add.Tensor", "relu" or "treadle::linear"."""
+    space, _, rest = name.rpartition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, space or "aten"), packet), overload or "default")
+
+
+def translates(
+    *names: str, symbols: bool = False, free: bool = False, integers: bool = False
+) -> Registration:
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        table = INTEGER_TRANSLATORS if integers else TRANSLATORS
+        table.update(dict.fromkeys(map(operator_named, names), Translator(function, symbols, free)))
+        return function
+
+    return register
+
+
+def fixed(*numbers: Any) -> None:
+    require(
+        all(isinstance(number, int | float | None) for number in numbers),
+        "a size or number that Treadle needs in advance varies from call to call",
+    )
+
+
+def same_type(*values: Value | None) -> None:
+    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
+    types = {value.dtype for value in values if value is not None}
+    require(len(types) <= 1, "its operands differ in type")
+
+
+def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
+    return list(sizes) * axes if len(sizes) == 1 else list(sizes)
