@@ -201,6 +201,14 @@ def test_sines_are_within_one_unit_at_any_size():
         torch.testing.assert_close(actual.double(), exact, rtol=2**-23, atol=0, equal_nan=True)
 
 
+def test_scalar_work_on_a_large_tensor_is_left_to_pytorch():
+    def function(x):
+        return [x > 0, x[0] > 0]
+
+    left = check_exactly(in_a_program(function), function, torch.randn(300, 300))
+    assert [node.reason for node in left] == ["PyTorch is faster on so many elements"]
+
+
 def test_integer_work_alone_is_left_to_pytorch():
     with observe() as seen:
         compiled(lambda whole: whole * 2 > 5)(torch.arange(10_000))

@@ -71,6 +71,7 @@ class Builder:
         self.symbols: list[Formula] = []
         self.switches: list[Switch] = []
         self.kinds: set[str] = set()
+        self.has_scalar_work = False  # Other than conversions.
         self.frozen: list[Value | None] = []  # Weights that a node itself says are frozen.
         self._names = names
         self._choose = choose
@@ -125,6 +126,7 @@ class Builder:
         for value in (*inputs, *results):
             if value is not None:
                 self.check(value, integers=kind in _OF_ANY_TYPE)
+        self.has_scalar_work |= kind in SCALAR
         return self._add_node(kind, attributes, inputs, results)
 
     def add(

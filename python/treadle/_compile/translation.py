@@ -15,9 +15,9 @@ from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, Switch
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import Formula, UnsupportedError, require, size_of
-from treadle._compile.internals import all_arguments
+from treadle._compile.internals import all_arguments, hint
 from treadle._compile.names import module_path
-from treadle._compile.ops import elementwise  # The package fills the tables of translators.
+from treadle._compile.ops.elementwise import by_elements  # Its package fills the tables.
 from treadle._compile.options import Options
 from treadle._compile.registry import INTEGER_TRANSLATORS, TRANSLATORS, operator_named
 from treadle._compile.values import INTEGER_TYPES, Symbolic, Value
@@ -25,6 +25,9 @@ from treadle._native import Error
 
 _NUMBERS = {torch.SymInt: torch.int64, torch.SymFloat: torch.float32, torch.SymBool: torch.bool}
 _ROUNDINGS = tuple(map(operator_named, ("floor", "ceil", "round", "trunc")))
+# The scalar operators take about 1 ns more for each element than PyTorch's. Past this many, that
+# outweighs the cost of ending a Program for them.
+_MOST_SCALAR_ELEMENTS = 1 << 16
 # In float32 and with no `alpha`, these give eager's bits.
 _EXACT = {
     operator_named(name)
@@ -115,6 +118,8 @@ class Translations:
                 b.parts[node] = result
 
         build(trial)
+        if trial.has_scalar_work and not is_free and _is_large(node, trial):
+            raise UnsupportedError("PyTorch is faster on so many elements")
         strides = [] if node in trial.parts else _strides(node, trial, is_free)
         for user in node.users if node in trial.parts else ():
             place: Any = user.args[-1]
@@ -154,9 +159,20 @@ class Translations:
             return False
         if node.target is torch.ops.aten.log.default:
             x = _operand(node.all_input_nodes[0], False)
-            self._try(node, self._builder(), lambda b: elementwise.by_elements(b, "log", x), False)
+            try:
+                self._try(node, self._builder(), lambda b: by_elements(b, "log", x), False)
+            except UnsupportedError:
+                return False
             return True
         return node.target in _EXACT and "alpha" not in node.kwargs
+
+
+def _is_large(node: Node, trial: Builder) -> bool:
+    """In the call that is being compiled, which decides only who does the work."""
+    if node.target is torch.ops.aten.embedding.default:  # It copies whole rows.
+        return False
+    largest = node.all_input_nodes[0] if "fold" in trial.kinds else node
+    return hint(largest.meta["val"].numel()) > _MOST_SCALAR_ELEMENTS
 
 
 def _check_type(result: Value, described: Value) -> None:
