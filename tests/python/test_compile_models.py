@@ -20,6 +20,8 @@ SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 TEXT = SMALL | {"intermediate_size": 48, "vocab_size": 99}
 GPT2 = {"n_embd": 32, "n_head": 4, "vocab_size": 99, "bos_token_id": 0, "eos_token_id": 0}
 T5 = {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4, "vocab_size": 99}
+# With `dynamic=True`, Dynamo works on numbers such as a norm's epsilon in float64 tensors.
+ON_PYTHON_FLOATS = {"convert_element_type", "scalar_tensor", "true_divide", "sqrt"}
 
 
 def built(kind, **configuration):
@@ -118,7 +120,8 @@ def test_a_transformer_is_one_program_with_its_masks(kind, configuration, dynami
     fast = compiled(model, dynamic, freeze=True)
     for batch, length in (2, 150), (3, 9) if dynamic else (2, 150):
         seen = check(fast, model, limit=MODEL_ERROR, **sentences(batch, length))
-        assert computed_by_pytorch(seen) == []
+        left = {node.op.split(".")[1] for node in computed_by_pytorch(seen)}
+        assert left <= (ON_PYTHON_FLOATS if dynamic else set())
 
 
 @pytest.mark.slow

@@ -44,6 +44,9 @@ void GatherCall::run(Worker& worker) const {
   const Index size = data_.shape[1];
   const Index columns = data_.shape[2];
   const Index bytes = element_bytes(data_.type);
+  // A row shorter than a vector does not repay the vector kernels' set-up.
+  constexpr Index short_row = 16;
+  const auto copy = columns < short_row ? copy_elements : copy_matrix;
   worker.phase(columns == 0 ? 0 : tiling_.tiles, [&](Index tile) {
     const Range rows = even_part(data_.shape[0] * count, tiling_.tiles, tile);
     for (Index row = rows.begin; row < rows.end;) {
@@ -63,7 +66,7 @@ void GatherCall::run(Worker& worker) const {
       }
       for (Index i = places.begin; i < places.end; ++i) {
         const Index place = fault_.place(index_at(indices_, i), size, spec_.wraps);
-        if (place >= 0) copy_matrix(1, columns, data.from(place, 0), output.from(i, 0));
+        if (place >= 0) copy(1, columns, data.from(place, 0), output.from(i, 0));
       }
     }
   });

@@ -117,7 +117,9 @@ def _range(b: Builder, *arguments: Any) -> Value:
 
 @translates("clone", "lift_fresh_copy", "_to_copy", "prims::convert_element_type")
 def _copy(b: Builder, x: Value, *_: Any) -> Value:
-    b.check(x, integers=True)
+    # Dynamo passes a float that may vary as a float64 without axes.
+    if (x.dtype, x.rank, b.result.dtype) != (torch.float64, 0, torch.float32):
+        b.check(x, integers=True)
     if x.dtype.is_floating_point and b.result.dtype in (torch.int32, torch.int64):
         # NaN and what does not fit have no defined result. They give the least value, as on x86.
         least = torch.iinfo(b.result.dtype).min
