@@ -69,7 +69,7 @@ def test_the_amx_table_takes_bf16_back_but_not_f16(monkeypatch):
     monkeypatch.setattr(_native, "isa", lambda: "amx")
     assert choose_math(torch.bfloat16, None, "matmul") is Math.bf16
     assert choose_math(torch.float32, True, "matmul") is Math.fast
-    with pytest.raises(treadle.Error, match="float16 faster"):
+    with pytest.raises(_native.Error, match="float16 faster"):
         choose_math(torch.float16, None, "matmul")
 
 
