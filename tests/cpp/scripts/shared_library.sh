@@ -11,16 +11,18 @@ expect "Exports" "$exports" '.*treadle::Linear::forward.*'
 expect "Exports that no header marks" \
   "$(without "^((typeinfo|typeinfo name|vtable) for )?(treadle::)?($public)\\b" <<<"$exports")" ''
 expect "The C functions" "$(grep '^treadle_' <<<"$exports" | sort)" \
-  "$(grep -oP '^TREADLE_API [^(]* \K\w+(?=\()' "$headers/treadle.h" | sort)"
+  "$(grep -hoP '^TREADLE_API [^(]* \K\w+(?=\()' "$headers"/*.h | sort)"
 
 needed=$("$readelf" --dynamic "$library" | grep -oP 'NEEDED.*\[\K[^]]*')
 expect "Needed libraries besides the runtimes" \
   "$(without '^(lib(c|m|gcc_s|stdc\+\+|gomp|omp|pthread)\.so|ld-linux)' <<<"$needed")" ''
 
 imports=$("$nm" --dynamic --undefined-only --format=just-symbols "$library")
-expect "Imports that open files or make code" \
-  "$(sed -nE '/^(f?open|openat|opendir|dlopen|mprotect|memfd_create)(64)?(@|$)|fstream|filebuf/p' \
-    <<<"$imports")" ''
+expect "Imports that list folders or make code" \
+  "$(sed -nE '/^(opendir|dlopen|mprotect|memfd_create)(@|$)/p' <<<"$imports")" ''
+expect "Sources that open files, besides those for a model's own and its CPU quota" \
+  "$(grep -rlE '<(fstream|fcntl\.h)>|\bfopen\(' "$headers/../../src" |
+    without '/platform/(file|cpu_quota)\.cpp$')" ''
 expect "Segments that are writable and executable" \
   "$("$readelf" --segments --wide "$library" | sed -n '/ RWE /p')" ''
 
