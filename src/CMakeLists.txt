@@ -193,7 +193,8 @@ add_sources(treadle_objects translations
   onnx/operators/recurrent.cpp
   onnx/operators/reductions.cpp
   onnx/operators/resizing.cpp
-  onnx/operators/shapes.cpp)
+  onnx/operators/shapes.cpp
+  onnx/operators/signals.cpp)
 add_sources(treadle_objects compound_translations
   onnx/operators/attention.cpp
   onnx/operators/einsum.cpp

@@ -50,8 +50,10 @@ class Call {
   }
   /// One or more, and none absent.
   const Exprs& inputs() const;
-  /// With the same attributes, for a node that does another operator's work on that tensor.
-  Call on(const Expr& input) const { return {statement_, {input}, builder_, reader_, options_}; }
+  /// With the same attributes, for a node that does another operator's work on those tensors.
+  Call on(Exprs inputs) const {
+    return {statement_, std::move(inputs), builder_, reader_, options_};
+  }
 
   /// The same as `Builder::origin_of`, if no other node reads that input.
   const Builder::Origin* sole_origin(std::size_t index) const {
@@ -132,6 +134,7 @@ Operators convolution_operators();
 Operators pooling_operators();
 Operators resizing_operators();
 Operators recurrent_operators();
+Operators signal_operators();
 Operators quantization_operators();
 Operators integer_layer_operators();
 Operators attention_operators();

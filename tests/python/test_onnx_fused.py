@@ -303,3 +303,37 @@ def test_other_options_are_refused_at_load(random, operator, shapes, options, me
     sketch.fused(operator, *(sketch.input(floats(random, *s), [0]) for s in shapes), **options)
     with pytest.raises(ValueError, match=message):
         sketch.load()
+
+
+@pytest.mark.parametrize(("parts", "length", "step"), [(1, 20, 5), (1, 400, 160), (2, 7, 9)])
+def test_stft(random, parts, length, step):
+    sketch, window = Sketch(), floats(random, length)
+    name = sketch.input(floats(random, BATCH, 1000, parts), [1])
+    sketch.node("STFT", name, np.array(step), window, onesided=int(parts == 1))
+    model = sketch.load(quantize="int8")  # Which must leave it alone.
+    for samples in (1000, length):
+        signal = floats(random, BATCH, samples, parts)
+        values = signal @ np.array([1, 1j][:parts])
+        frames = np.lib.stride_tricks.sliding_window_view(values, length, 1)[:, ::step] * window
+        spectra = np.fft.rfft(frames) if parts == 1 else np.fft.fft(frames)
+        expected = np.stack([spectra.real, spectra.imag], -1).astype(np.float32)
+        assert_close(model(signal).values(), [expected])
+
+
+@pytest.mark.parametrize("channels", [(), (4 * SIZE,)])
+def test_a_quantized_lstm(random, channels):
+    x, bias = floats(random, LENGTH, BATCH, WIDTH), floats(random, 2, 8 * SIZE)
+    weights = [integers(random, np.int8, 2, depth, 4 * SIZE, bound=60) for depth in (WIDTH, SIZE)]
+    steps = [scales(random, 2, *channels, around=0.005) for _ in weights]
+    zeros = np.zeros((2, *channels), np.int8)
+    options = {"outputs": 3, "hidden_size": SIZE, "direction": "bidirectional"}
+    in_bytes, in_float = Sketch(), Sketch()
+    rest = [bias, None, None, None, None, steps[0], zeros, steps[1], zeros]
+    in_bytes.fused("DynamicQuantizeLSTM", in_bytes.input(x), *weights, *rest, **options)
+    widened = [w.swapaxes(1, 2) * s.reshape(2, -1, 1) for w, s in zip(weights, steps, strict=True)]
+    in_float.node("LSTM", in_float.input(x), *widened, bias, **options)
+
+    results = in_bytes.by_treadle()
+    assert_close(results, in_float.by_runtime())
+    for actual, with_rounded_activations in zip(results, in_bytes.by_runtime(), strict=True):
+        np.testing.assert_allclose(actual, with_rounded_activations, atol=0.03)

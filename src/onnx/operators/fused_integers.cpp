@@ -46,7 +46,7 @@ Expr softmax_by_opset(const Call& c, const Expr& x) {
 template <bool IsGlobal>
 Expr average_pool_of(const Call& c, const Expr& x) {
   const Index channel_axis = c.integer("channels_last", 0) != 0 ? -1 : 1;
-  Call pooling = c.on(move_axis(x, channel_axis, 1));
+  Call pooling = c.on({move_axis(x, channel_axis, 1)});
   const Operator* op = find_operator(IsGlobal ? "GlobalAveragePool" : "AveragePool");
   return move_axis(op->translate(pooling), 1, channel_axis);
 }

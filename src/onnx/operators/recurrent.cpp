@@ -4,6 +4,7 @@
 
 #include "onnx/limits.hpp"
 #include "onnx/operators/products.hpp"
+#include "onnx/operators/quantization.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -189,7 +190,26 @@ Expr recurrent(Call& c) {
                                      : move_axis(results.sequence, 1, 2);
 }
 
+/// Its weights are transposed bytes. They are widened once, and the activations stay f32.
+Expr quantized_lstm(Call& c) {
+  const auto weight = [&](std::size_t index, std::size_t scale) {
+    const auto per_row = [](const Expr& x) {
+      return unsqueeze(x.rank() == 1 ? unsqueeze(x, 1) : x, 2);
+    };
+    return dequantize({transpose(c[index]), per_row(c[scale]), per_row(c[scale + 1])});
+  };
+  Call in_float = c.on({c[0], weight(1, 8), weight(2, 10), c.optional(3), c.optional(4),
+                        c.optional(5), c.optional(6), c.optional(7)});
+  const Expr sequence = recurrent<Cell::lstm>(in_float);
+  for (std::size_t index = 1; index < c.output_count(); ++index)
+    c.set(index, in_float.outputs()[index]);
+  return sequence;
+}
+
 constexpr Operator recurrent_table[] = {
+    {"com.microsoft.DynamicQuantizeLSTM", quantized_lstm,
+     "activation_alpha activation_beta activations=Sigmoid|Tanh|Relu clip "
+     "direction=forward|reverse|bidirectional hidden_size input_forget=0"},
     {"LSTM", recurrent<Cell::lstm>,
      "activation_alpha activation_beta activations=Sigmoid|Tanh|Relu clip "
      "direction=forward|reverse|bidirectional hidden_size input_forget=0 layout"},
