@@ -290,7 +290,7 @@ TEST(Quantize, ALayerThatGainsNothingStaysInFloat) {
   EXPECT_FALSE(Rnn({.input_size = 1, .hidden_size = 2, .quantize = int8}).is_quantized());
   EXPECT_FALSE(Conv({.in_channels = 3, .out_channels = 64, .kernel = {7, 7}, .quantize = int8})
                    .is_quantized());
-    EXPECT_FALSE(Conv({.in_channels = 64, .out_channels = 256, .kernel = {1, 1}, .quantize = int8})
+  EXPECT_FALSE(Conv({.in_channels = 64, .out_channels = 256, .kernel = {1, 1}, .quantize = int8})
                    .is_quantized());
   EXPECT_FALSE(Conv({.in_channels = 512,
                      .out_channels = 512,

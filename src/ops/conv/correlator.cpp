@@ -30,7 +30,7 @@ Encoding quantized_encoding(const Correlation& c) {
                        floats.bytes() / c.groups)) {
     return Encoding::floats;
   }
-    // Only a window of one pixel can have a scale of its own.
+  // Only a window of one pixel can have a scale of its own.
   if (c.taps() != 1 || c.groups != 1 || c.scatters) return Encoding::rounded;
   // Such a layer mostly waits for its output. It also reads a network's first features, which
   // differ most in size: a few of them make five sixths of ResNet-50's error.
