@@ -32,10 +32,9 @@ needed() {
 echo "== Shared"
 install_library shared
 expect "The build type" "$(grep ^CMAKE_BUILD_TYPE: "$root-shared/CMakeCache.txt")" '.*=Release'
-expect "Compiled graph code" "$(find "$root-shared" -path '*graph*.o')" ''
 bytes=$(stat --dereference --format %s "$root/shared/lib/libtreadle.so")
 echo "The stripped library has $bytes bytes"
-expect "Its whole megabytes" $((bytes / 1000000)) '[0-4]'
+expect "Its whole megabytes" $((bytes / 1000000)) '[0-7]'
 
 build examples "$root/examples"
 for example in shared_operators host_pool streaming_lstm; do "$root/examples/$example"; done

@@ -51,10 +51,12 @@ Attributes resolved_attributes(const proto::Node& node, const Scope& scope) {
   return attributes;
 }
 
+std::size_t bytes_of(std::string_view text) { return sizeof(std::string_view) + text.size(); }
+
 /// About what it costs to spell the graph out once, without its attributes.
 std::size_t bytes_of_names(const proto::Graph& graph) {
   std::size_t bytes = 0;
-  const auto add = [&](std::string_view name) { bytes += sizeof name + name.size(); };
+  const auto add = [&](std::string_view name) { bytes += bytes_of(name); };
   for (const proto::Node& node : graph.nodes) {
     std::ranges::for_each(std::array{node.name, node.domain, node.op_type, node.overload}, add);
     std::ranges::for_each(node.inputs, add);
@@ -71,7 +73,7 @@ std::size_t bytes_of_attributes(const Attributes& attributes) {
   for (const proto::Attribute& each : attributes) {
     bytes += sizeof each + each.name.size() + each.reference.size() +
              std::span(each.integers).size_bytes() + std::span(each.floats).size_bytes();
-    for (const std::string_view words : each.strings) bytes += sizeof words + words.size();
+    for (const std::string_view words : each.strings) bytes += bytes_of(words);
   }
   return bytes;
 }
