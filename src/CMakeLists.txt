@@ -136,6 +136,7 @@ add_sources(treadle_objects builder
   graph/symbolic.cpp)
 add_sources(treadle_objects passes
   graph/passes/chains.cpp
+  graph/passes/decoders.cpp
   graph/passes/integers.cpp
   graph/passes/neighbours.cpp
   graph/passes/patterns.cpp
@@ -145,7 +146,9 @@ add_sources(treadle_objects passes
   graph/passes/tidy.cpp
   graph/passes/weights.cpp)
 add_sources(treadle_objects operators
+  ops/attention/dots.cpp
   ops/attention/plan.cpp
+  ops/attention/rotary.cpp
   ops/attention/run.cpp
   ops/conv/bands.cpp
   ops/elementwise/chain.cpp

@@ -154,6 +154,7 @@ void bind_operations(nb::module_& module) {
       .def_static("batch_norm", &plain<BatchNorm, float>)
       .def_static("scalar", &plain<ScalarSpec, ScalarFunction>)
       .def_static("gather", &plain<GatherSpec, bool>)
+      .def_static("index_copy", &plain<IndexCopySpec, int>)
       .def_static("fold", &plain<FoldSpec, ScalarFunction, bool>)
       .def_static("iota", &plain<IotaSpec>)
       .def_static("norm", &plain<NormSpec, bool, float>)

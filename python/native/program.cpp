@@ -1,12 +1,15 @@
 // A compiled graph's whole call, from PyTorch's tensors to new ones, with no Python in between.
 #include "graph/program.hpp"
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -17,6 +20,7 @@
 #include "call.hpp"
 #include "frozen.hpp"
 #include "graph/builder.hpp"
+#include "growing.hpp"
 #include "numbers.hpp"
 #include "signals.hpp"
 #include "torch_storage.hpp"
@@ -29,12 +33,15 @@ using graph::Recipe;
 
 /// What the caller supplies, which is the same for all programs.
 struct Host {
-  nb::dict entries;     ///< Of the registry of packed weights.
-  nb::object mode;      ///< mode(math, key) is a recipe's mode in the registry.
-  nb::object packed;    ///< packed(pack, tensors, mode) packs through the registry, or raises.
-  nb::object align;     ///< align(tensor) moves a weight to an aligned address.
-  nb::object allocate;  ///< allocate(sizes, strides, dtype)
+  nb::dict entries;   ///< Of the registry of packed weights.
+  nb::object mode;    ///< mode(math, key) is a recipe's mode in the registry.
+  nb::object packed;  ///< packed(pack, tensors, mode) packs through the registry, or raises.
+  nb::object align;   ///< align(tensor) moves a weight to an aligned address.
+  TensorMakers makers;
 };
+
+/// The place of the input that an output continues, and whether it grows that or overwrites it.
+using Continuation = std::optional<std::pair<std::size_t, bool>>;
 
 /// A call's arguments are the graph's inputs, but for its constants, and then its symbols.
 class BoundProgram {
@@ -43,9 +50,10 @@ class BoundProgram {
   /// `lasting` tells which inputs are the model's own tensors.
   BoundProgram(graph::Builder& builder, const graph::Exprs& outputs,
                const std::vector<Numbers>& strides, nb::tuple dtypes, std::vector<bool> lasting,
-               Host host)
+               std::vector<Continuation> continuations, Host host)
       : BoundProgram(builder.finish(outputs), std::move(dtypes), std::move(lasting),
                      std::move(host)) {
+    continuations_ = std::move(continuations);
     for (const Numbers& each : strides) strides_.push_back(numbered<graph::Size>(each));
   }
 
@@ -127,12 +135,28 @@ class BoundProgram {
     const graph::Sizes::Values sizes = graph.sizes.evaluate(call.symbols);
     for (std::size_t index = 0; index < strides_.size(); ++index) {
       const graph::Tensor& tensor = graph[graph.outputs[index]];
-      const nb::object result = host_.allocate(as_tuple(sizes[tensor.shape]),
-                                               as_tuple(sizes[strides_[index]]), dtypes_[index]);
-      call.outputs.push_back(Array::stored(result, "an output", Array::Types::all).view());
-      call.results.append(result);
+      call.outputs.emplace_back(nullptr, tensor.type, sizes[tensor.shape], sizes[strides_[index]]);
+      call.results.append(output(index, given, call.inputs, call.outputs.back()));
     }
     return call;
+  }
+
+  /// It gives `view` its data, and perhaps other strides.
+  nb::object output(std::size_t index, const nb::tuple& given,
+                    const std::vector<ConstTensorView>& inputs, TensorView& view) const {
+    nb::object result;
+    if (const Continuation& continuation = continuations_[index]) {
+      const auto [place, grows] = *continuation;
+      if (grows) return grow(given[place], inputs[place], view, dtypes_[index], host_.makers);
+      // Nobody else may share its memory, and the Program must not be reading a copy.
+      const Array own = Array::stored(given[place], "an input", Array::Types::all);
+      if (!is_marked(own.object()) && own.view().data == inputs[place].data) result = own.object();
+    }
+    if (!result) {
+      result = host_.makers.allocate(as_tuple(view.shape), as_tuple(view.strides), dtypes_[index]);
+    }
+    view = Array::stored(result, "an output", Array::Types::all).view();
+    return result;
   }
 
   /// A misaligned tensor is read through a copy, so one that will come again is moved for good.
@@ -179,6 +203,7 @@ class BoundProgram {
   nb::tuple dtypes_;
   std::vector<graph::Constant::Loaded> constants_;
   std::vector<bool> lasting_;
+  std::vector<Continuation> continuations_;
   Host host_;
   std::vector<nb::object> modes_;
   mutable std::shared_ptr<const WeightLookup> lookup_;  ///< Guarded by the GIL.
@@ -188,11 +213,12 @@ class BoundProgram {
 
 void bind_program(nb::module_& module) {
   const nb::class_<PackedWeights> packed(module, "PackedWeights");
+  nb::class_<TensorMakers>(module, "TensorMakers").def(nb::init<nb::object, nb::object>());
   nb::class_<Host>(module, "Host")
-      .def(nb::init<nb::dict, nb::object, nb::object, nb::object, nb::object>());
+      .def(nb::init<nb::dict, nb::object, nb::object, nb::object, TensorMakers>());
   nb::class_<BoundProgram>(module, "Program")
       .def(nb::init<graph::Builder&, const graph::Exprs&, const std::vector<Numbers>&, nb::tuple,
-                    std::vector<bool>, Host>())
+                    std::vector<bool>, std::vector<Continuation>, Host>())
       .def("run", &BoundProgram::run_plainly)
       .def("profile", &BoundProgram::profile);
   module.def("release_kept_memory", &graph::release_kept_memory);

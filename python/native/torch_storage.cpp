@@ -53,6 +53,7 @@ struct Shim {
   std::int32_t (*get_dim)(Handle, std::int64_t*);
   std::int32_t (*get_sizes)(Handle, std::int64_t**);
   std::int32_t (*get_strides)(Handle, std::int64_t**);
+  std::int32_t (*get_storage_size)(Handle, std::int64_t*);
   std::int32_t (*get_dtype)(Handle, std::int32_t*);
   std::int32_t (*get_device_type)(Handle, std::int32_t*);
   std::int32_t (*get_const_data_ptr)(Handle, void**);
@@ -91,6 +92,7 @@ bool load_shim(const char* path, Shim& shim) {
   }
   return load(shim.get_dim, "aoti_torch_get_dim") && load(shim.get_sizes, "aoti_torch_get_sizes") &&
          load(shim.get_strides, "aoti_torch_get_strides") &&
+         load(shim.get_storage_size, "aoti_torch_get_storage_size") &&
          load(shim.get_dtype, "aoti_torch_get_dtype") &&
          load(shim.get_device_type, "aoti_torch_get_device_type") &&
          load(shim.get_const_data_ptr, "torch_get_const_data_ptr") &&
@@ -205,6 +207,20 @@ bool is_marked(nb::handle object) {
   const StorageHead* storage = storage_head(object);
   // A writer drops the hook after its turn, by when the storage may have been marked again.
   return is_copy_on_write(storage) && storage->materialize != nullptr;
+}
+
+std::span<std::byte> marked_storage(nb::handle object) {
+  std::int64_t bytes = 0;
+  if (!is_marked(object) ||
+      connection().shim.get_storage_size(&as_tensor(object).tensor, &bytes) != 0) {
+    return {};
+  }
+  return {static_cast<std::byte*>(const_cast<void*>(storage_head(object)->data)),
+          static_cast<std::size_t>(bytes)};
+}
+
+void lock_mark(nb::handle tensor) {
+  if (is_marked(tensor)) storage_head(tensor)->materialize = &materialize_safely;
 }
 
 bool describe_marked(nb::handle object, nb::dlpack::dltensor& described) {

@@ -7,6 +7,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -16,6 +17,12 @@ namespace treadle::python {
 const void* storage_of(nanobind::handle object);
 
 bool is_marked(nanobind::handle object);
+
+/// All of a marked tensor's storage. Empty for any other object.
+std::span<std::byte> marked_storage(nanobind::handle object);
+
+/// Makes the mark of a lazy clone as safe to clear as those that are set here.
+void lock_mark(nanobind::handle tensor);
 
 /// Describes a marked CPU tensor of one of Treadle's types, and leaves its mark. Else false.
 bool describe_marked(nanobind::handle object, nanobind::dlpack::dltensor& described);

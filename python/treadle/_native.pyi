@@ -148,6 +148,9 @@ class Builder:
     ) -> list[Expr]: ...
     def repeat_node(self, x: Expr, result: _Typed, /) -> Expr: ...
 
+class TensorMakers:
+    def __init__(self, allocate: object, share: object, /) -> None: ...
+
 class Host:
     def __init__(
         self,
@@ -155,7 +158,7 @@ class Host:
         mode: object,
         packed: object,
         align: object,
-        allocate: object,
+        makers: TensorMakers,
         /,
     ) -> None: ...
 
@@ -167,6 +170,7 @@ class Program:
         strides: Sequence[Sequence[int]],
         dtypes: tuple[object, ...],
         lasting: Sequence[bool],
+        continuations: Sequence[tuple[int, bool] | None],
         host: Host,
         /,
     ) -> None: ...

@@ -57,6 +57,8 @@ struct Definition {
   bool takes_any_inputs;  ///< As many as it is given, and none absent.
   bool needs_floats;      ///< Of the types that the vector kernels take.
   bool may_overwrite_residual;
+  /// Its output keeps most of its first input, as a cache does. A caller may give both one place.
+  bool continues_input;
   ResultLayout layout;
 
   /// Its outputs' types. Null if those are part of what the node says, as for a reshape. It checks

@@ -136,12 +136,13 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                QuantizationSpec,  // input, scale?, zero point?
                                MatmulSpec,        // left, right; the output's type is the value's
                                AttentionSpec,     // query, key, value, mask?
+                               RotarySpec,        // input, cosines, sines
                                NormSpec,  // input, weight?, bias?; a second output is rounded rows
                                GroupNormSpec,  // input, weight?, bias?
                                SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
                                ConcatSpec, ChainSpec, ScalarSpec,                          // any
                                GatherSpec,                      // data, indices
-                               ScatterSpec,                     // data, indices, updates
+                               ScatterSpec, IndexCopySpec,      // data, indices, updates
                                FoldSpec, RankSpec, PlacesSpec,  // input
                                SizeValues, IotaSpec, RandomSpec>;
 

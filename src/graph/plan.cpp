@@ -104,7 +104,7 @@ void Plan::place_results(const Node& node) {
     const bool must_be_dense =
         node.is<Reshape>() || (node.is<NormSpec>() && node.outputs.size() > 1);
     if (output != graph_.outputs.end() && !must_be_dense &&
-        (!reads_.by_node[index_of(result)] || node.is<ConcatSpec>())) {
+        (!reads_.by_node[index_of(result)] || definition_of(node).continues_input)) {
       place_outside(result, "an output", arguments_.outputs[output - graph_.outputs.begin()]);
       continue;
     }

@@ -13,7 +13,8 @@
 
 namespace treadle::graph {
 
-/// The caller's side of a run. Tensors may have any strides, and outputs must overlap nothing.
+/// The caller's side of a run. Tensors may have any strides, and outputs must overlap nothing,
+/// but that one may begin at the input that it continues.
 struct Arguments {
   std::span<const Index> symbols = {};
   std::span<const ConstTensorView> inputs = {};  ///< Those that it does not read may be not given.

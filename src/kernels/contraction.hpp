@@ -106,7 +106,7 @@ enum class KernelForm : std::uint8_t {
   tiles,
   /// Dot products, with a step of depth in each lane, for few rows or few columns. They read both
   /// factors in place, and nothing past the depth. Their sums run in another order than a tile's,
-  /// and of a `Contraction`'s options they take only the bias and `accumulate`.
+  /// and of a `Contraction`'s options they take only the bias, `accumulate` and the prefetcher.
   dots,
 };
 
@@ -141,6 +141,7 @@ struct ContractionKernel {
 
   /// How often a contraction of these sizes calls `Prefetcher::prefetch_next`.
   TREADLE_INLINE Index prefetch_slots(Index rows, Index columns, Index depth) const {
+    if (is_dot()) return ceil_div(rows, tile_rows) * columns;
     return ceil_div(rows, tile_rows) * ceil_div(columns, b.width) *
            quotient(depth, Index{b.group} * b.slot_groups());
   }

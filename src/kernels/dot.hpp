@@ -22,6 +22,9 @@ class DotProducts {
         const Index left = work.rows - row;
         const Index height = left >= full * full ? full : ceil_div(left, ceil_div(left, full));
         for (Index column = first; column < first + step; column += tile_columns) {
+          for (Index slot = 0; work.prefetcher != nullptr && slot < tile_columns; ++slot) {
+            work.prefetcher->prefetch_next();
+          }
           run_rows<Isa::dot_rows>(work, row, height, column);
         }
         row += height;

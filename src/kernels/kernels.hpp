@@ -41,6 +41,7 @@ struct KernelTable {
   WinogradKernels winograd_line;
   void (*pixel_magnitudes)(const PixelMagnitudes&);
   NormKernels norms;
+  void (*rotate_halves)(const HalfRotation&);
   void (*pool)(const PoolLine&);
   void (*apply)(const Application&);
   void (*interpolate)(const Interpolation&);

@@ -1,5 +1,5 @@
-// The contracts of the kernels behind norms, softmax, sums and attention. All work on f32, and each
-// output may be its input.
+// The contracts of the kernels behind norms, softmax, sums and attention. They work on f32
+// unless they say otherwise, and each output may be its input.
 #pragma once
 
 #include "base/matrix.hpp"
@@ -27,6 +27,9 @@ struct SoftmaxRows {
   bool logarithm;
   bool zeroes_masked_rows;
   bool may_flush = false;  ///< Weights that would be denormal may be zero.
+  /// Optional, with `may_flush`: each row's maximum, and its sum of e^(x - maximum).
+  float* maxima = nullptr;
+  float* totals = nullptr;
 };
 
 /// A line in each row of `values`. One of the two strides is 1.
@@ -68,6 +71,16 @@ struct ScoreBlock {
   float* maxima;
   float* totals;
   float* corrections;  ///< The factors that bring earlier sums to the new maxima.
+};
+
+/// Rotary embedding of rows of 2 * `half` values, in any float types. Value i pairs with i + half.
+struct HalfRotation {
+  Index rows;
+  Index half;
+  Matrix input;
+  Matrix cosines;
+  Matrix sines;
+  Matrix output;
 };
 
 struct NormKernels {

@@ -72,6 +72,10 @@ class Softmax {
         return weight;
       };
       const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
+      if (work.totals != nullptr) {
+        work.maxima[row] = maximum;
+        work.totals[row] = total;
+      }
       const float scale =
           work.logarithm ? log_of_total<Shift>(input, work.length, maximum, total) : 1 / total;
       for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {

@@ -102,6 +102,18 @@ empty_strided: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
     lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu"),
 )
 
+_reinterpret: Callable[[Tensor, tuple[int, ...], tuple[int, ...], int], Tensor] = _find(
+    "_C._dynamo.guards._reinterpret_tensor",
+    lambda reinterpret: reinterpret(probes.zeros(4)[1:2], (3,), (1,), 0).storage_offset() == 1,
+    lambda tensor, sizes, strides, _: tensor.as_strided_(sizes, strides),
+)
+
+
+def share_lazily(tensor: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    """Any part of its storage from its offset on, until either is written. Needs `can_watch`."""
+    return _reinterpret(torch._lazy_clone(tensor), sizes, strides, 0)
+
+
 # The subclasses that stand for plain tensors while PyTorch traces.
 tracing_types: tuple[type, ...] = tuple(
     _find(f"_subclasses.{path}", lambda kind: issubclass(kind, Tensor), Tensor)

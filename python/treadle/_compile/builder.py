@@ -43,7 +43,7 @@ _ROUNDINGS = {torch.bfloat16: Function.round_to_bf16, torch.float16: Function.ro
 ELEMENTWISE = ("function", "activation", "constant")
 VIEWS = ("reshape", "permute", "slice", "expand")
 SCALAR = ("scalar", "gather", "fold", "iota")  # These have no vector kernels.
-_OF_ANY_TYPE = (*VIEWS, *SCALAR, "concat")
+_OF_ANY_TYPE = (*VIEWS, *SCALAR, "concat", "index_copy")
 
 
 class Switch(NamedTuple):

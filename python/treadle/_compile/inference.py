@@ -10,6 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from treadle._compile import internals
 from treadle._compile.builder import ELEMENTWISE, SCALAR, VIEWS
+from treadle._compile.caches import Cache, find_caches
 from treadle._compile.formulas import in_python
 from treadle._compile.options import Options
 from treadle._compile.partition import Partition
@@ -29,9 +30,10 @@ def compile_inference(gm: GraphModule, options: Options) -> Callable[[list[Any]]
     inputs = gm.graph.find_nodes(op="placeholder")
     lasting = {inputs[place] for place in internals.model_input_places()}
     # What the graph writes to is state, such as a cache of keys, and must not be packed.
-    lasting -= {inputs[place] for place in internals.written_input_places()}
+    written = [inputs[place] for place in internals.written_input_places()]
+    lasting -= set(written)
     translations = Translations(gm.graph, options, lasting)
-    rewriter = _Rewriter(translations)
+    rewriter = _Rewriter(translations, find_caches(gm.graph, written))
     for node in inputs:
         rewriter.add_input(node)
     for stage in schedule(gm.graph, translations):
@@ -63,7 +65,8 @@ def _too_little(partition: Partition, stage: Stage) -> str | None:
 class _Rewriter:
     """Builds a new graph. It copies a node of the old one when something first needs it."""
 
-    def __init__(self, translations: Translations) -> None:
+    def __init__(self, translations: Translations, caches: Mapping[Node, Cache]) -> None:
+        self._caches = caches
         self.graph = Graph()
         self._translations = translations
         self._copies: dict[Node, Any] = {}
@@ -89,7 +92,7 @@ class _Rewriter:
 
     def add_program(self, stage: Stage) -> str | None:
         """Or returns the reason for leaving the stage to PyTorch."""
-        partition = Partition(stage, self._translations)
+        partition = Partition(stage, self._translations, self._caches)
         if (reason := _too_little(partition, stage)) is not None:
             return reason
         try:

@@ -1,6 +1,6 @@
 """One of Treadle's stages. Its nodes are translated again for each choice of math."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,10 +8,12 @@ from torch.fx import Node
 
 from treadle import _native
 from treadle._bridge import frozen
-from treadle._bridge.internals import empty_strided
+from treadle._bridge.internals import empty_strided, share_lazily
 from treadle._bridge.moving import align_storage
 from treadle._bridge.precision import MATHS
 from treadle._compile.builder import Builder
+from treadle._compile.caches import Cache, cache_strides
+from treadle._compile.formulas import Formula, formula
 from treadle._compile.schedule import Stage
 from treadle._compile.translation import Translations
 from treadle._native import Math
@@ -31,13 +33,17 @@ def _packed(*request: Any) -> object:
     return packed
 
 
-_HOST = _native.Host(frozen.entries, _registry_mode, _packed, align_storage, empty_strided)
+_MAKERS = _native.TensorMakers(empty_strided, share_lazily)
+_HOST = _native.Host(frozen.entries, _registry_mode, _packed, align_storage, _MAKERS)
 
 
 class Partition:
     """Its arguments are `inputs`, then `symbols`."""
 
-    def __init__(self, stage: Stage, translations: Translations) -> None:
+    def __init__(
+        self, stage: Stage, translations: Translations, caches: Mapping[Node, Cache]
+    ) -> None:
+        self._caches = caches
         self._translations = translations
         self._nodes = _with_free_nodes(stage.nodes, translations)
         self._results = stage.results
@@ -64,11 +70,22 @@ class Partition:
         return _native.Program(
             b.native,
             [b.tensors[node] for node in self._results],
-            [[b.number_of(stride) for stride in result.strides] for result in results],
+            [[b.number_of(stride) for stride in self._strides(node)] for node in self._results],
             tuple(result.result.dtype for result in results),
             [node in translations.lasting for node in self.inputs],
+            [self._continuation(node) for node in self._results],
             _HOST,
         )
+
+    def _strides(self, node: Node) -> list[Formula]:
+        done = self._translations.done[node]
+        if node in self._caches and self._caches[node].grows:
+            return list(map(formula, cache_strides(done.result.shape)))
+        return done.strides
+
+    def _continuation(self, node: Node) -> tuple[int, bool] | None:
+        past, grows = self._caches.get(node, (None, False))
+        return None if past is None else (list(self.inputs).index(past), grows)
 
 
 def _with_free_nodes(nodes: Sequence[Node], translations: Translations) -> list[Node]:

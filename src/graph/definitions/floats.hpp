@@ -5,6 +5,7 @@
 
 #include "graph/definitions/layers.hpp"
 #include "ops/attention/attention.hpp"
+#include "ops/attention/rotary.hpp"
 #include "ops/elementwise/chain.hpp"
 #include "ops/matmul/call.hpp"
 #include "ops/norm/group_norm.hpp"
@@ -50,6 +51,17 @@ struct Define<AttentionSpec> : OnFloats {
   static Made step(const AttentionSpec& op, const Operands& operands) {
     return operands.call<AttentionCall>(op, operands.input(0), operands.input(1), operands.input(2),
                                         operands.input(3));
+  }
+};
+
+template <>
+struct Define<RotarySpec> : KeepsType {
+  static constexpr const char* name = "rotary";
+  static constexpr std::size_t needed_inputs = 3;
+  static constexpr ResultLayout layout = ResultLayout::heads_inside;
+
+  static Made step(const RotarySpec& /*op*/, const Operands& operands) {
+    return operands.call<RotaryCall>(operands.input(0), operands.input(1), operands.input(2));
   }
 };
 

@@ -13,6 +13,7 @@ namespace treadle::graph {
 template <>
 struct Define<ConcatSpec> : Defaults {
   static constexpr const char* name = "concat";
+  static constexpr bool continues_input = true;
   static constexpr bool takes_any_inputs = true;
   static constexpr ResultLayout layout = ResultLayout::as_inputs;
 
@@ -70,6 +71,19 @@ struct Define<ScatterSpec> : Defaults {
   static TensorType infer(const ScatterSpec& /*op*/, const InputTypes& in) { return in[0]; }
   static Made step(const ScatterSpec& op, const Operands& operands) {
     return operands.call<ScatterCall>(op, operands.input(0), operands.input(1), operands.input(2));
+  }
+};
+
+template <>
+struct Define<IndexCopySpec> : Defaults {
+  static constexpr const char* name = "index_copy";
+  static constexpr std::size_t needed_inputs = 3;
+  static constexpr bool continues_input = true;
+
+  static TensorType infer(const IndexCopySpec& /*op*/, const InputTypes& in) { return in[0]; }
+  static Made step(const IndexCopySpec& op, const Operands& operands) {
+    return operands.call<IndexCopyCall>(op, operands.input(0), operands.input(1),
+                                        operands.input(2));
   }
 };
 

@@ -15,6 +15,9 @@ void merge_equal_nodes(Graph& graph);
 /// The tanh form of GELU, as GPT-2 spells it.
 void recognise_gelu(Graph& graph);
 void recognise_rms_norm(Graph& graph);
+void recognise_rotary(Graph& graph);
+/// Attention reads grouped heads as they are, where the model repeats them for each query head.
+void share_key_heads(Graph& graph);
 
 /// A layer that multiplies in bf16 or f16 rounds its weights itself, and can then pack the
 /// originals.

@@ -8,6 +8,7 @@
 #include "kernels/kernels.hpp"
 #include "kernels/norms.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/rotary.hpp"
 #include "kernels/softmax.hpp"
 
 namespace treadle::kernels::TREADLE_ISA {
@@ -43,6 +44,7 @@ void add_vector(KernelTable& table) {
                  .sum_lines = Norms<Isa>::sum_lines,
                  .scale_lines = Norms<Isa>::scale_lines,
                  .weigh_scores = Softmax<Isa>::weigh_scores};
+  table.rotate_halves = rotate_halves<Isa>;
   table.pool = Pooling<Isa>::run;
   table.apply = Elementwise<Isa>::apply;
   table.interpolate = interpolate<Isa>;

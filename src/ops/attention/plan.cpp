@@ -1,6 +1,5 @@
 // Checks, the choice of kernels, and the cuts.
 #include "base/memory.hpp"
-#include "base/tensor_matrix.hpp"
 #include "ops/attention/attention.hpp"
 #include "ops/product/a_stage.hpp"
 #include "ops/product/blocking.hpp"
@@ -39,22 +38,6 @@ void check_shapes(const Argument& query, const Argument& key, const Argument& va
 }
 
 }  // namespace
-
-AttentionCall::Heads::Heads(const Argument& tensor) {
-  const auto stride = [&](int axis) {
-    const int own_axis = axis - 4 + tensor.shape.rank();
-    return own_axis < 0 ? 0 : stride_or(tensor, own_axis, 0);
-  };
-  first = {tensor.data, tensor.type, stride(2), stride(3)};
-  batch_stride = stride(0);
-  head_stride = stride(1);
-}
-
-Matrix AttentionCall::Heads::at(Index batch, Index head) const {
-  Matrix matrix = first;
-  matrix.data += (batch * batch_stride + head * head_stride) * element_bytes(first.type);
-  return matrix;
-}
 
 AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& query,
                              const ConstTensorView& key, const ConstTensorView& value,
@@ -100,13 +83,18 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
 
 void AttentionCall::plan_dots() {
   scoring_ = &kernels_->select({.form = KernelForm::dots, .b_type = key_.first.type});
-  key_block_ = depth_block(*weighing_, keys_);
-  score_stride_ = spread_stride(keys_);
+  key_block_ = longest_block;
+  chunks_ = ceil_div(keys_, key_block_);
+  units_ = units_ / heads_per_key_ * chunks_;
+  score_stride_ = spread_stride(key_block_);
+  const Index rows = heads_per_key_ * queries_;
+  partial_bytes_ = round_up(rows * (sum_stride_ + 2) * Index{sizeof(float)}, cache_line_bytes);
   Layout layout;
-  offsets_.query = layout.add_floats(queries_ * size_);
-  offsets_.scores = layout.add_floats(queries_ * score_stride_);
-  offsets_.sums = layout.add_floats(queries_ * sum_stride_);
+  offsets_.query = layout.add_floats(rows * size_);
+  offsets_.scores = layout.add_floats(rows * score_stride_);
+  offsets_.sums = layout.add(partial_bytes_);
   needs_.worker_bytes = layout.bytes();
+  if (chunks_ > 1) needs_.shared_bytes = checked_product(units_, partial_bytes_, "the scratch");
 }
 
 void AttentionCall::plan_blocks() {
@@ -118,15 +106,14 @@ void AttentionCall::plan_blocks() {
   // Narrower blocks give more workers a share, and change no sum unless they skip other keys.
   const Index lanes = kernels_->lanes;
   query_blocks_ = ceil_div(queries_, widest_block);
-  if (!spec_->causal) {
+  skips_by_block_ = spec_->causal || (mask_.first.row_stride != 0 && queries_ > longest_block);
+  if (!skips_by_block_) {
     const Index wanted = smaller(ceil_div(needs_.workers, units_), ceil_div(queries_, 2 * lanes));
     query_blocks_ = larger(query_blocks_, wanted);
   }
   units_ *= query_blocks_;
   const Index width = ceil_div(ceil_div(queries_, lanes), query_blocks_) * lanes;
 
-  // A block of scores about fills L1.
-  constexpr Index longest_block = 128;
   key_block_ = keys_ <= longest_block || spec_->ignores_padding
                    ? smaller(keys_, longest_block)
                    : round_up(ceil_div(keys_, ceil_div(keys_, longest_block)), scoring_->tile_rows);

@@ -1,4 +1,4 @@
-// The work of one unit.
+// The work on blocks of queries.
 #include "ops/attention/attention.hpp"
 #include "ops/copy_block.hpp"
 #include "ops/prefetch.hpp"
@@ -11,19 +11,41 @@ AttentionCall::Unit AttentionCall::unit(Index number) const {
   const Index batch = number / query_blocks_ / heads_;
   const Index head = number / query_blocks_ % heads_;
   const Range queries = even_part(queries_, query_blocks_, number % query_blocks_, kernels_->lanes);
+  const Range rows = skips_by_block_ ? queries : Range{0, queries_};
+  const Index keys = spec_->causal ? smaller(keys_, queries.end) : keys_;
   return {.queries = queries,
           .query = query_.at(batch, head).from(queries.begin, 0),
           .key = key_.at(batch, head / heads_per_key_),
           .value = value_.at(batch, head / heads_per_key_),
           .mask = mask_.at(batch, head).from(queries.begin, 0),
-          .output = output_.at(batch, head).from(queries.begin, 0)};
+          .output = output_.at(batch, head).from(queries.begin, 0),
+          .visible = unmasked_keys(mask_.at(batch, head).from(rows.begin, 0), rows.size(), keys)};
 }
 
-Index AttentionCall::visible_keys(const Unit& unit) const {
-  return spec_->causal ? smaller(keys_, unit.queries.end) : keys_;
+Index AttentionCall::unmasked_keys(const Matrix& mask, Index rows, Index keys) {
+  if (!mask) return keys;
+  const auto last_shown = [&]<class Word>(Word hidden) {
+    Index end = 0;
+    for (Index row = mask.row_stride == 0 ? 1 : rows; row-- > 0 && end < keys;) {
+      const auto* words = reinterpret_cast<const Word*>(mask.at(row, 0));
+      Index count = keys;
+      // Without a branch for each, the compiler compares a vector of them at once.
+      for (constexpr Index run = 32; mask.column_stride == 1 && count - run >= end; count -= run) {
+        Word differences = 0;
+        for (Index i = count - run; i < count; ++i) differences |= words[i] ^ hidden;
+        if (differences != 0) break;
+      }
+      while (count > end && words[(count - 1) * mask.column_stride] == hidden) --count;
+      end = count;
+    }
+    return end;
+  };
+  // The bits of minus infinity.
+  if (mask.type == DataType::f32) return last_shown(std::uint32_t{0xff800000});
+  return last_shown(static_cast<std::uint16_t>(mask.type == DataType::bf16 ? 0xff80 : 0xfc00));
 }
 
-void AttentionCall::run(Worker& worker) const {
+void AttentionCall::run_blocks(Worker& worker) const {
   // A tile is several units if they are small, so that each can fetch the next and pass on its
   // mask.
   const Index worthwhile = ceil_div(4 * kib, larger(1, keys_ * smaller(queries_, widest_block)));
@@ -36,13 +58,9 @@ void AttentionCall::run(Worker& worker) const {
     for (Index number = tile * per_tile; number < end; ++number) {
       const Unit current = next;
       next = number + 1 < units_ ? unit(number + 1) : Unit{};
-      if (uses_dots_) {
-        attend_by_dots(current, worker.own_scratch());
-      } else {
-        attend_in_blocks(current, next, has_one_block && current.mask.data == staged_mask,
-                         worker.own_scratch());
-        staged_mask = current.mask.data;
-      }
+      attend_in_blocks(current, next, has_one_block && current.mask.data == staged_mask,
+                       worker.own_scratch());
+      staged_mask = current.mask.data;
     }
   });
 }
@@ -50,7 +68,7 @@ void AttentionCall::run(Worker& worker) const {
 void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool has_mask_staged,
                                      std::byte* scratch) const {
   const Index queries = unit.queries.size();
-  const Index visible = visible_keys(unit);
+  const Index visible = unit.visible;
   if (visible == 0) {
     copy_block(*kernels_, queries, value_size_, {}, unit.output);
     return;
@@ -138,7 +156,7 @@ void AttentionCall::add_values(const Unit& unit, Range keys, const Unit& next,
   }
 
   const Index slots = kernel.prefetch_slots(queries, value_size_, depth);
-  const Index left = smaller(visible_keys(unit) - keys.end, key_block_);
+  const Index left = smaller(unit.visible - keys.end, key_block_);
   Prefetcher prefetcher =
       left > 0 ? make_prefetcher(slots, {range_of(unit.key.from(keys.end, 0), left, size_)})
                : make_prefetcher(slots, {range_of(unit.output, queries, value_size_),
@@ -153,42 +171,6 @@ void AttentionCall::add_values(const Unit& unit, Range keys, const Unit& next,
                    .sums_stride = sum_stride_,
                    .accumulate = keys.begin > 0,
                    .prefetcher = &prefetcher});
-}
-
-/// A few queries would leave most lanes empty, so each has a whole row of scores instead.
-void AttentionCall::attend_by_dots(const Unit& unit, std::byte* scratch) const {
-  const Matrix query = f32_rows(scratch + offsets_.query, size_);
-  const Matrix scores = f32_rows(scratch + offsets_.scores, score_stride_);
-  const Matrix sums = f32_rows(scratch + offsets_.sums, sum_stride_);
-  copy_block(*kernels_, queries_, size_, unit.query, query);
-  for (Index i = 0; i < queries_ * size_; ++i) query.floats()[i] *= spec_->scale;
-  if (unit.mask) copy_block(*kernels_, queries_, keys_, unit.mask, scores);
-  scoring_->contract({.rows = queries_,
-                      .columns = keys_,
-                      .depth = size_,
-                      .a = AStage(*scoring_).in_place(query),
-                      .b = b_in_place(*scoring_, unit.key.transposed()),
-                      .sums = scores.floats(),
-                      .sums_stride = score_stride_,
-                      .accumulate = static_cast<bool>(unit.mask)});
-  kernels_->norms.softmax({.rows = queries_,
-                           .length = keys_,
-                           .input = scores,
-                           .output = scores,
-                           .logarithm = false,
-                           .zeroes_masked_rows = true,
-                           .may_flush = true});
-  for (Index first = 0; first < keys_; first += key_block_) {
-    weighing_->contract({.rows = queries_,
-                         .columns = value_size_,
-                         .depth = smaller(key_block_, keys_ - first),
-                         .a = AStage(*weighing_).in_place(scores.from(0, first)),
-                         .b = b_in_place(*weighing_, unit.value.from(first, 0)),
-                         .sums = sums.floats(),
-                         .sums_stride = sum_stride_,
-                         .accumulate = first > 0});
-  }
-  copy_block(*kernels_, queries_, value_size_, sums, unit.output);
 }
 
 }  // namespace treadle

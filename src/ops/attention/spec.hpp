@@ -8,7 +8,8 @@ namespace treadle {
 ///
 /// `query` is [batch, heads, queries, size], `key` [batch, key heads, keys, size] and `value`
 /// [batch, key heads, keys, value size]. Consecutive heads share a key head. The mask is optional,
-/// and broadcasts to [batch, heads, queries, keys]. A query that sees no key gives zeros.
+/// and broadcasts to [batch, heads, queries, keys]. A query that sees no key gives zeros. Keys at
+/// the end that a mask of minus infinity hides from all queries are not read, nor are their values.
 struct AttentionSpec {
   float scale = 1;
   bool causal = false;  ///< Query i sees keys 0 to i.
@@ -16,5 +17,9 @@ struct AttentionSpec {
   /// Masked positions at the end of a sequence change no bit of the others' results.
   bool ignores_padding = false;
 };
+
+/// output = input * cosines + concat(-second half, first half) * sines, along the last of four
+/// axes. The cosines and sines broadcast to the input's shape along the others.
+struct RotarySpec {};
 
 }  // namespace treadle

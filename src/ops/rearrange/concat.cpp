@@ -26,14 +26,20 @@ ConcatCall::ConcatCall(const ConcatSpec& spec, std::span<const ConstTensorView> 
   if (length != output.shape[axis_]) {
     fail("output has shape ", output.shape, ", expected ", length, " on axis ", axis_);
   }
-  const Index elements = checked_elements("output", output.shape);
-  if (elements == 0) inputs_ = {};
+  Index elements = checked_elements("output", output.shape);
+  if (elements == 0) {
+    inputs_ = {};
+  } else if (is_in_place(inputs[0], output)) {
+    first_start_ = inputs[0].shape[axis_];
+    inputs_ = inputs.subspan(1);
+    elements -= checked_elements("input", inputs[0].shape);
+  }
   tiling_ = copy_tiling(elements, workers);
 }
 
 void ConcatCall::run(Worker& worker) const {
   worker.phase(tiling_.tiles, [&](Index tile) {
-    Index start = 0;
+    Index start = first_start_;
     Index piece = 0;
     for (const ConstTensorView& input : inputs_) {
       if (input.shape[axis_] == 0) continue;

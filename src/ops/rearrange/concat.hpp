@@ -8,6 +8,7 @@
 namespace treadle {
 
 /// Any number of inputs laid end to end along an axis, as one phase. The span must outlive it.
+/// The output may begin with the first input, as a cache that grows does. That is then not copied.
 class ConcatCall {
  public:
   ConcatCall(const ConcatSpec& spec, std::span<const ConstTensorView> inputs,
@@ -19,6 +20,7 @@ class ConcatCall {
  private:
   int axis_;
   std::span<const ConstTensorView> inputs_;
+  Index first_start_ = 0;
   TensorView output_;
   Tiling tiling_;
 };

@@ -19,12 +19,13 @@ void copy_part(const Loops& loops, Index part, Index parts) {
 
 CopyCall::CopyCall(const ConstTensorView& input, const TensorView& output, int workers) {
   check_copy({"input", input}, {"output", output}, input.shape);
-  loops_ = Loops({&input, 1}, output);
+  if (!is_in_place(input, output)) loops_ = Loops({&input, 1}, output);
   tiling_ = copy_tiling(loops_.elements(), workers);
 }
 
 void CopyCall::run(Worker& worker) const {
-  worker.phase(tiling_.tiles, [&](Index tile) { copy_part(loops_, tile, tiling_.tiles); });
+  worker.phase(loops_.elements() == 0 ? 0 : tiling_.tiles,
+               [&](Index tile) { copy_part(loops_, tile, tiling_.tiles); });
 }
 
 void check_copy(const Argument& input, const Argument& output, const Dims& output_shape) {
@@ -35,6 +36,14 @@ void check_copy(const Argument& input, const Argument& output, const Dims& outpu
     check_tensor(input, input.shape, input.type);
     check_tensor(output, output_shape, input.type);
   }
+}
+
+bool is_in_place(const ConstTensorView& input, const TensorView& output) {
+  if (input.data != output.data || input.type != output.type) return false;
+  for (int axis = 0; axis < input.shape.rank(); ++axis) {
+    if (input.shape[axis] > 1 && input.strides[axis] != output.strides[axis]) return false;
+  }
+  return true;
 }
 
 Tiling copy_tiling(Index elements, int workers) {

@@ -4,7 +4,8 @@
 
 namespace treadle {
 
-/// A copy between any two layouts of one shape, and between float types, as one phase.
+/// A copy between any two layouts of one shape, and between float types, as one phase. It is free
+/// if the output is the input.
 class CopyCall {
  public:
   CopyCall(const ConstTensorView& input, const TensorView& output, int workers);
@@ -19,6 +20,9 @@ class CopyCall {
 
 /// Both have float types, or one type.
 void check_copy(const Argument& input, const Argument& output, const Dims& output_shape);
+
+/// Whether a copy between these two of one shape would write each element over itself.
+bool is_in_place(const ConstTensorView& input, const TensorView& output);
 
 /// For a phase that copies this many elements.
 Tiling copy_tiling(Index elements, int workers);

@@ -103,4 +103,37 @@ void ScatterCall::run(Worker& worker) const {
   });
 }
 
+IndexCopyCall::IndexCopyCall(const IndexCopySpec& spec, const ConstTensorView& data,
+                             const ConstTensorView& indices, const ConstTensorView& updates,
+                             const TensorView& output, int workers)
+    : axis_(spec.axis),
+      copy_(data, output, workers),
+      indices_(indices),
+      updates_(updates),
+      output_(output) {
+  if (axis_ < 0 || axis_ >= data.shape.rank()) {
+    fail("axis is ", axis_, ", expected 0 to ", data.shape.rank() - 1);
+  }
+  check_tensor({"indices", indices}, {indices.shape[0]}, DataType::s64);
+  Dims slices = data.shape;
+  slices[axis_] = indices.shape[0];
+  check_tensor({"updates", updates}, slices, output.type);
+}
+
+void IndexCopyCall::run(Worker& worker) const {
+  copy_.run(worker);
+  worker.phase(1, [&](Index) {
+    for (Index i = 0; i < indices_.shape[0]; ++i) {
+      const Index place = fault_.place(index_at(indices_, i), output_.shape[axis_]);
+      if (place < 0) continue;
+      ConstTensorView slice = updates_;
+      TensorView target = output_;
+      slice.shape[axis_] = target.shape[axis_] = 1;
+      advance(slice, axis_, i);
+      advance(target, axis_, place);
+      copy_piece(slice, target, 0, 0, 1);
+    }
+  });
+}
+
 }  // namespace treadle

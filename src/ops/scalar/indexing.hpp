@@ -1,4 +1,4 @@
-// The operators that move rows by indices. Each is one phase.
+// The operators that move rows by indices.
 #pragma once
 
 #include "ops/rearrange/copy.hpp"
@@ -38,6 +38,26 @@ class ScatterCall {
 
  private:
   ScalarFunction combine_;
+  CopyCall copy_;
+  ConstTensorView indices_;
+  ConstTensorView updates_;
+  TensorView output_;
+  IndexFault fault_;
+};
+
+/// As a scatter, with whole slices.
+class IndexCopyCall {
+ public:
+  IndexCopyCall(const IndexCopySpec& spec, const ConstTensorView& data,
+                const ConstTensorView& indices, const ConstTensorView& updates,
+                const TensorView& output, int workers);
+
+  const TeamNeeds& needs() const { return copy_.needs(); }
+  void run(Worker& worker) const;
+  void check() const { fault_.check(); }
+
+ private:
+  int axis_;
   CopyCall copy_;
   ConstTensorView indices_;
   ConstTensorView updates_;

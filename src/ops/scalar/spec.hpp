@@ -88,6 +88,12 @@ struct ScatterSpec {
   ScalarFunction combine = ScalarFunction::copy;  ///< Of the old value and the update, or `copy`.
 };
 
+/// A copy of data, in which slice indices[i] along an axis is slice i of the updates. The output
+/// may be the data.
+struct IndexCopySpec {
+  int axis = 0;
+};
+
 /// Combines each row of a matrix from the left, by add, multiply, maximum or minimum.
 struct FoldSpec {
   ScalarFunction combine = ScalarFunction::add;
