@@ -12,6 +12,7 @@ PYTORCH = "PyTorch"
 ONNX_RUNTIME = "ONNX Runtime"
 INDUCTOR = "Inductor"
 OPENVINO = "OpenVINO"
+LLAMA_CPP = "llama.cpp"
 
 BY_OPTION = {
     "onednn": ONEDNN,
@@ -19,6 +20,7 @@ BY_OPTION = {
     "inductor": INDUCTOR,
     "onnxruntime": ONNX_RUNTIME,
     "openvino": OPENVINO,
+    "llama.cpp": LLAMA_CPP,
 }
 
 _PACKAGES = {
@@ -26,6 +28,7 @@ _PACKAGES = {
     INDUCTOR: ["torch"],
     ONNX_RUNTIME: ["onnxruntime", "onnx"],
     OPENVINO: ["openvino", "onnx"],
+    LLAMA_CPP: ["llama-cpp-python", "gguf"],
 }
 _CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS")
 

@@ -175,6 +175,7 @@ add_sources(treadle_objects scalars
   ops/scalar/scalar.cpp)
 
 add_sources(treadle_objects importer
+  model/caches.cpp
   model/model.cpp
   model/segments.cpp
   model/session.cpp
@@ -200,6 +201,7 @@ add_sources(treadle_objects translations
   onnx/operators/signals.cpp)
 add_sources(treadle_objects compound_translations
   onnx/operators/attention.cpp
+  onnx/operators/decoding.cpp
   onnx/operators/einsum.cpp
   onnx/operators/fused.cpp
   onnx/operators/fused_attention.cpp

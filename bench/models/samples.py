@@ -37,6 +37,12 @@ def tokens(text: str, count: int) -> torch.Tensor:
     return ids
 
 
+def long_text_tokens(model_name: str) -> list[int]:
+    """Over 2,048 of a legal text, in that model's vocabulary."""
+    words = " ".join(_LICENSE.read_text(encoding="utf-8").split())
+    return list(transformers.AutoTokenizer.from_pretrained(model_name)(2 * words).input_ids)
+
+
 def photographs(side: int, *, for_vit: bool = False) -> torch.Tensor:
     """Three photographs, and then two crops of each, normalised as the models were trained."""
     import matplotlib.cbook

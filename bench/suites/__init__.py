@@ -34,6 +34,7 @@ NAMES = (
     "models-new-shape",
     "files",
     "files-start",
+    "generation",
 )
 
 

@@ -100,6 +100,14 @@ class TREADLE_API Session {
   std::vector<StepTime> profile(std::span<const ConstTensorView> inputs,
                                 const Context& context = {});
 
+  /// For a decoder, whose outputs include its inputs of keys and values with more positions after
+  /// them. Those outputs then have gaps between their heads, as their strides say, and must not be
+  /// written. A call that takes one as its input appends to it, and copies none of its past.
+  void grow_caches_in_place();
+  /// Keeps such an output of the last call valid for as long as it is held, in any session of the
+  /// model. Null for any other output.
+  std::shared_ptr<const void> cache_memory(std::size_t output) const;
+
   /// A long run calls `check` on the caller's thread about every 50 ms. It throws to stop the run.
   void set_interruption(std::function<void()> check);
 

@@ -371,6 +371,11 @@ TREADLE_API treadle_status treadle_session_run(treadle_session* session,
                                                size_t outputs_count,
                                                const treadle_context* context);
 
+/// For a decoder, whose outputs include its inputs of keys and values with more positions after
+/// them. Those outputs then have gaps between their heads, as their strides say, and must not be
+/// written. The next call that takes one as its input appends to it, and copies none of its past.
+TREADLE_API treadle_status treadle_session_grow_caches_in_place(treadle_session* session);
+
 // What the whole process shares
 
 /// The library's version, such as "0.1.0".

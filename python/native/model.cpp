@@ -61,6 +61,19 @@ nb::list described(std::span<const TensorInfo> infos) {
   return all;
 }
 
+/// It is read-only, since it shares its memory with the steps before and after it.
+nb::object cache_array(const ConstTensorView& cache, const std::shared_ptr<const void>& memory,
+                       nb::handle view) {
+  using Held = std::shared_ptr<const void>;
+  const nb::capsule owner(new Held(memory),
+                          [](void* held) noexcept { delete static_cast<Held*>(held); });
+  Dims strides = cache.strides;
+  for (int axis = 0; axis < strides.rank(); ++axis) strides[axis] *= element_bytes(cache.type);
+  const nb::ndarray<nb::memview, const std::uint8_t> bytes(
+      cache.data, {static_cast<std::size_t>(cache.shape[0] * strides[0])}, owner);
+  return view(as_tuple(cache.shape), traits_of(cache.type).name, bytes, as_tuple(strides));
+}
+
 class BoundModel {
  public:
   explicit BoundModel(Model model) : model_(std::move(model)) {}
@@ -74,13 +87,17 @@ class BoundModel {
     return all;
   }
 
-  /// `allocate(shape, type)` makes an array.
-  nb::list run_plainly(const nb::list& arrays, nb::handle allocate) {
+  /// `allocate(shape, type)` makes an array, and `view(shape, type, bytes, strides)` one on those.
+  nb::list run_plainly(const nb::list& arrays, nb::handle allocate, nb::handle view) {
     Borrowed call(*this, arrays);
     std::span<const ConstTensorView> outputs;
     run("model", nb::none(), [&](const Context&) { outputs = call.session.run(call.inputs); });
     nb::list results;
     for (const ConstTensorView& output : outputs) {
+      if (const auto memory = call.session.cache_memory(results.size())) {
+        results.append(cache_array(output, memory, view));
+        continue;
+      }
       const nb::object array = allocate(as_tuple(output.shape), traits_of(output.type).name);
       const HeldBuffer target(array, PyBUF_WRITABLE);
       std::memcpy(target.bytes().data(), output.data, target.bytes().size());
@@ -122,7 +139,10 @@ class BoundModel {
   };
 
   Session take_session() {
-    if (idle_.empty()) idle_.emplace_back(model_).set_interruption(check_signals);
+    if (idle_.empty()) {
+      idle_.emplace_back(model_).set_interruption(check_signals);
+      idle_.back().grow_caches_in_place();
+    }
     Session session = std::move(idle_.back());
     idle_.pop_back();
     return session;

@@ -44,7 +44,7 @@ class Model:
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         """Takes the inputs by position or by name, and gives the outputs in the file's order."""
-        outputs = self._native.run(self._ordered(arrays, named), _allocate)
+        outputs = self._native.run(self._ordered(arrays, named), _allocate, _view)
         return dict(zip(self._output_names, outputs, strict=True))
 
     def profile(self, /, *arrays: ArrayLike, **named: ArrayLike) -> list[Step]:
@@ -139,6 +139,12 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 def _allocate(shape: tuple[int, ...], type_name: str) -> Array:
     return np.empty(shape, _dtype(type_name))
+
+
+def _view(
+    shape: tuple[int, ...], type_name: str, data: memoryview, strides: tuple[int, ...]
+) -> Array:
+    return np.ndarray(shape, _dtype(type_name), data, 0, strides)
 
 
 def _checked(info: TensorInfo, value: ArrayLike) -> Array:

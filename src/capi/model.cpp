@@ -141,6 +141,10 @@ treadle_status treadle_session_create(const treadle_model* model, treadle_sessio
 
 void treadle_session_destroy(treadle_session* session) { delete session; }
 
+treadle_status treadle_session_grow_caches_in_place(treadle_session* session) {
+  return guarded([&] { required("session", session).session.grow_caches_in_place(); });
+}
+
 treadle_status treadle_session_run(treadle_session* session, const treadle_tensor* const* inputs,
                                    size_t inputs_count, const treadle_tensor** outputs,
                                    size_t outputs_count, const treadle_context* context) {

@@ -81,6 +81,7 @@ struct HalfRotation {
   Matrix cosines;
   Matrix sines;
   Matrix output;
+  Index second_angles;  ///< Where those of the second half begin.
 };
 
 struct NormKernels {

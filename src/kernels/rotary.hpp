@@ -19,7 +19,8 @@ void rotate_halves(const HalfRotation& given) {
       const auto x = input.load(first, count);
       const auto y = input.load(second, count);
       output.store(first, x * cosines.load(first, count) - y * sines.load(first, count), count);
-      output.store(second, y * cosines.load(second, count) + x * sines.load(second, count), count);
+      const Index angle = first + work.second_angles;
+      output.store(second, y * cosines.load(angle, count) + x * sines.load(angle, count), count);
     }
   }
 }

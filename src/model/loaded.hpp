@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/caches.hpp"
 #include "model/segments.hpp"
 
 namespace treadle {
@@ -19,6 +20,7 @@ struct Model::Loaded {
   int cpus;  ///< That the process could use when it loaded the model.
   onnx::Script script;
   Segments segments;
+  Caches caches;
 };
 
 }  // namespace treadle

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/passes.hpp"
+#include "model/caches.hpp"
 
 namespace treadle {
 namespace {
@@ -60,6 +61,7 @@ std::shared_ptr<const Segment> Segments::compile(const onnx::Checkpoint& from,
   const auto segment =
       std::make_shared<Segment>(graph::Program(std::move(graph)), std::move(guards),
                                 std::move(translation.next), std::move(translation.sources));
+  if (!segment->next) segment->pasts = find_pasts(segment->program.graph());
   segment->inputs.resize(first_constant + constants.size());
   for (std::size_t input = first_constant; input < segment->inputs.size(); ++input) {
     if (!segment->program.reads(input)) continue;

@@ -26,6 +26,7 @@ struct Segment {
   std::vector<ConstTensorView> inputs = {};
   std::vector<std::shared_ptr<std::byte>> memory = {};  ///< Of the constants that it reads.
   std::vector<PackedWeights> packed = {};
+  std::vector<std::optional<std::size_t>> pasts = {};  ///< As `find_pasts` gives them.
 
   mutable Alternatives successors = {};  ///< Guarded by the lock of `Segments`.
 };

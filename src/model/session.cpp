@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <utility>
 
 #include "model/loaded.hpp"
 #include "model/stage.hpp"
@@ -8,9 +9,10 @@
 namespace treadle {
 namespace {
 
-/// Gives dense strides and memory to views that have a type and a shape.
+/// Gives dense strides and memory to views that have a type and a shape, and no data yet.
 void place_densely(std::vector<TensorView>& views, ReusedMemory& memory) {
   const auto bytes_of = [](const TensorView& view) {
+    if (view.data != nullptr) return Index{0};
     return round_up(checked_elements("a tensor", view.shape) * element_bytes(view.type),
                     cache_line_bytes);
   };
@@ -19,8 +21,10 @@ void place_densely(std::vector<TensorView>& views, ReusedMemory& memory) {
     bytes = checked_product(bytes + bytes_of(view), 1, "the tensors");
   std::byte* next = memory.reserve(bytes);
   for (TensorView& view : views) {
+    if (view.data != nullptr) continue;
+    const Index size = bytes_of(view);
     view = {next, view.type, view.shape, dense_strides(view.shape)};
-    next += bytes_of(view);
+    next += size;
   }
 }
 
@@ -74,23 +78,33 @@ class Session::State {
   }
 
   graph::Interruption interruption;
+  bool grows_caches = false;
+  std::vector<std::shared_ptr<const void>>
+      presents;  ///< The memory of each output, or none at all.
 
  private:
-  /// The steps are bound to addresses, so they read a copy.
+  /// The steps are bound to addresses, so they read a copy. Only a cache is read where it lies.
   void take_inputs(std::span<const ConstTensorView> inputs, int workers) {
     const std::vector<TensorInfo>& infos = model_->script.inputs;
     if (inputs.size() > infos.size())
       fail("there are ", inputs.size(), " inputs, expected ", infos.size());
     for (std::size_t i = 0; i < infos.size(); ++i)
       check_input(infos[i], i < inputs.size() ? inputs[i] : ConstTensorView{});
+    // The last call's presents may be among the inputs, or lie behind them.
+    if (!presents.empty() || !pasts_.empty()) bound_stages_ = 0;
+    pasts_ = std::exchange(presents, {});
     if (bound_stages_ == 0 || workers != workers_ ||
         !std::ranges::equal(inputs, inputs_, {}, &ConstTensorView::shape, &TensorView::shape)) {
       bound_stages_ = 0;
       scratch_bytes_ = 0;
       workers_ = workers;
       inputs_.clear();
-      for (const ConstTensorView& input : inputs)
-        inputs_.emplace_back(nullptr, input.type, input.shape, Dims{});
+      for (const ConstTensorView& input : inputs) {
+        const auto past = grows_caches ? model_->caches.memory_of(input) : nullptr;
+        if (past) pasts_.push_back(past);
+        inputs_.emplace_back(past ? as_bytes(input.data) : nullptr, input.type, input.shape,
+                             input.strides);
+      }
       place_densely(inputs_, input_memory_);
     }
     symbols_.clear();
@@ -123,13 +137,19 @@ class Session::State {
     for (const graph::Value output : graph.outputs) {
       stage.outputs.emplace_back(nullptr, graph[output].type, sizes[graph[output].shape], Dims{});
     }
-    place_densely(stage.outputs, stage.output_memory);
     std::vector<ConstTensorView> inputs = segment.inputs;
     if (depth == 0) {
       std::ranges::copy(inputs_, inputs.begin());
     } else {
       std::ranges::copy(stages_[depth - 1].results, inputs.begin());
     }
+    for (std::size_t i = 0; grows_caches && i < segment.pasts.size(); ++i) {
+      const std::optional<std::size_t> past = segment.pasts[i];
+      if (!past) continue;
+      presents.resize(stage.outputs.size());
+      presents[i] = model_->caches.grow(inputs[*past], stage.outputs[i]);
+    }
+    place_densely(stage.outputs, stage.output_memory);
     stage.results.assign(stage.outputs.begin(),
                          segment.next ? stage.outputs.begin() : stage.outputs.end());
     for (const auto& [is_output, index] : segment.sources) {
@@ -147,6 +167,7 @@ class Session::State {
   std::shared_ptr<Model::Loaded> model_;
   int workers_ = 0;
   std::vector<TensorView> inputs_;
+  std::vector<std::shared_ptr<const void>> pasts_;
   std::vector<Index> symbols_;
   std::deque<Stage> stages_;
   std::size_t bound_stages_ = 0;
@@ -174,6 +195,12 @@ std::vector<StepTime> Session::profile(std::span<const ConstTensorView> inputs,
     std::ranges::move(run.profile(with_scratch, state_->interruption), std::back_inserter(times));
   });
   return times;
+}
+
+void Session::grow_caches_in_place() { state_->grows_caches = true; }
+
+std::shared_ptr<const void> Session::cache_memory(std::size_t output) const {
+  return output < state_->presents.size() ? state_->presents[output] : nullptr;
 }
 
 void Session::set_interruption(std::function<void()> check) {

@@ -59,7 +59,7 @@ const Operator* find_operator(std::string_view name) {
           norm_operators(), product_operators(), convolution_operators(), pooling_operators(),
           resizing_operators(), recurrent_operators(), signal_operators(), quantization_operators(),
           integer_layer_operators(), attention_operators(), einsum_operators(), fused_operators(),
-          fused_attention_operators(), fused_integer_operators()}) {
+          fused_attention_operators(), decoding_operators(), fused_integer_operators()}) {
       for (const Operator& op : family) all[op.name] = &op;
     }
     return all;

@@ -141,6 +141,7 @@ Operators attention_operators();
 Operators einsum_operators();
 Operators fused_operators();
 Operators fused_attention_operators();
+Operators decoding_operators();
 Operators fused_integer_operators();
 
 }  // namespace treadle::onnx

@@ -137,11 +137,8 @@ class Translator final : public ValueReader {
     const Expr& asked = question.values;
     Shape symbols(product(asked.shape()).fixed() * (question.wants_floats ? 2 : 1));
     // A variable keeps its answer, so that no later node asks again.
-    const bool may_keep = !question.wants_floats &&
-                          (asked.type() == DataType::s64 || asked.type() == DataType::s32) &&
-                          std::ranges::all_of(asked.shape(), [](const Int& size) {
-                            return size.known().has_value();
-                          });
+    const bool may_keep =
+        !question.wants_floats && (asked.type() == DataType::s64 || asked.type() == DataType::s32);
     std::vector<std::size_t> keepers;
 
     Exprs outputs;

@@ -2,13 +2,15 @@ import re
 
 import huggingface_hub
 import pytest
+import rich.console
+import tokenizers
 import torch
 import transformers
 
 from support import counting
 from treadle._bench import timing
 from treadle._cli.main import main
-from treadle._demo import hub, minilm, resnet, showcase
+from treadle._demo import generation, hub, minilm, resnet, showcase
 
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 BERT = {**LAYERS, "intermediate_size": 16, "vocab_size": 50, "max_position_embeddings": 20}
@@ -51,6 +53,23 @@ def test_it_shows_a_model_compiled_beside_pytorch(tmp_path, monkeypatch, capsys)
     errors = dict(re.findall(r"(f32|int8) +3\.0 ms +2\.0 ms +1\.50x +(\S+)", printed))
     assert float(errors["f32"]) < 1e-4
     assert float(errors["int8"]) < 0.05
+
+
+def test_it_generates_text_or_says_why_not(capsys):
+    generation.show(console := rich.console.Console(width=500))
+    assert "no route\nSo no text is generated." in capsys.readouterr().out
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(50)}, "w0"))
+    config = transformers.LlamaConfig(**BERT, eos_token_id=None)
+    with counting() as calls:
+        generation.race(
+            transformers.LlamaForCausalLM(config).eval(),
+            transformers.PreTrainedTokenizerFast(tokenizer_object=words),
+            console,
+        )
+    assert "program" in calls
+    texts = re.findall(r"tokens a second:\n(.*)", capsys.readouterr().out)
+    assert [len(text.split()) for text in texts] == [33, 33]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from treadle._compile import internals, patches
+from treadle._compile.cache_sizes import share_cache_sizes
 from treadle._compile.options import Options
 from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
 from treadle._compile.strides import keep_eager_strides
@@ -18,6 +19,7 @@ def options_of(tracer: Any) -> Options | None:
 @functools.cache
 def adjust_tracing() -> None:
     _keep_image_sizes_free()
+    share_cache_sizes(_is_tracing_for_treadle)
     patches.accept_unlisted_modules(lambda tracer: options_of(tracer) is not None)
     keep_size_arithmetic_exact(_is_tracing_for_treadle)
     keep_eager_strides(_is_tracing_for_treadle)

@@ -13,7 +13,7 @@ import torch
 
 import treadle
 from treadle._bench import timing
-from treadle._demo import hub, minilm, resnet, showcase, tts_angular
+from treadle._demo import generation, hub, minilm, resnet, showcase, tts_angular
 from treadle._demo.showcase import Inputs, Showcase
 from treadle._report.error import relative_error
 
@@ -24,7 +24,7 @@ _SECONDS = 1
 
 
 def run(name: str | None) -> None:
-    """Shows that model, or else one each for text, images and speech."""
+    """Shows that model, or else one each for text, images, speech and generation."""
     showcase.quiet_transformers()
     showcases = [hub.load(name)] if name else (load() for load in _MODELS)
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
@@ -35,6 +35,8 @@ def run(name: str | None) -> None:
     )
     for each in showcases:
         _show(each, console)
+    if not name:
+        generation.show(console)
 
 
 def _show(shown: Showcase, console: rich.console.Console) -> None:

@@ -9,7 +9,7 @@ namespace treadle::graph {
 void remove_dead_nodes(Graph& graph);
 /// Joins views of views, and drops views and conversions that change nothing.
 void simplify_views(Graph& graph);
-/// Of views and chains.
+/// Of views, chains and look-ups.
 void merge_equal_nodes(Graph& graph);
 
 /// The tanh form of GELU, as GPT-2 spells it.

@@ -63,8 +63,8 @@ void merge_equal_nodes(Graph& graph) {
     std::vector<Value>& results = results_by_inputs[node.inputs];
     const auto equal = std::ranges::find_if(results, [&](Value result) {
       return graph[result] == graph[node.output()] &&
-             are_equal<Reshape, Permute, Slice, Expand, ChainSpec, ScalarSpec, SizeValues,
-                       IotaSpec>(*rewriter.producer(result), node);
+             are_equal<Reshape, Permute, Slice, Expand, ChainSpec, ScalarSpec, GatherSpec,
+                       SizeValues, IotaSpec>(*rewriter.producer(result), node);
     });
     if (equal == results.end()) {
       results.push_back(node.output());

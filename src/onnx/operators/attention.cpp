@@ -19,27 +19,6 @@ Expr repeated_heads(const Expr& x, const Int& heads) {
   return reshape(expand(unsqueeze(x, 2), shared), {x.size(0), heads, x.size(2), x.size(3)});
 }
 
-/// For the options that need the whole matrix of scores. It sets the node's fourth output.
-Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& value,
-                     const Expr& mask, float scale) {
-  const DataType type = query.type();
-  // Each factor takes half of the scale, as the specification has it, so that f16 stays in range.
-  const double root = std::sqrt(std::abs(double{scale}));
-  const Expr keys = repeated_heads(key, query.size(1)) * root;
-  const Expr scores = matmul(c, query * std::copysign(root, scale), transpose(keys));
-  const double cap = c.real("softcap", 0);
-  const Expr capped = cap > 0 ? apply(ScalarFunction::tanh, {scores / cap}) * cap : scores;
-  const Expr masked = mask ? capped + cast(mask, type) : capped;
-  Expr weights = softmax(cast(masked, c.type("softmax_precision", type)), -1);
-  if (mask) {
-    const Expr highest = reduce(mask, ScalarFunction::maximum, {-1});
-    weights = where(equal(highest, number_like(mask, hidden)), number_like(weights, 0), weights);
-  }
-  weights = cast(weights, type);
-  c.set(3, Exprs{scores, capped, masked, weights}.at(c.integer("qk_matmul_output_mode", 0)));
-  return matmul(c, weights, repeated_heads(cast(value, type), query.size(1)));
-}
-
 bool needs_steps(const Call& c) {
   const DataType type = c[0].type();
   const DataType precision = c.type("softmax_precision", type);
@@ -120,18 +99,8 @@ Expr rotary_embedding(Call& c) {
     }
     return unsqueeze(rows, 1);
   };
-  const Expr cosines = angles_of(c[1]);
-  const Expr sines = angles_of(c[2]);
-  const bool interleaves = c.integer("interleaved", 0) != 0;
-  const Expr first = slice(x, 3, 0, pairs, interleaves ? 2 : 1);
-  const Expr second = slice(x, 3, interleaves ? 1 : pairs, pairs, interleaves ? 2 : 1);
-  Exprs parts{first * cosines - second * sines, first * sines + second * cosines};
-  if (interleaves) {
-    parts = {reshape(concat({unsqueeze(parts[0], 4), unsqueeze(parts[1], 4)}, 4),
-                     {x.size(0), x.size(1), x.size(2), turned})};
-  }
-  if (given != 0) parts.push_back(slice(x, 3, turned, x.size(3) - turned));
-  const Expr result = concat(parts, 3);
+  const Expr result =
+      rotated(x, angles_of(c[1]), angles_of(c[2]), c.integer("interleaved", 0) != 0);
   return c[0].rank() == 4 ? result : join_heads(result);
 }
 
@@ -185,6 +154,48 @@ Expr attend(const Call& c, const Expr& query, const Expr& key, const Expr& value
                            is_quantized && math == Math::f32 ? Math::fast : math, is_quantized};
   return c.builder().add(spec, {scale > 0 ? query : query * scale, key, value,
                                 mask && !is_float(mask.type()) ? cast(mask, DataType::f32) : mask});
+}
+
+Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& value,
+                     const Expr& mask, float scale) {
+  const DataType type = query.type();
+  // Each factor takes half of the scale, as the specification has it, so that f16 stays in range.
+  const double root = std::sqrt(std::abs(double{scale}));
+  const Expr keys = repeated_heads(key, query.size(1)) * root;
+  const Expr scores = matmul(c, query * std::copysign(root, scale), transpose(keys));
+  const double cap = c.real("softcap", 0);
+  const Expr capped = cap > 0 ? apply(ScalarFunction::tanh, {scores / cap}) * cap : scores;
+  const Expr masked = mask ? capped + cast(mask, type) : capped;
+  Expr weights = softmax(cast(masked, c.type("softmax_precision", type)), -1);
+  if (mask) {
+    const Expr highest = reduce(mask, ScalarFunction::maximum, {-1});
+    weights = where(equal(highest, number_like(mask, hidden)), number_like(weights, 0), weights);
+  }
+  weights = cast(weights, type);
+  c.set(3, Exprs{scores, capped, masked, weights}.at(c.integer("qk_matmul_output_mode", 0)));
+  return matmul(c, weights, repeated_heads(cast(value, type), query.size(1)));
+}
+
+Expr rotated(const Expr& x, const Expr& cosines, const Expr& sines, bool interleaves) {
+  const Int pairs = cosines.size(-1);
+  const Int turned = pairs * 2;
+  if (turned > x.size(3) || sines.size(-1) != pairs) {
+    fail("there are ", pairs.hint(), " cosines and ", sines.size(-1).hint(),
+         " sines, expected as many of each and at most half of ", x.size(3).hint());
+  }
+  Exprs parts;
+  if (!interleaves && is_float(x.type())) {
+    parts = {x.builder().add(RotarySpec{}, {slice(x, 3, 0, turned), cosines, sines})};
+  } else {
+    const Expr first = slice(x, 3, 0, pairs, interleaves ? 2 : 1);
+    const Expr second = slice(x, 3, interleaves ? 1 : pairs, pairs, interleaves ? 2 : 1);
+    const Expr both = concat({unsqueeze(first * cosines - second * sines, interleaves ? 4 : 3),
+                              unsqueeze(first * sines + second * cosines, interleaves ? 4 : 3)},
+                             interleaves ? 4 : 3);
+    parts = {reshape(both, {x.size(0), x.size(1), x.size(2), turned})};
+  }
+  if (turned != x.size(3)) parts.push_back(slice(x, 3, turned, x.size(3) - turned));
+  return concat(parts, 3);
 }
 
 float usual_scale(const Expr& query) {

@@ -12,10 +12,17 @@ RotaryCall::RotaryCall(const ConstTensorView& input, const ConstTensorView& cosi
     fail("input has shape ", shape_, ", expected batch, heads, length and an even size");
   }
   check_tensor({"output", output}, shape_);
+  const Index half = shape_[3] / 2;
+  const auto is_half = [&](const Dims& angles) {
+    return angles.rank() > 0 && angles[angles.rank() - 1] == half;
+  };
+  second_angles_ = is_half(cosines.shape) && is_half(sines.shape) ? 0 : half;
+  const Dims all_angles{shape_[0], shape_[1], shape_[2], half + second_angles_};
   for (const Argument& angles : {Argument("cosines", cosines), Argument("sines", sines)}) {
     check_tensor(angles);
-    if (!broadcasts_to(angles.shape, shape_)) {
-      fail(angles.name, " has shape ", angles.shape, ", expected one that broadcasts to ", shape_);
+    if (!broadcasts_to(angles.shape, all_angles)) {
+      fail(angles.name, " has shape ", angles.shape, ", expected one that broadcasts to ",
+           all_angles);
     }
   }
   input_ = Heads({"input", input});
@@ -34,7 +41,8 @@ void RotaryCall::run(Worker& worker) const {
         return tensor.at_position(number / shape_[2], number % shape_[2]);
       };
       active_kernels().rotate_halves({shape_[1], shape_[3] / 2, heads_of(input_),
-                                      heads_of(cosines_), heads_of(sines_), heads_of(output_)});
+                                      heads_of(cosines_), heads_of(sines_), heads_of(output_),
+                                      second_angles_});
     }
   });
 }

@@ -21,6 +21,7 @@ class RotaryCall {
   Heads cosines_;
   Heads sines_;
   Heads output_;
+  Index second_angles_ = 0;
   Tiling tiling_;
 };
 

@@ -19,7 +19,8 @@ struct AttentionSpec {
 };
 
 /// output = input * cosines + concat(-second half, first half) * sines, along the last of four
-/// axes. The cosines and sines broadcast to the input's shape along the others.
+/// axes. The cosines and sines broadcast to the input's shape along the others. If both
+/// halves have the same angles, they may be half as long.
 struct RotarySpec {};
 
 }  // namespace treadle

@@ -80,6 +80,8 @@ struct ScalarSpec {
 
 /// output[o, i, :] = data[o, indices[i], :]. The indices are s64, and one outside is an error.
 struct GatherSpec {
+  bool operator==(const GatherSpec&) const = default;
+
   bool wraps = true;  ///< Whether a negative index counts from the end.
 };
 

@@ -1,0 +1,122 @@
+"""Reading a prompt and writing tokens, through `generate`, against llama.cpp and eager PyTorch."""
+
+import copy
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import treadle
+from bench import limits, report
+from bench.models import problems
+from bench.rivals import LLAMA_CPP, PYTORCH
+from bench.session import Session, Suite
+from treadle._bench.contenders import Array
+from treadle._bench.errors import WrongAnswerError
+from treadle._bench.problem import Problem
+
+if TYPE_CHECKING:
+    from bench.models.llamas import Writer, Written
+
+_PROBLEMS = problems.parse('mb1t128n"smollm2"', 'mb1t2048n"smollm2"', 'mb1t128n"llama_1b"')
+_FORMS = {"int8": "Q8_0", "int4": "Q4_0"}
+"""Treadle's, each with llama.cpp's of the same width."""
+_TOKENS = 33
+_ROUNDS = 5
+_MOST_DIVERGENCE = 1.5
+"""Of the first token from f32's. Four bits stay under it, and a wrong model is far above."""
+_HEADINGS = (
+    *("Name", "Context", "Form", "Rival", "First token ms", "Its ms", "Ratio"),
+    *("Tokens/s", "Its tokens/s", "Ratio", "Of bandwidth"),
+)
+
+
+def _check(who: str, logits: Array, expected: Array) -> None:
+    mine, right = (each - np.logaddexp.reduce(each) for each in (logits, expected))
+    if not (divergence := np.exp(right) @ (right - mine)) < _MOST_DIVERGENCE:
+        raise WrongAnswerError(f"the first token of {who} is {divergence:.2f} nats from PyTorch's")
+
+
+def _bytes_of_a_step(model: Any, prompt: Sequence[int]) -> int:
+    """The packed weights, and the keys and values halfway through the writing."""
+    import torch
+
+    from treadle._compile.observe import observe
+
+    with observe() as seen:
+        model.generate(torch.tensor([prompt[:8]]), max_new_tokens=1, pad_token_id=-1)
+    config, context = model.config, len(prompt) + _TOKENS // 2
+    values = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * context
+    return int(seen.packed_bytes + 4 * values)
+
+
+def _race(writers: Mapping[str, "Writer"], prompt: Sequence[int]) -> dict[str, list["Written"]]:
+    firsts = {who: write(prompt, 4).first_logits for who, write in writers.items()}
+    for who, logits in firsts.items():
+        _check(who, logits, firsts[PYTORCH])
+    rounds = [[write(prompt, _TOKENS) for write in writers.values()] for _ in range(_ROUNDS)]
+    return {who: [each[place] for each in rounds] for place, who in enumerate(writers)}
+
+
+def _compared(ours: Sequence["Written"], ways: Sequence[Sequence["Written"]], part: int) -> Any:
+    """Both medians and the ratio, against the rival's best way for that part of the work."""
+    own = [each.seconds[part] for each in ours]
+    best = min(([each.seconds[part] for each in way] for way in ways), key=statistics.median)
+    return statistics.median(own), statistics.median(best), statistics.median(np.divide(best, own))
+
+
+def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tuple[int, Any]]:
+    from bench.models import llamas, samples
+
+    is_published = name == "smollm2"
+    stock = llamas.smollm() if is_published else llamas.billion()
+    forms = [None, *_FORMS] if is_published else ["int8"]
+    models = {
+        form: treadle.optimize(copy.deepcopy(stock), freeze=True, compile=True, quantize=form)
+        for form in forms
+    }
+    words = samples.long_text_tokens(llamas.SMOLLM)
+    for problem in chosen:
+        prompt = [word % stock.config.vocab_size for word in words[: problem.sizes["t"]]]
+        for threads in session.each_thread_count():
+            writers = {form or "f32": llamas.by_generate(model) for form, model in models.items()}
+            writers[PYTORCH] = llamas.by_generate(stock)
+            for form in filter(None, forms) if LLAMA_CPP in session.rivals.versions else ():
+                path = llamas.gguf_file(stock, name, _FORMS[form])
+                for flash in False, True:
+                    writers[f"{LLAMA_CPP} {_FORMS[form]}, {flash}"] = llamas.by_llama_cpp(
+                        path, threads, len(prompt) + _TOKENS, flash_attention=flash
+                    )
+            results = _race(writers, prompt)
+            for form, model in models.items():
+                rival = f"{LLAMA_CPP} {_FORMS[form]}" if form else PYTORCH
+                rival = rival if f"{rival}, True" in results else PYTORCH
+                ways = [rounds for who, rounds in results.items() if who.startswith(rival)]
+                reading, writing = (_compared(results[form or "f32"], ways, i) for i in (0, 1))
+                share = limits.read_seconds(_bytes_of_a_step(model, prompt), threads) / writing[0]
+                yield threads, (name, len(prompt), form or "f32", rival, reading, writing, share)
+
+
+def _cells(row: Any) -> list[str]:
+    *labels, reading, writing, share = row
+    return [
+        *map(str, labels),
+        *(f"{reading[0] * 1e3:.0f}", f"{reading[1] * 1e3:.0f}", f"{reading[2]:.2f}"),
+        *(f"{1 / writing[0]:.1f}", f"{1 / writing[1]:.1f}", f"{writing[2]:.2f}", f"{share:.0%}"),
+    ]
+
+
+def _run(session: Session) -> Iterator[report.Table]:
+    chosen = problems.chosen(session, _PROBLEMS)
+    rows: dict[int, list[Any]] = {}
+    for name in dict.fromkeys(problem.name for problem in chosen):
+        for threads, row in _rows(session, name, [each for each in chosen if each.name == name]):
+            rows.setdefault(threads, []).append(row)
+    for threads, results in rows.items():
+        title = f"Generation, greedy, {report.describe_threads(threads)}"
+        data = {"threads": threads, "results": results}
+        yield report.Table(title, _HEADINGS, list(map(_cells, results)), data)
+
+
+SUITE = Suite(_run, rivals=[PYTORCH, LLAMA_CPP], needs=[PYTORCH])
