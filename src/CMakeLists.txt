@@ -115,11 +115,14 @@ add_sources(treadle_objects capi
 
 add_sources(treadle_objects graph
   graph/arena.cpp
+  graph/gated_call.cpp
   graph/graph.cpp
   graph/integer_calls.cpp
   graph/layer_calls.cpp
   graph/plan.cpp
+  graph/plan_update.cpp
   graph/program.cpp
+  graph/reads.cpp
   graph/recipe.cpp
   graph/rounding_calls.cpp
   graph/run.cpp

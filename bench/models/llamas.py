@@ -35,8 +35,8 @@ class Written(NamedTuple):
     first_logits: Array
 
 
-Writer = Callable[[Sequence[int], int], Written]
-"""Continues a prompt with that many tokens."""
+Writer = Callable[[Sequence[int], int, bool], Written]
+"""Continues a prompt with that many tokens. It need give the first logits only if asked."""
 
 
 def smollm() -> Any:
@@ -63,20 +63,32 @@ def _written(moments: Sequence[float], first_logits: Array) -> Written:
     return Written((first - start, (others[-1] - first) / len(others)), first_logits)
 
 
+class _Clock:
+    """A streamer, which `generate` gives the prompt and then each token."""
+
+    def __init__(self) -> None:
+        self.moments = [time.perf_counter()]
+
+    def put(self, _: object) -> None:
+        self.moments.append(time.perf_counter())
+
+    def end(self) -> None:
+        del self.moments[1]
+
+
 def by_generate(model: Any) -> Writer:
-    def write(prompt: Sequence[int], count: int) -> Written:
-        first_logits: list[Array] = []
-
-        def note(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            moments.append(time.perf_counter())
-            if not first_logits:
-                first_logits.append(logits[0].numpy())
-            return logits
-
-        ids, moments = torch.tensor([prompt]), [time.perf_counter()]
-        settings = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
-        model.generate(ids, logits_processor=[note], pad_token_id=-1, **settings)
-        return _written(moments, first_logits[0])
+    def write(prompt: Sequence[int], count: int, keeps_logits: bool) -> Written:
+        result = model.generate(
+            torch.tensor([prompt]),
+            streamer=(clock := _Clock()),
+            output_logits=keeps_logits,
+            return_dict_in_generate=True,
+            max_new_tokens=count,
+            do_sample=False,
+            eos_token_id=None,
+            pad_token_id=-1,
+        )
+        return _written(clock.moments, result.logits[0][0].numpy() if keeps_logits else np.empty(0))
 
     return write
 
@@ -103,12 +115,12 @@ def by_llama_cpp(path: Path, threads: int, context: int, *, flash_attention: boo
             raise BenchError("llama.cpp cannot decode")
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(state, -1), (words,))
 
-    def write(prompt: Sequence[int], count: int) -> Written:
+    def write(prompt: Sequence[int], count: int, _: bool) -> Written:
         llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(state), False)
         moments = [time.perf_counter()]
         first_logits = logits = logits_after(prompt).copy()
         moments.append(time.perf_counter())
-        for _ in range(count - 1):
+        for _step in range(count - 1):
             logits = logits_after([int(logits.argmax())])
             moments.append(time.perf_counter())
         return _written(moments, first_logits)

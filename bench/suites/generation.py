@@ -52,10 +52,10 @@ def _bytes_of_a_step(model: Any, prompt: Sequence[int]) -> int:
 
 
 def _race(writers: Mapping[str, "Writer"], prompt: Sequence[int]) -> dict[str, list["Written"]]:
-    firsts = {who: write(prompt, 4).first_logits for who, write in writers.items()}
+    firsts = {who: write(prompt, 4, True).first_logits for who, write in writers.items()}
     for who, logits in firsts.items():
         _check(who, logits, firsts[PYTORCH])
-    rounds = [[write(prompt, _TOKENS) for write in writers.values()] for _ in range(_ROUNDS)]
+    rounds = [[write(prompt, _TOKENS, False) for write in writers.values()] for _ in range(_ROUNDS)]
     return {who: [each[place] for each in rounds] for place, who in enumerate(writers)}
 
 

@@ -20,6 +20,7 @@
 #include "call.hpp"
 #include "frozen.hpp"
 #include "graph/builder.hpp"
+#include "graph/kept_run.hpp"
 #include "growing.hpp"
 #include "numbers.hpp"
 #include "signals.hpp"
@@ -59,8 +60,14 @@ class BoundProgram {
 
   nb::list run_plainly(const nb::tuple& given, nb::handle threads) const {
     const Call call = prepare(given, threads);
-    run("program", threads,
-        [&](const Context& context) { program_.run(call.arguments(), context, {check_signals}); });
+    // A call on another thread finds none, and makes its own.
+    std::shared_ptr<LastRun> last = std::move(last_run_);
+    if (!last || !call.lookup || last->lookup != call.lookup)
+      last = std::make_shared<LastRun>(call.lookup);
+    run("program", threads, [&](const Context& context) {
+      program_.run(call.arguments(), context, {check_signals}, &last->steps);
+    });
+    last_run_ = std::move(last);
     return call.results;
   }
 
@@ -99,12 +106,18 @@ class BoundProgram {
     }
   }
 
+  struct LastRun {
+    std::shared_ptr<const WeightLookup> lookup;
+    graph::KeptRun steps = {};
+  };
+
   struct Call {
     graph::Arguments arguments() const { return {symbols, inputs, packed, outputs}; }
 
     std::vector<Index> symbols;
     std::vector<ConstTensorView> inputs;
     std::vector<PackedWeights> packed;
+    std::shared_ptr<const WeightLookup> lookup;  ///< Calls with the same one have the same weights.
     std::vector<TensorView> outputs;
     std::vector<nb::object> alive;  ///< An input may be a copy of its argument.
     nb::list results;
@@ -131,7 +144,7 @@ class BoundProgram {
         call.alive.push_back(array.object());
       }
     }
-    call.packed = packed_weights(given, threads);
+    call.lookup = find_weights(given, threads, call.packed);
     const graph::Sizes::Values sizes = graph.sizes.evaluate(call.symbols);
     for (std::size_t index = 0; index < strides_.size(); ++index) {
       const graph::Tensor& tensor = graph[graph.outputs[index]];
@@ -166,10 +179,10 @@ class BoundProgram {
     return array;
   }
 
-  /// One for each recipe.
-  std::vector<PackedWeights> packed_weights(const nb::tuple& given, nb::handle threads) const {
-    std::vector<PackedWeights> packed;
-    if (const auto last = lookup_; last && last->recall(given, packed)) return packed;
+  /// One for each recipe. Returns null if some had to be packed.
+  std::shared_ptr<const WeightLookup> find_weights(const nb::tuple& given, nb::handle threads,
+                                                   std::vector<PackedWeights>& packed) const {
+    if (auto last = lookup_; last && last->recall(given, packed)) return last;
     const auto lookup = std::make_shared<WeightLookup>();
     for (std::size_t index = 0; index < modes_.size(); ++index) {
       const Recipe& recipe = program_.graph().recipes[index];
@@ -178,8 +191,8 @@ class BoundProgram {
                            ? *found
                            : pack(recipe, select(given, recipe.sources), modes_[index], threads));
     }
-    if (lookup->count() == modes_.size()) lookup_ = lookup;
-    return packed;
+    if (lookup->count() != modes_.size()) return nullptr;
+    return lookup_ = lookup;
   }
 
   PackedWeights pack(const Recipe& recipe, const nb::tuple& tensors, nb::handle mode,
@@ -206,7 +219,8 @@ class BoundProgram {
   std::vector<Continuation> continuations_;
   Host host_;
   std::vector<nb::object> modes_;
-  mutable std::shared_ptr<const WeightLookup> lookup_;  ///< Guarded by the GIL.
+  mutable std::shared_ptr<const WeightLookup> lookup_;  ///< Guarded by the GIL, like the run.
+  mutable std::shared_ptr<LastRun> last_run_;
 };
 
 }  // namespace

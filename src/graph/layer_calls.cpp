@@ -45,7 +45,7 @@ Product product_of(const LinearOp& op, std::size_t part, const Operands& operand
   };
   const Argument input = argument("input", slot::input);
   const Argument residual = argument("residual", slot::residual);
-  const Argument output("output", operands.outputs[part]);
+  const Argument output("output", operands.outputs[std::min(part, operands.outputs.size() - 1)]);
   Product product =
       weights_of(op, argument("weight", slot::weight), argument("bias", slot::bias), operands);
   const Index rows = input.shape[0];

@@ -9,7 +9,7 @@
 
 namespace treadle::graph {
 
-/// Of one part of a node, checked.
+/// Of one part of a node, checked. Parts that outnumber the outputs share the last.
 Product product_of(const LinearOp& op, std::size_t part, const Operands& operands);
 
 /// One product, or several in one phase.

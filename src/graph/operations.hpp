@@ -77,6 +77,12 @@ struct MergedLinears {
   std::vector<LinearOp> parts;
 };
 
+/// The elementwise product of two packed layers' outputs, as in SwiGLU. Each has four inputs.
+struct GatedLinears {
+  LinearOp gate;
+  LinearOp up;
+};
+
 /// input, weight, bias?, residual?, and if it has an `epsilon` the other inputs of a BatchNorm
 ///
 /// The spec's types are taken from the values.
@@ -130,9 +136,9 @@ struct SizeValues {
   bool operator==(const SizeValues&) const = default;
 };
 
-using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, ConvOp,
-                               SeparableConvs, RnnOp, BatchNorm, RoundRows, IntegerLinearOp,
-                               IntegerConvOp, DynamicQuantizationSpec,
+using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears,
+                               GatedLinears, ConvOp, SeparableConvs, RnnOp, BatchNorm, RoundRows,
+                               IntegerLinearOp, IntegerConvOp, DynamicQuantizationSpec,
                                QuantizationSpec,  // input, scale?, zero point?
                                MatmulSpec,        // left, right; the output's type is the value's
                                AttentionSpec,     // query, key, value, mask?

@@ -1,6 +1,7 @@
 #include "graph/plan.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/checks.hpp"
@@ -23,24 +24,20 @@ Index distinct_elements(const TensorView& view) {
   return elements;
 }
 
-}  // namespace
-
-Reads::Reads(const Graph& graph) : by_node(graph.values.size()) {
-  for (const Node& node : graph.nodes) {
-    for (const Value input : node.inputs) {
-      if (input != absent) by_node[index_of(input)] = true;
-    }
-  }
-  for (const Graph::Input& input : graph.inputs) {
-    of_input.push_back(by_node[index_of(input.value)] ||
-                       std::ranges::count(graph.outputs, input.value) > 0);
-  }
+/// A small result, such as the mask of a decoder's step, can grow for a while in one plan.
+Index with_room_to_grow(Index bytes) {
+  constexpr Index largest_small = 256 * kib;
+  constexpr Index least_unit = 256;
+  if (bytes > largest_small) return bytes;
+  return round_up(bytes,
+                  larger(least_unit, static_cast<Index>(std::bit_floor(std::size_t(bytes))) / 8));
 }
+
+}  // namespace
 
 Plan::Plan(const Graph& graph, const Reads& reads, const Arguments& arguments)
     : graph_(graph),
       reads_(reads),
-      arguments_(arguments),
       sizes_(graph.sizes.evaluate(arguments.symbols)),
       places_(graph.values.size()) {
   check_count("inputs", arguments.inputs.size(), graph.inputs.size());
@@ -51,10 +48,14 @@ Plan::Plan(const Graph& graph, const Reads& reads, const Arguments& arguments)
   }
   for (const Node& node : graph.nodes) {
     labelled(node, [&] {
-      if (definition_of(node).view == nullptr || !place_view(node)) place_results(node);
+      if (const std::optional<Place> view = place_of_view(node)) {
+        place_of(node.output()) = *view;
+      } else {
+        place_results(node, arguments);
+      }
     });
   }
-  place_outputs();
+  place_outputs(arguments);
   overwrite_residuals();
   arena_bytes_ = place_in_arena(lifetimes_);
 }
@@ -77,20 +78,20 @@ void Plan::place_outside(Value value, std::string_view name, const ConstTensorVi
   lifetimes_.emplace_back();
 }
 
-bool Plan::place_view(const Node& node) {
+std::optional<Plan::Place> Plan::place_of_view(const Node& node) {
+  if (definition_of(node).view == nullptr) return std::nullopt;
   const Tensor& result = graph_[node.output()];
   const Place& source = place_of(node.inputs[0]);
   if (result.type != source.view.type) fail("a view cannot change the type");
   const Dims shape = sizes_[result.shape];
   checked_elements("a view", shape);
   const std::optional<View> view = definition_of(node).view(node, source.view, shape, sizes_);
-  if (!view) return false;
-  place_of(node.output()) = {
+  if (!view) return std::nullopt;
+  return Place{
       {nullptr, result.type, shape, view->strides}, source.buffer, source.offset + view->offset};
-  return true;
 }
 
-void Plan::place_results(const Node& node) {
+void Plan::place_results(const Node& node, const Arguments& arguments) {
   const std::size_t step = steps_.size();
   steps_.push_back(&node);
   for (const Value input : node.inputs) {
@@ -104,16 +105,20 @@ void Plan::place_results(const Node& node) {
     const bool must_be_dense =
         node.is<Reshape>() || (node.is<NormSpec>() && node.outputs.size() > 1);
     if (output != graph_.outputs.end() && !must_be_dense &&
-        (!reads_.by_node[index_of(result)] || definition_of(node).continues_input)) {
-      place_outside(result, "an output", arguments_.outputs[output - graph_.outputs.begin()]);
+        (!reads_.is_read(result) || definition_of(node).continues_input)) {
+      const std::size_t number = output - graph_.outputs.begin();
+      place_outside(result, "an output", arguments.outputs[number]);
+      buffers_.back().maker = &node;
+      buffers_.back().output = number;
+      buffers_.back().is_shaped_by_caller = true;
       continue;
     }
     const DataType type = graph_[result].type;
     const Dims shape = sizes_[graph_[result].shape];
     const Index elements = checked_elements("a result", shape);
     place_of(result) = {{nullptr, type, shape, preferred_strides(node, shape)}, buffers_.size()};
-    buffers_.push_back({.elements = elements});
-    lifetimes_.push_back({elements * element_bytes(type), step, step});
+    buffers_.push_back({.elements = elements, .maker = &node});
+    lifetimes_.push_back({with_room_to_grow(elements * element_bytes(type)), step, step});
   }
 }
 
@@ -139,23 +144,27 @@ Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
   return model != nullptr ? strides_like(shape, model->view) : dense_strides(shape);
 }
 
-void Plan::place_outputs() {
+void Plan::place_outputs(const Arguments& arguments) {
   for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
-    const Argument output("an output", arguments_.outputs[i]);
+    const Argument output("an output", arguments.outputs[i]);
     const Place& place = place_of(graph_.outputs[i]);
     check_tensor(output, place.view.shape, place.view.type);
     check_no_overlap({output}, {});
     Buffer& buffer = buffers_[place.buffer];
-    const bool has_layout =
-        place.offset == 0 && are_equivalent(output.shape, output.strides, place.view.strides);
-    if (has_layout && !buffer.outside && buffer.elements == distinct_elements(place.view)) {
+    if (!buffer.outside && fills_buffer_as(place, output.strides)) {
       buffer.outside = output.data;
+      buffer.output = i;
       lifetimes_[place.buffer].bytes = 0;
     }
-    if (has_layout && buffer.outside == output.data) continue;
+    if (buffer.output == i) continue;
     copied_outputs_.push_back(i);
     lifetimes_[place.buffer].last_step = steps_.size();
   }
+}
+
+bool Plan::fills_buffer_as(const Place& place, const Dims& strides) const {
+  return place.offset == 0 && are_equivalent(place.view.shape, strides, place.view.strides) &&
+         buffers_[place.buffer].elements == distinct_elements(place.view);
 }
 
 /// A layer writes over a residual that nothing reads later, since those lines are in the cache.
@@ -173,13 +182,15 @@ void Plan::overwrite_residuals() {
       return v != absent && homes_[place_of(v).buffer] == home;
     };
     Lifetime& lifetime = lifetimes_[output.buffer];
-    if (lifetime.bytes == 0 || lifetimes_[home].bytes != lifetime.bytes ||
+    if (lifetime.bytes == 0 || buffers_[home].outside ||
+        buffers_[home].elements != buffers_[output.buffer].elements ||
         lifetimes_[home].last_step != step || std::ranges::count_if(node.inputs, is_there) > 1 ||
         residual.view.type != output.view.type || residual.view.shape != output.view.shape ||
         !are_equivalent(output.view.shape, output.view.strides, residual.view.strides)) {
       continue;
     }
     homes_[output.buffer] = home;
+    buffers_[output.buffer].shares_home = buffers_[home].shares_home = true;
     lifetimes_[home].last_step = lifetime.last_step;
     lifetime.bytes = 0;
   }

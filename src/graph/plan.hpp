@@ -6,21 +6,18 @@
 
 #include "graph/arena.hpp"
 #include "graph/program.hpp"
+#include "graph/reads.hpp"
 
 namespace treadle::graph {
-
-/// What no run changes, and so is found once.
-struct Reads {
-  explicit Reads(const Graph& graph);
-
-  std::vector<bool> by_node;   ///< Of each value.
-  std::vector<bool> of_input;  ///< Whether a node reads it, or it is an output.
-};
 
 class Plan {
  public:
   /// Checks the arguments.
   Plan(const Graph& graph, const Reads& reads, const Arguments& arguments);
+
+  /// Moves on to other arguments, and visits only the nodes that their differences reach. Returns
+  /// the steps among those. If it returns none or throws, the plan is spoiled.
+  std::optional<std::vector<std::size_t>> update(const Arguments& arguments);
 
   const Sizes::Values& sizes() const { return sizes_; }
   Index arena_bytes() const { return arena_bytes_; }
@@ -45,21 +42,28 @@ class Plan {
   struct Buffer {
     std::optional<std::byte*> outside = {};  ///< Of an input or an output; else it is in the arena.
     Index elements = 0;
+    const Node* maker = nullptr;
+    std::optional<std::size_t> output = {};  ///< That it is, if it is outside.
+    bool is_shaped_by_caller = false;        ///< It has that output's strides, whatever they are.
+    bool shares_home = false;                ///< It overwrites a residual, or is overwritten.
   };
+
+  class Update;
 
   Place& place_of(Value value) { return places_[index_of(value)]; }
 
   void place_outside(Value value, std::string_view name, const ConstTensorView& tensor);
-  /// False if it has to be a copy.
-  bool place_view(const Node& node);
-  void place_results(const Node& node);
+  /// None if it has to be a copy.
+  std::optional<Place> place_of_view(const Node& node);
+  void place_results(const Node& node, const Arguments& arguments);
   Dims preferred_strides(const Node& node, const Dims& shape);
-  void place_outputs();
+  void place_outputs(const Arguments& arguments);
+  /// Whether it is all of its buffer, with those strides.
+  bool fills_buffer_as(const Place& place, const Dims& strides) const;
   void overwrite_residuals();
 
   const Graph& graph_;
   const Reads& reads_;
-  const Arguments& arguments_;
   Sizes::Values sizes_;
   std::vector<Place> places_;
   std::vector<Buffer> buffers_;

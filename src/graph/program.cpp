@@ -2,9 +2,10 @@
 
 #include <atomic>
 
+#include "graph/kept_run.hpp"
 #include "graph/labelled.hpp"
 #include "graph/passes/passes.hpp"
-#include "graph/run.hpp"
+
 #include "runtime/kept_memory.hpp"
 
 namespace treadle::graph {
@@ -71,10 +72,13 @@ namespace {
 
 template <class Body>
 auto with_kept_memory(const Program& program, const Arguments& arguments, Context context,
-                      const Body& body) {
-  const Plan plan = program.plan(arguments);
-  const KeptMemory::Loan arena(kept_arenas, plan.arena_bytes());
-  const Run run(program, plan, arguments, arena.memory().data(), worker_count(context));
+                      KeptRun* kept, const Body& body) {
+  KeptRun own;
+  std::optional<KeptMemory::Loan> arena;
+  const Run& run = (kept != nullptr ? *kept : own)
+                       .bind(program, arguments, worker_count(context), [&](Index bytes) {
+                         return arena.emplace(kept_arenas, bytes).memory().data();
+                       });
   const KeptMemory::Loan scratch(kept_scratch, run.scratch_bytes());
   context.scratch = scratch.memory();
   return body(run, context);
@@ -83,15 +87,16 @@ auto with_kept_memory(const Program& program, const Arguments& arguments, Contex
 }  // namespace
 
 void Program::run(const Arguments& arguments, const Context& context,
-                  const Interruption& interruption) const {
-  with_kept_memory(*this, arguments, context, [&](const Run& run, const Context& with_scratch) {
-    run.execute(with_scratch, interruption);
-  });
+                  const Interruption& interruption, KeptRun* kept) const {
+  with_kept_memory(*this, arguments, context, kept,
+                   [&](const Run& run, const Context& with_scratch) {
+                     run.execute(with_scratch, interruption);
+                   });
 }
 
 std::vector<StepTime> Program::profile(const Arguments& arguments, const Context& context,
                                        const Interruption& interruption) const {
-  return with_kept_memory(*this, arguments, context,
+  return with_kept_memory(*this, arguments, context, nullptr,
                           [&](const Run& run, const Context& with_scratch) {
                             return run.profile(with_scratch, interruption);
                           });

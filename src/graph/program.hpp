@@ -22,6 +22,7 @@ struct Arguments {
   std::span<const TensorView> outputs = {};
 };
 
+class KeptRun;
 class Plan;
 
 /// The operator of a node that has one. Constructing it takes the cache's lock, so it is done once.
@@ -43,12 +44,12 @@ class Program {
   /// Throws Error before anything is written. An interruption leaves the outputs unfinished. The
   /// context's scratch is not used.
   void run(const Arguments& arguments, const Context& context = {},
-           const Interruption& interruption = {}) const;
+           const Interruption& interruption = {}, KeptRun* kept = nullptr) const;
   /// The same, and times each step.
   std::vector<StepTime> profile(const Arguments& arguments, const Context& context = {},
                                 const Interruption& interruption = {}) const;
 
-  /// For a caller that keeps its own `Run`.
+  /// For a `KeptRun`.
   Plan plan(const Arguments& arguments) const;
   const Layer& layer(const Node& node) const;
 

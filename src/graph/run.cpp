@@ -8,10 +8,23 @@
 #include "runtime/trace.hpp"
 
 namespace treadle::graph {
+namespace {
+
+/// A step that was bound in an earlier call has left the cache since.
+constexpr std::size_t steps_ahead = 4;
+
+void prefetch_step(const Step& step) {
+  constexpr Index usual_bytes = 8 * cache_line_bytes;
+  for (Index offset = 0; offset < usual_bytes; offset += cache_line_bytes) {
+    prefetch_to_l2(as_bytes(&step) + offset);
+  }
+}
+
+}  // namespace
 
 Run::Run(const Program& program, const Plan& plan, const Arguments& arguments, std::byte* arena,
          int workers)
-    : graph_(program.graph()) {
+    : graph_(program.graph()), arena_(arena), workers_(workers) {
   // Steps refer to their views, which must not move.
   std::size_t input_count = 0;
   std::size_t output_count = plan.copied_outputs().size();
@@ -22,25 +35,42 @@ Run::Run(const Program& program, const Plan& plan, const Arguments& arguments, s
   inputs_.reserve(input_count);
   outputs_.reserve(output_count);
   steps_.reserve(plan.steps().size() + plan.copied_outputs().size());
-  for (const Node* node : plan.steps()) {
-    for (const Value input : node->inputs) inputs_.emplace_back(plan.view(input, arena));
-    for (const Value output : node->outputs) outputs_.push_back(plan.view(output, arena));
-    const Operands operands{std::span(inputs_).last(node->inputs.size()),
-                            std::span(outputs_).last(node->outputs.size()),
-                            graph_,
-                            arguments,
-                            plan.sizes(),
-                            program.layer(*node),
-                            workers};
-    steps_.push_back({labelled(*node, [&] { return make_step(*node, operands); }), node,
-                      &operands.outputs[0].shape});
+  const auto add = [&](const Node* node, std::size_t inputs, std::size_t outputs,
+                       std::size_t output) {
+    inputs_.resize(inputs_.size() + inputs);
+    outputs_.resize(outputs_.size() + outputs);
+    if (node == nullptr || (node->is<ConvOp>() && !node->as<ConvOp>().packed)) {
+      always_bound_.push_back(steps_.size());
+    }
+    steps_.push_back({nullptr, node, std::span(inputs_).last(inputs),
+                      std::span(outputs_).last(outputs), output});
+    bind(steps_.back(), program, plan, arguments);
+  };
+  for (const Node* node : plan.steps()) add(node, node->inputs.size(), node->outputs.size(), 0);
+  for (const std::size_t output : plan.copied_outputs()) add(nullptr, 0, 1, output);
+}
+
+void Run::update(const Program& program, const Plan& plan, const Arguments& arguments,
+                 std::span<const std::size_t> steps) {
+  for (const std::span<const std::size_t> numbers : {steps, {always_bound_}}) {
+    for (const std::size_t number : numbers) bind(steps_[number], program, plan, arguments);
   }
-  for (const std::size_t i : plan.copied_outputs()) {
-    const TensorView& output = outputs_.emplace_back(arguments.outputs[i]);
-    steps_.push_back({make_copy(plan.view(graph_.outputs[i], arena), output, workers), nullptr,
-                      &output.shape, i});
+}
+
+void Run::bind(Bound& bound, const Program& program, const Plan& plan, const Arguments& arguments) {
+  if (const Node* node = bound.node) {
+    const auto view = [&](Value value) { return plan.view(value, arena_); };
+    std::ranges::transform(node->inputs, bound.inputs.begin(), view);
+    std::ranges::transform(node->outputs, bound.outputs.begin(), view);
+    const Operands operands{bound.inputs, bound.outputs,        graph_,  arguments,
+                            plan.sizes(), program.layer(*node), workers_};
+    bound.step = labelled(*node, [&] { return make_step(*node, operands); });
+  } else {
+    bound.outputs[0] = arguments.outputs[bound.output];
+    bound.step =
+        make_copy(plan.view(graph_.outputs[bound.output], arena_), bound.outputs[0], workers_);
   }
-  for (const Bound& bound : steps_) needs_.include(bound.step->needs());
+  needs_.include(bound.step->needs());
 }
 
 /// Each worker calls `after_step` with the number of each step, once that has ended.
@@ -52,6 +82,7 @@ void Run::execute(const Context& context, const Interruption& interruption,
   run_team(context, needs_, [&](Worker& worker) {
     for (std::size_t number = 0; number < steps_.size(); ++number) {
       if (number > 0 && poller.should_stop()) return worker.cancel_team();
+      if (number + steps_ahead < steps_.size()) prefetch_step(*steps_[number + steps_ahead].step);
       worker.upcoming = weights_after(number, worker);
       steps_[number].step->run(worker);
       after_step(number);
@@ -97,11 +128,11 @@ std::vector<StepTime> Run::profile(const Context& context, const Interruption& i
 
   std::vector<StepTime> times;
   double previous = 0;
-  for (const auto& [step, node, shape, output] : steps_) {
+  for (const auto& [step, node, inputs, outputs, output] : steps_) {
     const double end = ends[times.size()];
     times.push_back({node != nullptr ? node->label : join("output ", output),
-                     node != nullptr ? describe(graph_, *node) : "copy", step->kernel(), *shape,
-                     std::max(0.0, end - previous)});
+                     node != nullptr ? describe(graph_, *node) : "copy", step->kernel(),
+                     outputs[0].shape, std::max(0.0, end - previous)});
     previous = end;
   }
   return times;

@@ -29,6 +29,7 @@ class Sizes {
    public:
     Index operator[](Size size) const { return values_[static_cast<std::size_t>(size)]; }
     Dims operator[](const Shape& shape) const;
+    std::span<const Index> all() const { return values_; }
 
    private:
     friend Sizes;

@@ -4,7 +4,7 @@
 
 #include "base/checks.hpp"
 #include "base/memory.hpp"
-#include "graph/plan.hpp"
+#include "graph/reads.hpp"
 #include "graph/strides.hpp"
 
 namespace treadle {
@@ -18,7 +18,7 @@ std::vector<std::optional<std::size_t>> find_pasts(const graph::Graph& graph) {
     const auto output = std::ranges::find(graph.outputs, node.output());
     const auto input = std::ranges::find(graph.inputs, node.inputs[0], &graph::Graph::Input::value);
     if (output != graph.outputs.end() && input != graph.inputs.end() &&
-        graph[*output].shape.size() == 4 && reads.by_node[index_of(*output)]) {
+        graph[*output].shape.size() == 4 && reads.is_read(*output)) {
       pasts[output - graph.outputs.begin()] = input - graph.inputs.begin();
     }
   }

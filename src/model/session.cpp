@@ -71,7 +71,7 @@ class Session::State {
       const Stage& stage = stages_[depth];
       context.scratch = {scratch_.reserve(scratch_bytes_),
                          static_cast<std::size_t>(scratch_bytes_)};
-      execute(stage.run.value(), context);
+      execute(stage.steps.run(), context);
       if (!stage.segment->next) return stage.results;
       onnx::append_symbols(stage.outputs.back(), symbols_);
     }
@@ -126,8 +126,9 @@ class Session::State {
     bound_stages_ = depth;
     if (depth == stages_.size()) stages_.emplace_back();
     Stage& stage = stages_[depth];
-    stage.run.reset();
-    stage.segment = segment_at(depth, context);
+    const std::shared_ptr<const Segment> found = segment_at(depth, context);
+    if (found != stage.segment) stage.steps.clear();
+    stage.segment = found;
     stage.symbols = symbols_;
     const Segment& segment = *stage.segment;
     const graph::Graph& graph = segment.program.graph();
@@ -157,10 +158,10 @@ class Session::State {
     }
 
     const graph::Arguments arguments{symbols_, inputs, segment.packed, stage.outputs};
-    const graph::Plan plan = segment.program.plan(arguments);
-    stage.run.emplace(segment.program, plan, arguments, stage.arena.reserve(plan.arena_bytes()),
-                      workers_);
-    scratch_bytes_ = larger(scratch_bytes_, stage.run->scratch_bytes());
+    const graph::Run& run =
+        stage.steps.bind(segment.program, arguments, workers_,
+                         [&](Index bytes) { return stage.arena.reserve(bytes); });
+    scratch_bytes_ = larger(scratch_bytes_, run.scratch_bytes());
     bound_stages_ = depth + 1;
   }
 

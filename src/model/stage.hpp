@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.hpp"
-#include "graph/run.hpp"
+#include "graph/kept_run.hpp"
 #include "model/segments.hpp"
 #include "platform/pages.hpp"
 
@@ -36,7 +36,7 @@ struct Stage {
   std::vector<ConstTensorView> results;
   ReusedMemory output_memory;
   ReusedMemory arena;
-  std::optional<graph::Run> run;
+  graph::KeptRun steps;
 };
 
 }  // namespace treadle

@@ -42,6 +42,7 @@ add_executable(treadle_tests
   conv_test.cpp
   conv_winograd_test.cpp
   cpu_quota_test.cpp
+  decoding_test.cpp
   elementwise_test.cpp
   errors_test.cpp
   graph_case.cpp

@@ -203,6 +203,31 @@ TEST(Attention, MasksThatHideEveryKey) {
   }
 }
 
+TEST(Attention, ReadsNoKeyOrValuePastTheFilledPartOfACache) {
+  for_each_seed(12, [](Random& random) {
+    const Index filled = random.between(1, 270);
+    const AttentionSizes sizes{.key_heads = 2,
+                               .heads = 4,
+                               .queries = random.pick({1, 3, 9}),
+                               .keys = filled + random.between(1, 150)};
+    AttentionCase test(random, sizes);
+    Values mask(sizes.queries * sizes.keys);
+    for (Index i = 0; i < std::ssize(mask); ++i) mask[i] = i % sizes.keys < filled ? 0 : -infinity;
+    test.mask = random.input({sizes.queries, sizes.keys}, random.type()).assign(mask);
+    test.check(random);
+    const Values expected = test.output.values();
+    for (Tensor cache : {test.key, test.value}) {
+      Values values = cache.values();
+      for (Index i = 0; i < std::ssize(values); ++i) {
+        if (i / sizes.size % sizes.keys >= filled) values[i] = std::nan("");
+      }
+      cache.assign(values);
+    }
+    run_planned(random, test);
+    EXPECT_TRUE(same_bits(test.output.values(), expected));
+  });
+}
+
 TEST(Attention, NanSpoilsOnlyTheQueriesThatMeetIt) {
   Random random(1);
   for (const Index queries : {2, 40}) {

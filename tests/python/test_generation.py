@@ -12,9 +12,15 @@ from support import assert_close
 from treadle._compile.observe import observe
 
 SIZES = {
-    **{"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "vocab_size": 200},
-    **{"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2},
-    **{"pad_token_id": 0, "eos_token_id": None},
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "vocab_size": 200,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "eos_token_id": None,
 }
 
 

@@ -59,7 +59,7 @@ def test_group_query_attention(random, fresh, room, pasts, options):
     inputs += [sketch.input(lengths - 1, [0]), sketch.input(np.int32(total))]
     inputs += angles(SIZE // 2) if "do_rotary" in options else [None, None]
     if options.pop("has_positions", False):
-        inputs.append(sketch.input(np.arange(fresh) + np.array(pasts) // 2[:, None]))
+        inputs.append(sketch.input(np.arange(fresh) + np.array(pasts)[:, None] // 2))
     if options.pop("has_bias", False):
         inputs.append(sketch.input(floats(random, batch, 1, fresh, total)))
     sketch.fused(
@@ -118,7 +118,9 @@ def decoder(random):
                 [f"qkv{i}", "", "", *pasts, "seqlens", "total", "cos", "sin"],
                 [f"seen{i}", *presents],
                 domain="com.microsoft",
-                **{"num_heads": HEADS, "kv_num_heads": KEY_HEADS, "do_rotary": 1},
+                num_heads=HEADS,
+                kv_num_heads=KEY_HEADS,
+                do_rotary=1,
             ),
             node("Add", [f"x{i}", f"seen{i}"], [f"x{i + 1}"]),
         ]
@@ -167,7 +169,8 @@ def test_the_example_writes_the_runtimes_text_without_pytorch(random, tmp_path):
         given = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, len(ids)), np.int64)}
         ids.append(int(rival.run(["logits"], empty | given)[0][0, -1].argmax()))
 
-    script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(sys.argv.pop(1), {}, '__main__')"
+    script = "import runpy, sys; sys.modules['torch'] = None\n"
+    script += "runpy.run_path(sys.argv.pop(1), {}, '__main__')"
     arguments = [generate_text.__file__, path, tmp_path / "tokenizer.json", "w3 w14 w15"]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments, "--tokens", "10"])
     assert printed.decode() == tokenizer.decode(ids) + "\n"

@@ -26,8 +26,8 @@ class _DeclinedError(Exception):
 def graph_runner(rewritten: GraphModule, original: GraphModule) -> Callable[[list[Any]], Any]:
     """A function of the list of the graph's inputs.
 
-    A call that a Program declines starts again in PyTorch, as the graph writes to no input. So
-    PyTorch is the source of errors for bad input.
+    A call that a Program declines starts again in PyTorch, as the graph writes to no input but
+    what it would write again. So PyTorch is the source of errors for bad input.
     """
     forward = rewritten.forward
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "graph/definitions/define.hpp"
+#include "graph/gated_call.hpp"
 #include "graph/layer_calls.hpp"
 #include "graph/rounding_calls.hpp"
 
@@ -63,6 +64,18 @@ struct Define<MergedLinears> : OnFloats {
   static std::string describe(const MergedLinears& op, const Graph& /*graph*/,
                               const Node& /*node*/) {
     return join(precision_of(op.parts[0].quantize), "linear x", op.parts.size());
+  }
+};
+
+template <>
+struct Define<GatedLinears> : OnFloats {
+  static constexpr const char* name = "gated linears";
+
+  static Made step(const GatedLinears& op, const Operands& operands) {
+    return make<GatedCall>(op, operands);
+  }
+  static std::string describe(const GatedLinears& op, const Graph& /*graph*/, const Node& node) {
+    return join(precision_of(op.gate.quantize), name, epilogue_of(node, op.gate.activation));
   }
 };
 

@@ -1,4 +1,4 @@
-// What decoders spell out around their attention.
+// What decoders spell out.
 #include "graph/passes/matcher.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -62,6 +62,35 @@ void recognise_rotary(Graph& graph) {
       node.inputs = {x, cosines, sines};
       return;
     }
+  });
+}
+
+void fuse_gates(Graph& graph) {
+  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
+    if (lone_instruction(&node, Function::multiply) == nullptr) return;
+    const auto layer_of = [&](Value factor) -> const Node* {
+      const Node* reshape = rewriter.made_for_one<Reshape>(factor);
+      const Node* layer = rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : factor);
+      const bool fits = layer != nullptr && graph[factor] == graph[node.output()];
+      return fits && layer->as<LinearOp>().packed ? layer : nullptr;
+    };
+    const Node* gate = layer_of(node.inputs[0]);
+    const Node* up = layer_of(node.inputs[1]);
+    if (gate == nullptr || up == nullptr || gate == up || gate->inputs[0] != up->inputs[0]) return;
+    if (gate->as<LinearOp>().activation == Activation{}) std::swap(gate, up);
+    const GatedLinears gated{gate->as<LinearOp>(), up->as<LinearOp>()};
+    // Only then are both cut into the same panels.
+    if (graph.recipes[gated.gate.packed.value()].key() !=
+        graph.recipes[gated.up.packed.value()].key())
+      return;
+    std::vector<Value> inputs;
+    for (const Node* layer : {gate, up}) {
+      for (std::size_t place = 0; place < slot::count; ++place)
+        inputs.push_back(layer->input(place));
+    }
+    const Tensor result = graph[gate->output()];
+    node.inputs = {rewriter.add(gated, inputs, result, gate->label)};
+    node.operation = Reshape{};
   });
 }
 

@@ -39,6 +39,8 @@ void pack_integer_weights(Graph& graph);
 /// The rows of int8 products are rounded once: by the norm or the product that makes them, or else
 /// by a step of their own if several products read them. A lone product rounds any others itself.
 void place_rounding(Graph& graph);
+/// Two packed products of one input, and the multiplication of their outputs.
+void fuse_gates(Graph& graph);
 /// Products that share their input, such as attention's three.
 void merge_linears(Graph& graph);
 /// A depthwise convolution with the pointwise ones around it, so that they can run band by band.
