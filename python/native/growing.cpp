@@ -1,20 +1,22 @@
 #include "growing.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <random>
 
 #include "array.hpp"
 #include "base/checks.hpp"
-#include "graph/strides.hpp"
+#include "model/caches.hpp"
 #include "torch_storage.hpp"
 
 namespace treadle::python {
 namespace {
 
 struct Trailer {
-  std::uint64_t seal;  ///< Differs in a copy of the storage, and in any other tensor's.
-  Index filled_bytes;
+  std::uint64_t seal;         ///< Differs in a copy of the storage, and in any other tensor's.
+  std::array<Index, 4> room;  ///< The shape that the storage holds.
+  Index filled;               ///< Positions.
 };
 
 std::uint64_t seal_for(const std::byte* storage) {
@@ -22,46 +24,48 @@ std::uint64_t seal_for(const std::byte* storage) {
   return key ^ reinterpret_cast<std::uintptr_t>(storage);
 }
 
-void write_trailer(std::span<std::byte> storage, Index filled_bytes) {
-  const Trailer trailer{seal_for(storage.data()), filled_bytes};
+void write_trailer(std::span<std::byte> storage, const Dims& room, Index filled) {
+  const Trailer trailer{seal_for(storage.data()), {room[0], room[1], room[2], room[3]}, filled};
   std::memcpy(storage.last(sizeof trailer).data(), &trailer, sizeof trailer);
 }
 
-Index dense_bytes(const ConstTensorView& view) {
-  return checked_elements("a cache", view.shape) * element_bytes(view.type);
-}
-
-bool claim_room(nb::handle past, const ConstTensorView& seen, const TensorView& wanted) {
+bool claim_room(nb::handle past, const ConstTensorView& seen, TensorView& wanted) {
   const std::span<std::byte> storage = marked_storage(past);
-  if (storage.size() < sizeof(Trailer) || seen.type != wanted.type ||
-      !graph::are_equivalent(seen.shape, seen.strides, wanted.strides)) {
-    return false;
-  }
+  if (storage.size() < sizeof(Trailer) || seen.type != wanted.type) return false;
   Trailer trailer{};
   std::memcpy(&trailer, storage.last(sizeof trailer).data(), sizeof trailer);
-  const Index start = static_cast<const std::byte*>(seen.data) - storage.data();
-  const Index end = start + dense_bytes(wanted);
-  if (trailer.seal != seal_for(storage.data()) ||
-      trailer.filled_bytes != start + dense_bytes(seen) ||
-      end > std::ssize(storage) - Index{sizeof trailer}) {
+  if (trailer.seal != seal_for(storage.data())) return false;
+  Dims room = wanted.shape;
+  room[2] = trailer.room[2];
+  const Index start = trailer.filled - seen.shape[2];
+  const Index end = start + wanted.shape[2];
+  const Index offset = static_cast<const std::byte*>(seen.data) - storage.data();
+  // A full one would be contiguous, for which Dynamo might make another graph.
+  if (!std::ranges::equal(room, trailer.room) || seen.strides != dense_strides(room) ||
+      end >= room[2] || offset != start * room[3] * element_bytes(seen.type)) {
     return false;
   }
-  write_trailer(storage, end);
+  write_trailer(storage, room, end);
+  wanted.strides = seen.strides;
   return true;
 }
 
-nb::object new_storage(const TensorView& wanted, nb::handle dtype, const TensorMakers& makers) {
-  constexpr Index least_spare_steps = 64;
+nb::object new_storage(TensorView& wanted, nb::handle dtype, const TensorMakers& makers) {
+  const Dims room = with_spare_positions(wanted.shape);
   const Index size = element_bytes(wanted.type);
-  const Index filled = dense_bytes(wanted);
-  const Index spare = filled / 4 + least_spare_steps * std::ranges::max(wanted.strides) * size;
-  const Index elements = (filled + spare + Index{sizeof(Trailer)}) / size;
+  const Index elements = checked_elements("a cache", room) + Index{sizeof(Trailer)} / size;
   nb::object storage = makers.allocate(as_tuple({elements}), as_tuple({1}), dtype);
   void* data = Array::stored(storage, "a cache").view().data;
   const std::span bytes(static_cast<std::byte*>(data), elements * size);
+  wanted.strides = dense_strides(room);
   // Saving a tensor writes its whole storage.
-  std::ranges::fill(bytes.subspan(filled), std::byte{});
-  write_trailer(bytes, filled);
+  const Index head_bytes = wanted.strides[1] * size;
+  const Index filled_bytes = wanted.shape[2] * room[3] * size;
+  for (Index head = 0; head < room[0] * room[1]; ++head) {
+    std::ranges::fill(bytes.subspan(head * head_bytes, head_bytes).subspan(filled_bytes),
+                      std::byte{});
+  }
+  write_trailer(bytes, room, wanted.shape[2]);
   return storage;
 }
 

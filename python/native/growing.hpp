@@ -1,9 +1,9 @@
-// A tensor that grows along its outermost axis from call to call, such as a cache of keys.
+// A cache of [batch, heads, positions, size] that grows from call to call.
 //
-// Its storage has room to spare, so the longer tensor is the shorter one's memory with more written
-// after it. The two share that copy-on-write, so to PyTorch they are as separate as `cat` leaves
-// them. The storage's last bytes say how far it is filled, and only a tensor that ends there grows
-// in place.
+// Each head has room for more positions, so the longer tensor is the shorter one's memory with more
+// written after it. The two share that copy-on-write, so to PyTorch they are as separate as `cat`
+// leaves them. The storage's last bytes say how far it is filled, and only a tensor that ends there
+// grows in place.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -17,8 +17,8 @@ struct TensorMakers {
   nanobind::object share;     ///< share(tensor, sizes, strides) starts at a lazy clone's offset.
 };
 
-/// A tensor that is to begin with the values of `past`, which `seen` views. It holds them already
-/// if it starts at the same address. `wanted` is dense, and gets its data here.
+/// A tensor that is to begin with the values of `past`, which `seen` views and which may be None.
+/// It holds them already if it starts at the same address. `wanted` gets its data and strides here.
 nanobind::object grow(nanobind::handle past, const ConstTensorView& seen, TensorView& wanted,
                       nanobind::handle dtype, const TensorMakers& makers);
 

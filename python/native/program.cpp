@@ -41,8 +41,14 @@ struct Host {
   TensorMakers makers;
 };
 
-/// The place of the input that an output continues, and whether it grows that or overwrites it.
-using Continuation = std::optional<std::pair<std::size_t, bool>>;
+/// For an output that is a cache: the place of the input that it continues, unless it starts the
+/// cache, and whether it grows that or overwrites it.
+using Continuation = std::optional<std::pair<std::optional<std::size_t>, bool>>;
+
+/// A dense cache is PyTorch's work, as in beam search, and would be replaced before it could grow.
+bool has_gaps(const ConstTensorView& cache) {
+  return cache.strides[1] > cache.shape[2] * cache.shape[3];
+}
 
 /// A call's arguments are the graph's inputs, but for its constants, and then its symbols.
 class BoundProgram {
@@ -159,11 +165,16 @@ class BoundProgram {
                     const std::vector<ConstTensorView>& inputs, TensorView& view) const {
     nb::object result;
     if (const Continuation& continuation = continuations_[index]) {
-      const auto [place, grows] = *continuation;
-      if (grows) return grow(given[place], inputs[place], view, dtypes_[index], host_.makers);
+      const auto& [past, grows] = *continuation;
+      if (!past) return grow(nb::none(), {}, view, dtypes_[index], host_.makers);
+      const std::size_t place = *past;
+      if (grows && has_gaps(inputs[place])) {
+        return grow(given[place], inputs[place], view, dtypes_[index], host_.makers);
+      }
       // Nobody else may share its memory, and the Program must not be reading a copy.
       const Array own = Array::stored(given[place], "an input", Array::Types::all);
-      if (!is_marked(own.object()) && own.view().data == inputs[place].data) result = own.object();
+      if (!grows && !is_marked(own.object()) && own.view().data == inputs[place].data)
+        result = own.object();
     }
     if (!result) {
       result = host_.makers.allocate(as_tuple(view.shape), as_tuple(view.strides), dtypes_[index]);

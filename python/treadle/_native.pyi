@@ -170,7 +170,7 @@ class Program:
         strides: Sequence[Sequence[int]],
         dtypes: tuple[object, ...],
         lasting: Sequence[bool],
-        continuations: Sequence[tuple[int, bool] | None],
+        continuations: Sequence[tuple[int | None, bool] | None],
         host: Host,
         /,
     ) -> None: ...

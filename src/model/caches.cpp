@@ -25,6 +25,12 @@ std::vector<std::optional<std::size_t>> find_pasts(const graph::Graph& graph) {
   return pasts;
 }
 
+Dims with_spare_positions(Dims shape) {
+  constexpr Index least_spare = 64;
+  shape[2] += shape[2] / 4 + least_spare;
+  return shape;
+}
+
 struct Caches::Memory {
   std::vector<std::byte> bytes;
   TensorView filled;
@@ -47,9 +53,7 @@ std::shared_ptr<const void> Caches::grow(const ConstTensorView& past, TensorView
   if (!memory || memory->slots < present.shape[2] || memory->filled.type != present.type ||
       memory->filled.shape != past.shape ||
       !graph::are_equivalent(past.shape, past.strides, memory->filled.strides)) {
-    constexpr Index least_spare_slots = 64;
-    Dims room = present.shape;
-    room[2] += room[2] / 4 + least_spare_slots;
+    const Dims room = with_spare_positions(present.shape);
     memory = std::make_shared<Memory>();
     memory->bytes.resize(checked_elements("a cache", room) * element_bytes(present.type) +
                          cache_line_bytes);

@@ -153,9 +153,10 @@ def test_saving_a_cache_writes_no_other_memory(llamas):
     talk = Conversation(llamas)
     talk.step(5)
     keys = talk.caches[0].layers[0].keys
-    whole = torch.empty(0).set_(keys.untyped_storage())
+    batch, heads, filled, size = keys.shape
+    whole = keys.as_strided((batch, heads, keys.stride(1) // size, size), keys.stride())
     assert whole.numel() > 2 * keys.numel()
-    assert not whole[keys.numel() : -4].any()
+    assert not whole[:, :, filled:].any()
 
 
 def test_a_static_cache_is_written_in_place_and_read_as_far_as_it_is_filled(llamas):

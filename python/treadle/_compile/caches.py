@@ -1,8 +1,4 @@
-"""Finds the caches of keys and values in a graph, so that a step copies none of their past.
-
-A cache that grows is kept with its positions outermost. It is then dense at any length, and its
-strides are the same from step to step, so that one graph serves them all.
-"""
+"""Finds the caches of keys and values in a graph, so that a step copies none of their past."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +7,6 @@ import torch
 from torch.fx import Graph, Node
 
 from treadle._bridge.internals import can_watch
-from treadle._compile.formulas import Size
 from treadle._compile.internals import hint
 
 aten = torch.ops.aten
@@ -46,14 +41,9 @@ def find_caches(graph: Graph, written: Sequence[Node]) -> dict[Node, Cache]:
             past = node.args[0][0]
             if past.meta["val"].dim() == 1:  # An empty tensor, with which transformers begins.
                 caches[node] = Cache(None, grows=True)
-            elif past.op == "placeholder" and past not in written and _has_cache_strides(past):
+            elif past.op == "placeholder" and past not in written and _has_gaps(past):
                 caches[node] = Cache(past, grows=True)
     return caches
-
-
-def cache_strides(shape: Sequence[Size]) -> tuple[Size, ...]:
-    batch, heads, _, size = shape
-    return heads * size, size, batch * heads * size, 1
 
 
 def _readers(node: Node) -> list[Node]:
@@ -67,11 +57,11 @@ def _joins_positions(node: Node) -> bool:
     return is_along and isinstance(parts, list) and len(parts) == 2 and len(types) == 1
 
 
-def _has_cache_strides(node: Node) -> bool:
-    example = node.meta["val"]
-    shape = [hint(size) for size in example.shape]
-    axes = zip(shape, map(hint, example.stride()), cache_strides(shape), strict=True)
-    return 0 not in shape and all(size == 1 or stride == wanted for size, stride, wanted in axes)
+def _has_gaps(node: Node) -> bool:
+    """Between its heads. A contiguous cache stays so, since its model may rely on that."""
+    _, _, positions, size = _shape(node)
+    _, head_stride, *inner = map(hint, node.meta["val"].stride())
+    return inner == [size, 1] and head_stride > positions * size > 0
 
 
 def _only_serves_attention(node: Node) -> bool:

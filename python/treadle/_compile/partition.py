@@ -12,8 +12,7 @@ from treadle._bridge.internals import empty_strided, share_lazily
 from treadle._bridge.moving import align_storage
 from treadle._bridge.precision import MATHS
 from treadle._compile.builder import Builder
-from treadle._compile.caches import Cache, cache_strides
-from treadle._compile.formulas import Formula, formula
+from treadle._compile.caches import Cache
 from treadle._compile.schedule import Stage
 from treadle._compile.translation import Translations
 from treadle._native import Math
@@ -70,22 +69,18 @@ class Partition:
         return _native.Program(
             b.native,
             [b.tensors[node] for node in self._results],
-            [[b.number_of(stride) for stride in self._strides(node)] for node in self._results],
+            [[b.number_of(stride) for stride in result.strides] for result in results],
             tuple(result.result.dtype for result in results),
             [node in translations.lasting for node in self.inputs],
             [self._continuation(node) for node in self._results],
             _HOST,
         )
 
-    def _strides(self, node: Node) -> list[Formula]:
-        done = self._translations.done[node]
-        if node in self._caches and self._caches[node].grows:
-            return list(map(formula, cache_strides(done.result.shape)))
-        return done.strides
-
-    def _continuation(self, node: Node) -> tuple[int, bool] | None:
-        past, grows = self._caches.get(node, (None, False))
-        return None if past is None else (list(self.inputs).index(past), grows)
+    def _continuation(self, node: Node) -> tuple[int | None, bool] | None:
+        if node not in self._caches:
+            return None
+        past, grows = self._caches[node]
+        return None if past is None else list(self.inputs).index(past), grows
 
 
 def _with_free_nodes(nodes: Sequence[Node], translations: Translations) -> list[Node]:
