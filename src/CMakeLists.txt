@@ -50,6 +50,7 @@ endif()
 add_sources(treadle_objects products
   ops/epilogue.cpp
   ops/linear/backward.cpp
+  ops/linear/block_format.cpp
   ops/linear/forward.cpp
   ops/linear/linear.cpp
   ops/matmul/matmul.cpp

@@ -21,6 +21,9 @@ _BY_TYPE_OF_B = ("f32", "widen-bf16", "widen-f16")
 _BY_METHOD = {
     "MatrixMethod<false>": "bf16-rows",
     "bf16::": "bf16",
+    "SubScaledMethod": "int4",
+    "ExactBlockMethod": "f32-blocks",
+    "RoundedBlockMethod": "int8-blocks",
     "QuadMethod": "int8",
     "MatrixMethod": "int8-rows",
     "HalvingMethod": "int8-halved",

@@ -74,7 +74,7 @@ TABLES = (
     Table("avx512_bf16", "x86_64", AVX512_CPUS, 16, {"bf16": DPBF16}),
     Table("neon", "aarch64", NEOVERSE, 4, _in_f32(FMLA)),
     Table("neon", "aarch64", ("cortex-a72",), 4, {"int8-pairs": SMULL}),
-    Table("neon_dot", "aarch64", NEOVERSE, 4, {"int8": SDOT}),
+    Table("neon_dot", "aarch64", NEOVERSE, 4, {"int8": SDOT, "int4": SDOT}),
     Table("neon_i8mm", "aarch64", ("neoverse-v1",), 4, {"int8-rows": SMMLA}),
     Table("neon_bf16", "aarch64", ("neoverse-v1",), 4, {"bf16": BFMMLA, "bf16-rows": BFMMLA}),
 )

@@ -56,7 +56,7 @@ enum {
 
 /// With int8, packing rounds the weights to 8 bits, and each forward pass its input. A layer that
 /// would gain neither time nor memory on this CPU stays in float.
-enum { TREADLE_QUANTIZE_NONE = 0, TREADLE_QUANTIZE_INT8 = 1 };
+enum { TREADLE_QUANTIZE_NONE = 0, TREADLE_QUANTIZE_INT8 = 1, TREADLE_QUANTIZE_INT4 = 2 };
 
 /// How the factors of a product are multiplied: as they are given, rounded to bf16, rounded so only
 /// on a CPU that has bf16 instructions, or rounded to f16. Sums are always f32.

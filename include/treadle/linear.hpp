@@ -39,7 +39,7 @@ class TREADLE_API Linear {
   explicit Linear(const LinearSpec& spec);
 
   const LinearSpec& spec() const;
-  /// Whether it multiplies in int8. With `quantize`, false means that it stays in float.
+  /// Whether it multiplies integers. With `quantize`, false means that it stays in float.
   bool is_quantized() const;
 
   std::size_t packed_bytes() const;

@@ -21,6 +21,9 @@ enum class Quantize : std::uint8_t {
   /// `pack` rounds the weights to 8 bits, and each call its input. It is for forward passes on
   /// packed weights. A layer that would gain neither time nor memory on this CPU stays in float.
   int8,
+  /// The same, but a `Linear` keeps its weights in 4 bits. One of 30,000 outputs or more, such as a
+  /// language model's last, takes int8, and so do `Conv` and `Rnn`.
+  int4,
 };
 
 /// What the integers of a host's tensor stand for: value = scale * (integer - zero_point).

@@ -54,9 +54,12 @@ Activation parse_activation(nb::handle activation) {
 
 Quantize parse_quantize(nb::handle quantize) {
   if (quantize.is_none()) return Quantize::none;
-  if (std::string_view name; nb::try_cast(quantize, name) && name == "int8") return Quantize::int8;
+  if (std::string_view name; nb::try_cast(quantize, name)) {
+    if (name == "int8") return Quantize::int8;
+    if (name == "int4") return Quantize::int4;
+  }
   throw Error(std::string("quantize is ") + nb::repr(quantize).c_str() +
-              ", expected 'int8' or None");
+              ", expected 'int8', 'int4' or None");
 }
 
 Context parse_threads(nb::handle threads) {

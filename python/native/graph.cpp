@@ -61,7 +61,8 @@ void bind_choices(nb::module_& module) {
   }
   nb::enum_<Quantize>(module, "Quantize")
       .value("none", Quantize::none)
-      .value("int8", Quantize::int8);
+      .value("int8", Quantize::int8)
+      .value("int4", Quantize::int4);
   nb::enum_<PoolKind>(module, "PoolKind")
       .value("max", PoolKind::max)
       .value("average", PoolKind::average);

@@ -99,6 +99,7 @@ def load(
     Args:
         source: A path, or the file's bytes.
         quantize: "int8" runs the layers whose weights are floats in 8 bits, with no calibration.
+            "int4" also keeps the weights of linear layers in 4 bits, which errs far more.
         fast_math: Whether float32 products may be rounded to bfloat16, on a CPU that gains by it.
         threads: The most that one call uses. By default, all that the process may use.
 

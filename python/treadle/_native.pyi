@@ -36,6 +36,7 @@ class Math(enum.Enum):
 class Quantize(enum.Enum):
     none = 0
     int8 = 1
+    int4 = 2
 
 class Arithmetic(enum.Enum):
     add = ...

@@ -102,8 +102,8 @@ void check_any_type(std::string_view name, DataType type) {
 }
 
 void check_option(std::string_view name, Quantize quantize) {
-  if (quantize > Quantize::int8) {
-    fail(name, " is number ", static_cast<int>(quantize), ", expected none or int8");
+  if (quantize > Quantize::int4) {
+    fail(name, " is number ", static_cast<int>(quantize), ", expected none, int8 or int4");
   }
 }
 

@@ -47,7 +47,10 @@ std::string text(DataType type) {
 
 std::string text(Math math) { return traits_of(math).name; }
 
-std::string text(Quantize quantize) { return quantize == Quantize::none ? "none" : "int8"; }
+std::string text(Quantize quantize) {
+  if (quantize == Quantize::none) return "none";
+  return quantize == Quantize::int8 ? "int8" : "int4";
+}
 
 std::string text(Cell cell) {
   constexpr std::array names = {"lstm", "gru", "tanh", "relu"};

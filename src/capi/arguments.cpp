@@ -61,7 +61,7 @@ DataType read_type(std::string_view name, std::int64_t type, DataType last) {
 }
 
 Quantize read_quantize(std::int64_t quantize) {
-  return read_option("quantize", quantize, Quantize::int8, "TREADLE_QUANTIZE");
+  return read_option("quantize", quantize, Quantize::int4, "TREADLE_QUANTIZE");
 }
 
 Quantization read_quantization(std::string_view name, const treadle_quantization* given) {

@@ -109,7 +109,7 @@ Exprs Builder::add_node(const Operation& operation, const Exprs& inputs,
                         const std::vector<TensorType>& results) {
   const Definition& definition = definition_of(operation);
   for (const Expr& input : inputs) {
-    if (input && definition.needs_floats && !is_float(input.type())) {
+    if (input && definition.needs_floats && !is_float(input.type()) && !has_blocks(operation)) {
       refuse(definition.name, " on ", input.type(), " is not supported");
     }
   }

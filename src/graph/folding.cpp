@@ -20,7 +20,7 @@ bool can_fold(const Operation& operation, Sizes& sizes) {
   if (const auto* slice = std::get_if<Slice>(&operation))
     return sizes.known(slice->start).has_value();
   // These have no step without a pass, or no fixed result.
-  return !std::holds_alternative<ConvOp>(operation) &&
+  return !std::holds_alternative<ConvOp>(operation) && !has_blocks(operation) &&
          !std::holds_alternative<IntegerLinearOp>(operation) &&
          !std::holds_alternative<BatchNorm>(operation) &&
          !std::holds_alternative<RandomSpec>(operation);

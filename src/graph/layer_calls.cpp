@@ -1,5 +1,8 @@
 #include "graph/layer_calls.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/tensor_matrix.hpp"
 #include "graph/rnn_operands.hpp"
 #include "ops/conv/operator.hpp"
@@ -88,6 +91,15 @@ void LinearCall::run(Worker& worker) const {
 }
 
 const LinearCall::Part& LinearCall::part_of(Index& tile) const {
+  // Such tiles are too few to be stolen, and differ in size. So each stripe gets some of each part.
+  const auto takes_turns = [&](const Part& each) {
+    return each.plan.streams_weights(each.product.rows) &&
+           each.plan.tiles() == parts_[0].plan.tiles();
+  };
+  if (std::ranges::all_of(parts_, takes_turns)) {
+    const Index count = std::ssize(parts_);
+    return parts_[std::exchange(tile, tile / count) % count];
+  }
   const Part* part = parts_.data();
   for (; part != &parts_.back() && tile >= part->plan.tiles(); ++part) tile -= part->plan.tiles();
   return *part;

@@ -10,6 +10,7 @@
 #include "ops/attention/spec.hpp"
 #include "ops/elementwise/spec.hpp"
 #include "ops/integer/spec.hpp"
+#include "ops/linear/block_format.hpp"
 #include "ops/norm/spec.hpp"
 #include "ops/pool/spec.hpp"
 #include "ops/rearrange/spec.hpp"
@@ -61,12 +62,14 @@ inline constexpr std::size_t integer_count = 8;
 
 /// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
 ///
-/// In int8, its input and its output may be rounded rows.
+/// With `quantize`, its input and its output may be rounded rows. With `blocks`, it has the inputs
+/// of an IntegerLayer in the shapes of `BlockFormat`, and they must be frozen.
 struct LinearOp {
   Math math = Math::f32;
   Activation activation = {};
   Packed packed = {};
   Quantize quantize = Quantize::none;
+  std::optional<BlockFormat> blocks = {};
 };
 
 /// input [rows, in]. The output is *rounded rows*: bytes in the layout of `RoundedRows`.
@@ -151,6 +154,12 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                ScatterSpec, IndexCopySpec,      // data, indices, updates
                                FoldSpec, RankSpec, PlacesSpec,  // input
                                SizeValues, IotaSpec, RandomSpec>;
+
+/// Whether it is a product on a file's weights of 4 bits, which runs only once it is packed.
+inline bool has_blocks(const Operation& operation) {
+  const auto* linear = std::get_if<LinearOp>(&operation);
+  return linear != nullptr && linear->blocks;
+}
 
 /// Null for any other operation.
 inline IntegerLayer* integer_layer_in(Operation& operation) {

@@ -67,11 +67,23 @@ std::string Recipe::key() const {
               rounds_to_f16 ? " from f16" : "");
 }
 
+Quantize Recipe::quantize() const {
+  if (!std::visit([](const auto& any) { return any.is_quantized(); }, layer)) return Quantize::none;
+  const auto* linear = std::get_if<Linear>(&layer);
+  const bool has_four_bits =
+      linear != nullptr && Internals::of(*linear).layer.kernel().b.coding == Coding::sub_scaled;
+  return has_four_bits ? Quantize::int4 : Quantize::int8;
+}
+
 PackedWeights Recipe::pack(std::span<const ConstTensorView> tensors, const Context& context) const {
   if (tensors.size() != sources.size()) {
     fail("a recipe was given ", tensors.size(), " tensors, expected ", sources.size());
   }
   if (const auto* rnn = std::get_if<Rnn>(&layer)) return rnn->pack(rnn_weights(tensors), context);
+  if (blocks) {
+    return blocks->pack(std::get<Linear>(layer), {tensors[0], tensors[1], tensors[2], tensors[3]},
+                        context);
+  }
   if (is_integer(tensors[0].type) && tensors.size() == 4) {
     const Weights weights{tensors[0], tensors[1], tensors[2], tensors[3]};
     const auto* conv = std::get_if<Conv>(&layer);

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "ops/linear/block_format.hpp"
 #include "treadle/conv.hpp"
 #include "treadle/linear.hpp"
 #include "treadle/rnn.hpp"
@@ -18,9 +19,8 @@ struct Recipe {
   /// Equal keys and equal sources give equal bytes, in any graph.
   std::string key() const;
 
-  bool is_quantized() const {
-    return std::visit([](const auto& any) { return any.is_quantized(); }, layer);
-  }
+  /// What the layer took, which may be wider than what its spec asked for.
+  Quantize quantize() const;
 
   /// `tensors` has a view for each of `sources`.
   PackedWeights pack(std::span<const ConstTensorView> tensors, const Context& context = {}) const;
@@ -31,6 +31,7 @@ struct Recipe {
   bool transposed = false;            ///< A Linear's weight is stored as [in, out].
   std::optional<float> epsilon = {};  ///< A batch norm's tensors follow a Conv's weight and bias.
   bool rounds_to_f16 = false;         ///< The weights, before the norm is folded into them.
+  std::optional<BlockFormat> blocks = {};  ///< Its scales and zero points follow a Linear's bias.
 };
 
 }  // namespace treadle::graph

@@ -105,7 +105,8 @@ class HeldSums {
     for (int r = 0; r < rows_at_once; ++r) {
       sums[r] = work.sums + Geometry<Method>::place_of(work, smaller(row + r, work.rows - 1)).sums;
     }
-    TileOutput<Method, rows_at_once, Vectors, 1>::write(work, {sums, row, column}, {values});
+    const typename Method::template Tile<rows_at_once, Vectors> tile{values};
+    TileOutput<Method, rows_at_once, Vectors, 1>::write(work, {sums, row, column}, tile);
   }
 
   /// Four tiles, and the rows past the last that are read and dropped.

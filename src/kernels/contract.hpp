@@ -17,6 +17,12 @@ class Contractor {
   using Isa = typename Method::Isa;
   using G = Geometry<Method>;
 
+  /// Few rows on quantised weights wait for memory, which delivers several long streams fastest. So
+  /// the panels of such a tile are not neighbours: each walks through a stripe of the columns.
+  static consteval int stripes_of(int vectors) {
+    return G::is_quantized && vectors > G::panel_vectors ? vectors / G::panel_vectors : 1;
+  }
+
   /// The main loop, over a block that tiles of one shape cover.
   template <int Rows, int Vectors>
   TREADLE_INLINE static void for_each_tile(const Contraction& work, Range rows, Range columns,
@@ -34,14 +40,68 @@ class Contractor {
       }
       const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes +
                            Method::b.group_bytes(columns.begin % Method::b.width);
-      for (Index column = columns.begin; column < columns.end; column += Vectors * G::lanes) {
+      constexpr int stripes = stripes_of(Vectors);
+      constexpr Index width = Index{Vectors / stripes} * G::lanes;
+      const Index stripe_tiles = stripes == 1 ? 1 : columns.size() / (stripes * width);
+      const Index end = stripes == 1 ? columns.end : columns.begin + stripe_tiles * width;
+      for (Index column = columns.begin; column < end; column += width) {
+        if constexpr (G::is_quantized) {
+          if (prefetcher.stream_b) prefetch_lists<stripes>(work, column, stripe_tiles * width);
+        }
         typename Method::template Tile<Rows, Vectors> tile{};
         for (const Term* term = work.terms; term != work.terms + work.term_count; ++term) {
-          add_term<Rows, Vectors>(tile, work, a, term->a, b + term->b, groups, prefetcher);
+          add_term<Rows, Vectors>(tile, work, a, term->a, b + term->b,
+                                  stripe_tiles * work.b.panel_bytes, groups, prefetcher);
         }
-        TileOutput<Method, Rows, Vectors, sure_rows>::write(work, {sums, row, column}, tile);
-        b += Vectors / G::panel_vectors * work.b.panel_bytes;
+        if constexpr (stripes == 1) {
+          TileOutput<Method, Rows, Vectors, sure_rows>::write(work, {sums, row, column}, tile);
+        } else {
+          write_stripes<Rows, stripes>(work, {sums, row, column}, stripe_tiles * width, tile);
+        }
+        b += Vectors / stripes / G::panel_vectors * work.b.panel_bytes;
       }
+    }
+  }
+
+  /// What ends a tile's sums is as cold as its weights, and too short for the hardware to follow.
+  template <int Stripes>
+  TREADLE_INLINE static void prefetch_lists(const Contraction& work, Index column, Index apart) {
+    for (int stripe = 0; stripe < Stripes; ++stripe, column += apart) {
+      for (Index at = column; at < column + Method::b.width;
+           at += cache_line_bytes / sizeof(float)) {
+        if (work.bias != nullptr) __builtin_prefetch(work.bias + at);
+        if constexpr (Method::b.holds_integers()) {
+          const Scaling& scaling = *work.scaling;
+          if (scaling.column_scales == nullptr) return;
+          __builtin_prefetch(scaling.column_sums + at);
+          __builtin_prefetch(scaling.column_scales + at);
+        }
+      }
+    }
+  }
+
+  /// Sums that a tile has left in memory.
+  template <int Rows>
+  struct PanelSums {
+    typename Isa::Vec sums[Rows][G::panel_vectors];
+
+    TREADLE_INLINE typename Isa::Vec sum(int row, int vector) const { return sums[row][vector]; }
+  };
+
+  template <int Rows, int Stripes, class Tile>
+  TREADLE_INLINE static void write_stripes(const Contraction& work, TilePlace place,
+                                           Index stripe_columns, const Tile& tile) {
+    PanelSums<Rows> panels[Stripes];
+    TREADLE_UNROLL
+    for (int i = 0; i < Rows * Stripes * G::panel_vectors; ++i) {
+      const int vector = i / Rows;
+      panels[vector / G::panel_vectors].sums[i % Rows][vector % G::panel_vectors] =
+          tile.sum(i % Rows, vector);
+    }
+#pragma GCC unroll 1
+    for (const PanelSums<Rows>& panel : panels) {
+      TileOutput<Method, Rows, G::panel_vectors>::write(work, place, panel);
+      place.column += stripe_columns;
     }
   }
 
@@ -49,24 +109,36 @@ class Contractor {
   template <int Rows, int Vectors, class Tile>
   TREADLE_INLINE static void add_term(Tile& tile, const Contraction& work,
                                       const std::byte* const* a, Index a_offset, const std::byte* b,
-                                      Index groups, Prefetcher& prefetcher) {
+                                      Index b_panel, Index groups, Prefetcher& prefetcher) {
     // Lower tiles read several panels at once, which the hardware's prefetcher keeps up with.
     constexpr bool reads_one_stream = Vectors == G::panel_vectors && 2 * Rows > G::tile_rows;
     constexpr int groups_per_slot = Method::b.slot_groups();
     constexpr int lines_per_slot = groups_per_slot * Vectors * G::b_vector_bytes / cache_line_bytes;
     const Index a_step = work.a.group_bytes;
     const Index b_step = work.b.group_bytes;
-    const Index b_panel = work.b.panel_bytes;
     const auto step = [&](Index a_shift) TREADLE_LAMBDA {
       tile.step([&](int r) TREADLE_LAMBDA { return a[r] + a_offset + a_shift; },
                 [&](int v) TREADLE_LAMBDA {
-                  return b + v / G::panel_vectors * b_panel +
-                         v % G::panel_vectors * G::b_vector_bytes;
+                  const std::byte* panel = b + v / G::panel_vectors * b_panel;
+                  if constexpr (stripes_of(Vectors) > 1) hide_from_optimizer(panel);
+                  return panel + v % G::panel_vectors * G::b_vector_bytes;
                 });
       hide_from_optimizer(b += b_step);
     };
     for (; a_step == G::dense_a_step && groups >= groups_per_slot; groups -= groups_per_slot) {
-      prefetcher.prefetch_next<reads_one_stream ? lines_per_slot : 0>(b);
+      if constexpr (G::is_quantized) {
+        constexpr Index bytes = groups_per_slot * Method::b.group_bytes(Method::b.width);
+        // A few bytes more, such as flags, only leave a line out now and then.
+        constexpr int lines = larger(1, (bytes + cache_line_bytes / 2) / cache_line_bytes);
+        constexpr int stripes = stripes_of(Vectors);
+        // The hardware's prefetcher keeps more misses in flight than software can, but only follows
+        // a tile that is close behind its fetches. One with more work needs them to be further on.
+        constexpr bool only_waits = Rows == 1 && Method::b.coding == Coding::whole;
+        constexpr Index distance = only_waits ? 4 * cache_line_bytes : 3 * kib / stripes;
+        prefetcher.prefetch_next_of_streams<stripes, lines, distance>(b, b_panel);
+      } else {
+        prefetcher.prefetch_next<reads_one_stream ? lines_per_slot : 0>(b);
+      }
       TREADLE_UNROLL
       for (int i = 0; i < groups_per_slot; ++i) step(i * G::dense_a_step);
       hide_from_optimizer(a_offset += groups_per_slot * G::dense_a_step);

@@ -9,6 +9,18 @@
 
 namespace treadle {
 
+/// How a layout's bytes stand for values. In both codings of 4 bits, a vector of columns holds
+/// eight depths in each vector of bytes: the first four in the lower nibbles of a column's word.
+enum class Coding : std::uint8_t {
+  whole,
+  /// Treadle's int4. A weight is the s8 (nibble - 8) * sub-scale. A group's nibbles are followed by
+  /// an s8 sub-scale for each column.
+  sub_scaled,
+  /// A file's. A weight is the f32 (nibble - zero point) * scale. A group's nibbles are followed by
+  /// an f32 scale for each column, and then by a u8 zero point for each.
+  block_scaled,
+};
+
 /// How a kernel wants a factor of `depth` x `columns` laid out (for A, "columns" are its rows).
 /// Columns are cut into panels of `width`, and a panel is [depth / group][width][group], padded
 /// with zeros. A width of 1 is plain rows, which the kernel can read in place.
@@ -18,10 +30,15 @@ struct PanelLayout {
   int group;
   /// For each column of a group. A kernel that has them orders each vector's bytes in its own way.
   int flag_bits = 0;
+  Coding coding = Coding::whole;
 
   /// Of one group of that many columns.
   TREADLE_INLINE constexpr Index group_bytes(Index columns = 1) const {
-    return columns * group * element_bytes(type) + columns * flag_bits / 8;
+    const Index bytes = coding == Coding::whole ? group * element_bytes(type) : group / 2;
+    return columns * bytes + columns * flag_bits / 8;
+  }
+  TREADLE_INLINE constexpr bool holds_integers() const {
+    return is_integer(type) && coding != Coding::block_scaled;
   }
   /// The groups from one of a kernel's prefetch slots to the next.
   TREADLE_INLINE constexpr int slot_groups() const { return group < 16 ? 4 : 1; }
@@ -98,7 +115,17 @@ struct Packing {
   Panels target;
   Index width;
   DataType rounding = DataType::f32;    ///< As in a `Conversion`.
-  std::int32_t* column_sums = nullptr;  ///< An s8 source writes them, in whole vectors.
+  std::int32_t* column_sums = nullptr;  ///< An integer kernel writes them, in whole vectors.
+};
+
+/// Copies weights of 4 bits into another kernel's panels: as s8 if sub-scaled, and otherwise as
+/// f32.
+struct Widening {
+  Panels source;
+  Index depth;
+  Index columns;
+  Panels target;
+  PanelLayout layout;  ///< The target's.
 };
 
 enum class KernelForm : std::uint8_t {
@@ -128,7 +155,10 @@ struct ContractionKernel {
   /// Converts rows of A. The target's `row_stride` is the room for each, whatever `a.width` is.
   void (*pack_a)(const Conversion&);
   /// Dot products have none, since their B is plain columns.
+  /// For sub-scaled weights, it rounds the rows that `scale_weights` left. Block-scaled ones are
+  /// only moved, which needs no kernel.
   void (*pack_b)(const Packing&) = nullptr;
+  void (*widen_b)(const Widening&) = nullptr;  ///< Of weights in 4 bits.
 
   TREADLE_INLINE bool is_dot() const { return form == KernelForm::dots; }
   TREADLE_INLINE bool is_integer() const { return sum_type == DataType::s32; }

@@ -9,11 +9,13 @@ namespace {
 bool have_same_factors(const ContractionKernel& one, const ContractionKernel& other) {
   return one.form == other.form && one.a.type == other.a.type && one.a.width == other.a.width &&
          one.b.type == other.b.type && one.b_rounding == other.b_rounding &&
-         one.b.flag_bits == other.b.flag_bits;
+         one.b.flag_bits == other.b.flag_bits && one.b.coding == other.b.coding;
 }
 
 bool serves(const ContractionKernel& kernel, const KernelQuery& query) {
   if (kernel.form != query.form || (query.has_plain_a && kernel.a.width != 1)) return false;
+  if (kernel.b.coding != query.coding) return false;
+  if (query.coding != Coding::whole) return query.rounds_blocks == (kernel.a.flag_bits > 0);
   if (kernel.is_integer() || is_integer(query.b_type)) {
     return kernel.b.type == query.b_type && (query.has_safe_pairs || kernel.b.flag_bits == 0);
   }

@@ -14,6 +14,9 @@ struct KernelQuery {
   DataType b_rounding = DataType::f32;  ///< Only dot products on an f32 B can apply one.
   bool has_plain_a = false;             ///< The rows of A cannot be interleaved.
   bool has_safe_pairs = false;          ///< An s8 B has been through `round_weights`.
+  /// Any other than `whole` selects by itself, and by whether A may be rounded block by block.
+  Coding coding = Coding::whole;
+  bool rounds_blocks = false;
 };
 
 class ContractionList {
@@ -25,7 +28,7 @@ class ContractionList {
   const ContractionKernel* find(const KernelQuery& query) const;
 
  private:
-  static constexpr int capacity = 16;
+  static constexpr int capacity = 20;
 
   ContractionKernel kernels_[capacity] = {};
   int count_ = 0;

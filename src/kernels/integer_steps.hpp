@@ -16,6 +16,14 @@ inline constexpr int least_rotation_block = 8;
 inline constexpr int safe_pair_sum = 128;
 inline constexpr int safe_pair_group = 16;
 
+/// In int4, this many neighbouring weights share a sub-scale, whose size is at most the largest. So
+/// every weight is still an s8.
+inline constexpr int sub_scale_group = 16;
+inline constexpr int largest_sub_scale = 15;
+
+/// A block-scaled layout has a scale and a zero point for every this many depths.
+inline constexpr int scale_block = 32;
+
 /// What a byte of this type is moved by, to stand for the same value as an s8.
 TREADLE_INLINE constexpr int offset_of(DataType type) { return type == DataType::u8 ? 128 : 0; }
 
@@ -58,6 +66,8 @@ struct IntegerKernels {
   void (*round_activations)(const RowRounding&);
   /// To s8 with safe pairs.
   void (*round_weights)(const RowRounding&);
+  /// For int4: to f32 rows, which are divided by their scales but not yet rounded.
+  void (*scale_weights)(const RowRounding&);
   /// Widens a range to take in these f32 rows.
   void (*find_range)(Index rows, Index columns, const Matrix& values, ValueRange& range);
   void (*quantize)(const AffineRounding&);

@@ -34,11 +34,32 @@ struct Prefetcher {
   /// Every instruction here counts: with two FMA pipes, a tile leaves a core few others to issue.
   template <int StreamLines = 0>
   TREADLE_INLINE void prefetch_next(const std::byte* b = nullptr) {
+    prefetch_next_or([&]() __attribute__((always_inline)) {
+      if (StreamLines > 0 && stream_b) prefetch_stream<StreamLines, 8 * kib>(b);
+    });
+  }
+
+  /// The same for a kernel that reads so many lines of each of several streams, `apart` bytes
+  /// apart.
+  template <int Streams, int Lines, Index DistanceBytes>
+  TREADLE_INLINE void prefetch_next_of_streams(const std::byte* b, Index apart) {
+    prefetch_next_or([&]() __attribute__((always_inline)) {
+      if (!stream_b) return;
+#pragma GCC unroll 32
+      for (int i = 0; i < Streams; ++i) prefetch_stream<Lines, DistanceBytes>(b + i * apart);
+    });
+  }
+
+  TREADLE_INLINE void begin_run() {
+    next = current.run;
+    run_end = current.runs > 0 ? next + current.run_bytes : next;
+  }
+
+ private:
+  template <class Otherwise>
+  TREADLE_INLINE void prefetch_next_or(const Otherwise& otherwise) {
     const std::byte* line = next;
-    if (line >= run_end) {
-      if (StreamLines > 0 && stream_b) prefetch_stream<StreamLines>(b);
-      return;
-    }
+    if (line >= run_end) return otherwise();
     const std::byte* end = line + bytes_per_slot;
     if (end < run_end) [[likely]] {
       next = end;
@@ -52,12 +73,6 @@ struct Prefetcher {
     } while (line < end);
   }
 
-  TREADLE_INLINE void begin_run() {
-    next = current.run;
-    run_end = current.runs > 0 ? next + current.run_bytes : next;
-  }
-
- private:
   TREADLE_INLINE void end_run() {
     current.run += current.run_stride;
     if (--current.runs == 0 && later_count > 0) {
@@ -67,11 +82,10 @@ struct Prefetcher {
   }
 
   /// Into L1: on Zen 5, a stream from L3 that is fetched into L2 runs a third slower.
-  template <int Lines>
+  template <int Lines, Index DistanceBytes>
   TREADLE_INLINE static void prefetch_stream(const std::byte* b) {
-    constexpr Index distance_bytes = 8 * kib;
 #pragma GCC unroll 32
-    for (int i = 0; i < Lines; ++i) __builtin_prefetch(b + distance_bytes + i * cache_line_bytes);
+    for (int i = 0; i < Lines; ++i) __builtin_prefetch(b + DistanceBytes + i * cache_line_bytes);
   }
 };
 

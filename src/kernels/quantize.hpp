@@ -46,29 +46,23 @@ class Quantizer {
   }
 
   static void round_weights(const RowRounding& work) {
-    const bool rotates = work.rotated_depth > 0;
-    const Index depth = rotates ? work.rotated_depth : work.depth;
+    const Index depth = work.rotated_depth > 0 ? work.rotated_depth : work.depth;
     for (Index row = 0; row < work.rows; ++row) {
-      const float* source = work.source.floats() + row * work.source.row_stride;
-      Integers largest{};
-      if (rotates) {
-        largest = Rotation<Isa>::rotate(source, work.depth, work.buffer, depth);
-      } else {
-        for (Index k = 0; k < depth; k += lanes) {
-          const Vec x = load<Isa>(source + k, depth - k);
-          Rotation<Isa>::take_in(largest, x);
-          store<Isa>(work.buffer + k, x);
-        }
-      }
       // An even count of steps, so that the largest weight stays exact in a pair that must be even.
-      const Step step = step_for(largest, 126);
-      // It makes up for the shrinking of both factors.
-      const float shrinkage = rotates ? Rotation<Isa>::shrinkage : 1;
-      store_bytes(work.scales + row * work.target.row_stride,
-                  Quantization{step.size * shrinkage * shrinkage});
+      const float inverse = stage_weights(work, row, 126);
       for (Index k = depth; k % safe_pair_group != 0; ++k) work.buffer[k] = 0;
       for (Index k = 0; k < depth; k += safe_pair_group) {
-        round_group(work.buffer + k, step.inverse, work.target.at(row, k));
+        round_group(work.buffer + k, inverse, work.target.at(row, k));
+      }
+    }
+  }
+
+  static void scale_weights(const RowRounding& work) {
+    for (Index row = 0; row < work.rows; ++row) {
+      const float inverse = stage_weights(work, row, 8 * largest_sub_scale);
+      for (Index k = 0; k < round_up(work.rotated_depth, sub_scale_group); k += lanes) {
+        const Vec x = load<Isa>(work.buffer + k, work.rotated_depth - k) * inverse;
+        store<Isa>(work.target.at(row, k), x == x ? x : 0);  // NOLINT
       }
     }
   }
@@ -138,6 +132,28 @@ class Quantizer {
     if (!__builtin_isfinite(largest)) return {nan, 0};
     if (largest < least) largest = least;
     return {largest / steps, steps * margin / largest};
+  }
+
+  /// Brings a row into the buffer, and stores its scale. Returns what turns its values into steps.
+  [[gnu::noinline]] static float stage_weights(const RowRounding& work, Index row, float steps) {
+    const bool rotates = work.rotated_depth > 0;
+    const float* source = work.source.floats() + row * work.source.row_stride;
+    Integers largest{};
+    if (rotates) {
+      largest = Rotation<Isa>::rotate(source, work.depth, work.buffer, work.rotated_depth);
+    } else {
+      for (Index k = 0; k < work.depth; k += lanes) {
+        const Vec x = load<Isa>(source + k, work.depth - k);
+        Rotation<Isa>::take_in(largest, x);
+        store<Isa>(work.buffer + k, x);
+      }
+    }
+    const Step step = step_for(largest, steps);
+    // It makes up for the shrinking of both factors.
+    const float shrinkage = rotates ? Rotation<Isa>::shrinkage : 1;
+    store_bytes(work.scales + row * work.target.row_bytes(),
+                Quantization{step.size * shrinkage * shrinkage});
+    return step.inverse;
   }
 
   template <class Round>

@@ -85,7 +85,7 @@ struct Geometry {
   static constexpr int lanes = Method::Isa::lanes;
   static constexpr int panel_vectors = Method::b.width / lanes;
   static constexpr Index b_vector_bytes = Method::b.group_bytes(lanes);
-  static constexpr bool is_integer = treadle::is_integer(Method::b.type);
+  static constexpr bool is_quantized = is_integer(Method::b.type);
   /// Of the highest tile. A method that needs more registers than the FMA has a lower one.
   static constexpr int tile_rows = [] {
     if constexpr (requires { Method::tile_rows; }) return Method::tile_rows;

@@ -42,9 +42,9 @@ template <class Method, int Rows, int Vectors, int SureRows = Rows>
 class TileOutput {
   using Isa = typename Method::Isa;
   using Vec = typename Isa::Vec;
-  using Tile = typename Method::template Tile<Rows, Vectors>;
 
  public:
+  template <class Tile>
   TREADLE_INLINE static void write(const Contraction& work, const TilePlace& place,
                                    const Tile& tile) {
     if constexpr (Method::b.type == DataType::f32 && Rows > 1) {
@@ -64,14 +64,14 @@ class TileOutput {
   }
 
  private:
-  static constexpr bool has_integer_sums = is_integer(Method::b.type);
+  static constexpr bool has_integer_sums = Method::b.holds_integers();
 
   /// Those are mostly their edges, so a partial vector repays code of its own.
   static constexpr bool serves_thin_products =
       Isa::is_tuned && Method::b.type == Method::a.type && Vectors * Isa::lanes <= Method::b.width;
 
   /// `Count` vectors of each row from the `First` on, which are whole or have `lanes` lanes.
-  template <int First, int Count, bool Partial = false>
+  template <int First, int Count, bool Partial = false, class Tile>
   TREADLE_INLINE static void write_vectors(const Contraction& work, const TilePlace& place,
                                            const Tile& tile, Index lanes = Isa::lanes) {
     const auto read = [lanes](const float* address) TREADLE_LAMBDA {
@@ -142,7 +142,7 @@ class TileOutput {
   }
 
   /// The vectors of each row from the `First` on.
-  template <int First>
+  template <int First, class Tile>
   TREADLE_INLINE static void spill(const Contraction& work, const TilePlace& place,
                                    const Tile& tile) {
     constexpr int count = Vectors - First;

@@ -85,6 +85,7 @@ struct GenericIsa {
   using Words = typename VectorOf<std::uint32_t, Lanes>::type;
   using Integers = typename VectorOf<std::int32_t, Lanes>::type;
   using Halves = typename VectorOf<std::uint16_t, Lanes>::type;
+  using Shorts = typename VectorOf<std::int16_t, 2 * Lanes>::type;
   using Bytes = typename VectorOf<std::uint8_t, 4 * Lanes>::type;
 
   TREADLE_INLINE static Vec splat(float value) { return value - Vec{}; }
@@ -137,6 +138,27 @@ struct GenericIsa {
     return bits_as<Vec>(bits_as<Words>(a) + bits_as<Words>(b));
   }
 
+  /// The products of neighbouring bytes, added in pairs, which must fit s16. `a` holds bytes of the
+  /// `byte_type`, and `b` s8.
+  static constexpr DataType byte_type = DataType::s8;
+  TREADLE_INLINE static Shorts multiply_byte_pairs(Vec a, Vec b) {
+    const auto x = bits_as<Shorts>(a);
+    const auto y = bits_as<Shorts>(b);
+    return (x << 8 >> 8) * (y << 8 >> 8) + (x >> 8) * (y >> 8);
+  }
+  /// Adds the products of each lane's two s16.
+  TREADLE_INLINE static Vec add_short_pairs(Vec a, Vec b, Vec sum) {
+    const auto x = bits_as<Integers>(a);
+    const auto y = bits_as<Integers>(b);
+    return add_words(sum, bits_as<Vec>((x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16)));
+  }
+  /// An s8 for each lane, in both of its s16.
+  TREADLE_INLINE static Vec load_short_pairs(const void* address) {
+    const auto bytes = load_bytes<typename VectorOf<std::int8_t, Lanes>::type>(address);
+    const auto words = __builtin_convertvector(__builtin_convertvector(bytes, Halves), Words);
+    return bits_as<Vec>(words | words << 16);
+  }
+
   /// Of values under 2^22. The last place of the sum is 1, so the addition rounds.
   TREADLE_INLINE static Integers round_to_integers(Vec x) {
     constexpr float shift = 0x1.8p23F;
@@ -144,7 +166,6 @@ struct GenericIsa {
   }
   /// Of four vectors, whose values s8 holds.
   TREADLE_INLINE static Bytes narrow_to_bytes(Integers a, Integers b, Integers c, Integers d) {
-    using Shorts = typename VectorOf<std::uint16_t, 2 * Lanes>::type;
     return even_lanes<Bytes>(even_lanes<Shorts>(a, b), even_lanes<Shorts>(c, d));
   }
 };

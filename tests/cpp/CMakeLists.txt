@@ -61,6 +61,7 @@ add_executable(treadle_tests
   norm_test.cpp
   onnx_writer.cpp
   pool_test.cpp
+  quantize_four_bits_test.cpp
   quantize_test.cpp
   rearrange_test.cpp
   rnn_case.cpp

@@ -99,6 +99,13 @@ TEST(CApiQuantize, EachSpecTakesIt) {
   expect_a_quarter(created(treadle_rnn_create, treadle_rnn_destroy,
                            {.input_size = size, .hidden_size = size, .quantize = int8}),
                    treadle_rnn_packed_bytes, 8 * size * size);
+
+  const auto in_int4 =
+      created(treadle_linear_create, treadle_linear_destroy,
+              {.in_features = 8 * size, .out_features = size, .quantize = TREADLE_QUANTIZE_INT4});
+  std::size_t bytes = 0;
+  EXPECT_OK(treadle_linear_packed_bytes(in_int4.get(), &bytes));
+  EXPECT_NEAR(double(8 * bytes) / (8 * size * size), 4.6, 0.1);
 }
 
 }  // namespace

@@ -107,10 +107,10 @@ def test_it_needs_freeze_and_a_known_name():
     ):
         with pytest.raises(Exception, match=r"quantize needs freeze=True.*trained"):
             refused(quantize="int8")
-        with pytest.raises(Exception, match="quantize is 'int7', expected 'int8' or None"):
+        with pytest.raises(Exception, match="quantize is 'int7', expected 'int8', 'int4' or None"):
             refused(quantize="int7", freeze=True)
     assert type(model) is nn.Linear
-    with pytest.raises(ValueError, match="quantize is True, expected 'int8' or None"):
+    with pytest.raises(ValueError, match="quantize is True, expected 'int8', 'int4' or None"):
         ops.pack_linear(np.ones((2, 2), np.float32), quantize=True)
 
 

@@ -1,4 +1,4 @@
-"""How near int8 stays to f32 in pretrained models, on real text, photographs and speech."""
+"""How near int8 and int4 stay to f32 in pretrained models, on real text, photographs and speech."""
 
 import copy
 
@@ -13,10 +13,10 @@ from treadle._demo import minilm
 pytestmark = pytest.mark.slow
 
 
-def in_both(kind, name, run):
-    """The results in f32 and in int8. With -s, each test prints its figure."""
+def in_both(kind, name, run, quantize="int8"):
+    """The results in f32 and quantised. With -s, each test prints its figure."""
     stock = kind.from_pretrained(name, dtype=torch.float32).eval()
-    model = treadle.optimize(copy.deepcopy(stock), freeze=True, compile=True, quantize="int8")
+    model = treadle.optimize(copy.deepcopy(stock), freeze=True, compile=True, quantize=quantize)
     with torch.no_grad():
         return run(stock), run(model)
 
@@ -53,13 +53,18 @@ def test_embeddings(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit"), [("HuggingFaceTB/SmolLM2-135M", 0.007), ("distilbert/distilgpt2", 0.02)]
+    ("name", "quantize", "limit"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M", "int8", 0.007),
+        ("HuggingFaceTB/SmolLM2-135M", "int4", 0.25),
+        ("distilbert/distilgpt2", "int8", 0.02),
+    ],
 )
-def test_language_models(name, limit):
+def test_language_models(name, quantize, limit):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(" ".join(samples.texts()), return_tensors="pt").input_ids[:, :1024]
     kind = transformers.AutoModelForCausalLM
-    logits = in_both(kind, name, lambda model: model(tokens, use_cache=False).logits[0])
+    logits = in_both(kind, name, lambda model: model(tokens, use_cache=False).logits[0], quantize)
     errors = divergence(*logits)
     print(f"{name}: {errors[0]:.2g} at the first position, and {errors[1:].mean():.2g} after it")
     check_mean(name, errors, limit)

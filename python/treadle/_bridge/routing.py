@@ -178,7 +178,7 @@ class Operator:
 def for_each_quantize(
     schema: str, kernel: Callable[..., Any], *arguments: Any, **keywords: Any
 ) -> dict[str | None, Operator]:
-    """The operator, and `<name>_int8` with the same schema. The kernel gets `quantize` first."""
+    """The operator, and `<name>_<quantize>` with its schema. The kernel gets `quantize` first."""
     return {
         quantize: Operator(
             schema.replace("(", f"_{quantize}(", 1) if quantize else schema,
@@ -186,7 +186,7 @@ def for_each_quantize(
             *arguments,
             **keywords,
         )
-        for quantize in (None, "int8")
+        for quantize in (None, "int8", "int4")
     }
 
 

@@ -165,7 +165,9 @@ def _add_load_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--threads", type=machine.thread_count, metavar="N", help="default: all that it may use"
     )
-    command.add_argument("--quantize", choices=["int8"], help="run a model's layers in 8 bits")
+    command.add_argument(
+        "--quantize", choices=["int8", "int4"], help="run a model's layers in 8 or 4 bits"
+    )
     command.add_argument(
         "--fast-math", action="store_true", help="let a model multiply in bf16, if that is faster"
     )

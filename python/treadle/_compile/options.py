@@ -22,8 +22,8 @@ class Options:
         check_flag("winograd", self.winograd)
         if self.fast_math is not None:
             check_flag("fast_math", self.fast_math)
-        if self.quantize not in (None, "int8"):
-            raise ValueError(f"quantize is {self.quantize!r}, expected 'int8' or None")
+        if self.quantize not in (None, "int8", "int4"):
+            raise ValueError(f"quantize is {self.quantize!r}, expected 'int8', 'int4' or None")
         if self.quantize and not self.freeze:
             raise ValueError(
                 "quantize needs freeze=True: weights are rounded once, as they are packed,"

@@ -84,7 +84,7 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
             (name or "(model)", f"{error:.1e}", "" if effect is None else f"{effect:.1e}")
             for name, error, effect in report.quantized[:_COSTLIEST]
         ]
-        title = f"Of {len(report.quantized)} in int8, these add most to the error; try exclude"
+        title = f"Of {len(report.quantized)} quantised, these add most to the error; try exclude"
         yield table_of(title, ("Module",), ("Its own error", "The model's, from it alone"), rows)
     if report.in_float:
         names = ", ".join(name or "(model)" for name in report.in_float)

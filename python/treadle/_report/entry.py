@@ -19,7 +19,7 @@ def report(
     kwargs: Mapping[str, Any] | None = None,
     *,
     fast_math: bool | None = None,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4"] | None = None,
 ) -> FileReport: ...
 @overload
 def report(
@@ -30,7 +30,7 @@ def report(
     freeze: bool = False,
     fast_math: bool | None = None,
     winograd: bool = True,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4"] | None = None,
     compile: bool = True,
 ) -> Report: ...
 def report(
@@ -41,7 +41,7 @@ def report(
     freeze: bool = False,
     fast_math: bool | None = None,
     winograd: bool = True,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4"] | None = None,
     compile: bool = True,
 ) -> Report | FileReport:
     """Measures what `optimize` with these keywords does for the inference `fn(*args, **kwargs)`.

@@ -40,7 +40,7 @@ def module_report(
     freeze: bool,
     fast_math: bool | None,
     winograd: bool,
-    quantize: Literal["int8"] | None,
+    quantize: Literal["int8", "int4"] | None,
     compile: bool,
 ) -> Report:
     model, find = _model_and_method(fn)

@@ -31,7 +31,7 @@ def optimize(
     freeze: bool = False,
     fast_math: bool | None = None,
     winograd: bool = True,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4"] | None = None,
     exclude: str | Iterable[str] = (),
     compile: bool = False,
 ) -> _Model:
@@ -47,6 +47,7 @@ def optimize(
         winograd: Allows Winograd's algorithm in convolutions.
         quantize: "int8" multiplies in 8 bits, with no calibration. It needs `freeze`. Tensors keep
             their types, and a layer that would gain neither time nor memory stays in float.
+            "int4" also keeps the weights of linear layers in 4 bits, which errs far more.
         exclude: Patterns, such as "*.lora_*", for the names in `model.named_modules()`.
             A module that matches is left to PyTorch and not frozen, with all that is inside it.
         compile: Runs whole graphs, folded and fused, for inputs of any size. The first call

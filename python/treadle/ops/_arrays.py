@@ -12,7 +12,7 @@ from treadle._native import DataType, Math
 # A NumPy array, or anything with `__dlpack__`.
 Array: TypeAlias = Any
 Activation: TypeAlias = str | tuple[Literal["clamp"], float, float] | None
-Quantize: TypeAlias = Literal["int8"] | None
+Quantize: TypeAlias = Literal["int8", "int4"] | None
 
 
 _TYPES = {"float32": DataType.f32, "bfloat16": DataType.bf16, "float16": DataType.f16}

@@ -71,8 +71,8 @@ def pack_linear(
 
     `dtype` is the type of the layer's arithmetic and results: "float32", "bfloat16" or "float16",
     and by default the weight's. With `quantize="int8"`, the layer multiplies in 8 bits, unless it
-    would gain neither time nor memory: the result's `quantized` tells. The other arguments are
-    those of `linear`.
+    would gain neither time nor memory: the result's `quantized` tells. With "int4", its weights
+    take 4 bits, unless it has 30,000 outputs or more. The other arguments are those of `linear`.
     """
     data_type = common_type(weight=weight) if dtype is None else parse_type(dtype)
     math = choose_math(data_type, fast_math)

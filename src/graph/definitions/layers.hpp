@@ -19,6 +19,11 @@ inline const char* precision_of(Quantize quantize) {
   return quantize == Quantize::none ? "" : "int8 ";
 }
 
+inline const char* precision_of(const LinearOp& op) {
+  if (op.blocks) return op.blocks->rounds_input ? "int4 " : "4-bit ";
+  return op.quantize == Quantize::int4 ? "int4 " : precision_of(op.quantize);
+}
+
 inline const char* rounding_in(const Graph& graph, const Node& node) {
   return is_integer(graph[node.outputs.back()].type) ? " + quantize" : "";
 }
@@ -39,8 +44,7 @@ struct Define<LinearOp> : OnFloats {
     return make<LinearCall>(std::span(&op, 1), operands);
   }
   static std::string describe(const LinearOp& op, const Graph& graph, const Node& node) {
-    return join(precision_of(op.quantize), name, epilogue_of(node, op.activation),
-                rounding_in(graph, node));
+    return join(precision_of(op), name, epilogue_of(node, op.activation), rounding_in(graph, node));
   }
 };
 
@@ -63,7 +67,7 @@ struct Define<MergedLinears> : OnFloats {
   }
   static std::string describe(const MergedLinears& op, const Graph& /*graph*/,
                               const Node& /*node*/) {
-    return join(precision_of(op.parts[0].quantize), "linear x", op.parts.size());
+    return join(precision_of(op.parts[0]), "linear x", op.parts.size());
   }
 };
 
@@ -75,7 +79,7 @@ struct Define<GatedLinears> : OnFloats {
     return make<GatedCall>(op, operands);
   }
   static std::string describe(const GatedLinears& op, const Graph& /*graph*/, const Node& node) {
-    return join(precision_of(op.gate.quantize), name, epilogue_of(node, op.gate.activation));
+    return join(precision_of(op.gate), name, epilogue_of(node, op.gate.activation));
   }
 };
 

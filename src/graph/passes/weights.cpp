@@ -33,6 +33,7 @@ std::vector<std::size_t> weight_slots(const Node& node) {
     for (std::size_t i = 0; i < count; ++i) slots.push_back(first + i);
   };
   if (node.is<LinearOp>() || node.is<ConvOp>()) append(slot::weight, 2);
+  if (has_blocks(node.operation)) append(slot::weight_scales, 2);
   if (node.is<ConvOp>() && node.as<ConvOp>().epsilon) append(slot::count, 4);
   if (node.is<RnnOp>()) append(first_rnn_weight, rnn_weight_count(node.as<RnnOp>().spec));
   return slots;
@@ -52,8 +53,12 @@ std::optional<Recipe> recipe_for(const Graph& graph, const Node& node) {
   const Tensor& weight = graph[node.input(slot::weight)];
   if (weight.shape.size() != 2) return std::nullopt;
   const std::optional<Index> outputs = graph.sizes.known(weight.shape[0]);
-  const std::optional<Index> inputs = graph.sizes.known(weight.shape[1]);
+  const std::optional<BlockFormat>& blocks = node.as<LinearOp>().blocks;
+  const std::optional<Index> inputs =
+      graph.sizes.known((blocks ? graph[node.input(slot::input)] : weight).shape[1]);
   if (!inputs || !outputs) return std::nullopt;
+  if (blocks)
+    return Recipe{.layer = blocks->linear(*inputs, *outputs), .sources = {}, .blocks = blocks};
   return Recipe{Linear({.in_features = *inputs,
                         .out_features = *outputs,
                         .weight_type = weight.type,
@@ -124,7 +129,7 @@ void pack_frozen_weights(Graph& graph) {
   });
   for (Node& node : graph.nodes) {
     const auto settle = [&](Quantize& quantize, const Packed& packed) {
-      if (!packed || !graph.recipes[*packed].is_quantized()) quantize = Quantize::none;
+      quantize = packed ? graph.recipes[*packed].quantize() : Quantize::none;
     };
     if (auto* op = std::get_if<LinearOp>(&node.operation)) settle(op->quantize, op->packed);
     if (auto* op = std::get_if<ConvOp>(&node.operation)) settle(op->spec.quantize, op->packed);

@@ -103,12 +103,21 @@ struct Isa : GenericIsa<Isa, 8> {
   }
   /// 16 bits become as many s16: 2 for a set one, and otherwise 1.
   TREADLE_INLINE static Vec load_multipliers(const void* address) {
-    using Shorts = VectorOf<std::uint16_t, 16>::type;
-    const Shorts bit = {1,   2,   4,    8,    16,   32,   64,    128,
-                        256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+    const VectorOf<std::uint16_t, 16>::type bit = {1,   2,   4,    8,    16,   32,   64,    128,
+                                                   256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
     return bits_as<Vec>(1 - ((load_bytes<std::uint16_t>(address) & bit) == bit));
   }
-  /// Adds the products of each lane's two s16. In assembly, as `fma_factor` is.
+  TREADLE_INLINE static Vec load_short_pairs(const void* address) {
+    const __m256i places = _mm256_setr_epi8(-1, 0, -1, 0, -1, 1, -1, 1, -1, 2, -1, 2, -1, 3, -1, 3,
+                                            -1, 4, -1, 4, -1, 5, -1, 5, -1, 6, -1, 6, -1, 7, -1, 7);
+    const __m256i bytes = _mm256_set1_epi64x(load_bytes<std::int64_t>(address));
+    return bits_as<Vec>(_mm256_srai_epi16(_mm256_shuffle_epi8(bytes, places), 8));
+  }
+  static constexpr DataType byte_type = DataType::u8;
+  TREADLE_INLINE static Shorts multiply_byte_pairs(Vec a, Vec b) {
+    return bits_as<Shorts>(_mm256_maddubs_epi16(bits_as<__m256i>(a), bits_as<__m256i>(b)));
+  }
+  /// In assembly, as `fma_factor` is.
   TREADLE_INLINE static Vec add_short_pairs(Vec a, Vec b, Vec sum) {
     Vec pairs;
     asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=x"(pairs) : "x"(a), "x"(b));

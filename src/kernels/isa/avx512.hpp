@@ -55,6 +55,18 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
     return bits_as<VectorOf<std::uint8_t, 64>::type>(permute(bits_as<Vec>(bytes), places));
   }
 
+  TREADLE_INLINE static Vec load_short_pairs(const void* address) {
+    const auto bytes = load_bytes<__m128i>(address);
+    const __m256i twice =
+        _mm256_set_m128i(_mm_unpackhi_epi8(bytes, bytes), _mm_unpacklo_epi8(bytes, bytes));
+    return bits_as<Vec>(_mm512_cvtepi8_epi16(twice));
+  }
+  static constexpr DataType byte_type = DataType::u8;
+  TREADLE_INLINE static auto multiply_byte_pairs(Vec a, Vec b) {
+    return bits_as<VectorOf<std::int16_t, 32>::type>(
+        _mm512_maddubs_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b)));
+  }
+
   // These four do what AVX2's do.
   TREADLE_INLINE static Vec load_widened_bytes(const void* address) {
     return bits_as<Vec>(_mm512_cvtepi8_epi16(load_bytes<__m256i>(address)));
@@ -74,8 +86,7 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
 #endif
   }
   TREADLE_INLINE static Vec add_byte_pairs(Vec a, Vec b, Vec multipliers, Vec sum) {
-    const __m512i pairs = _mm512_maddubs_epi16(bits_as<__m512i>(a), bits_as<__m512i>(b));
-    return add_short_pairs(bits_as<Vec>(pairs), multipliers, sum);
+    return add_short_pairs(bits_as<Vec>(multiply_byte_pairs(a, b)), multipliers, sum);
   }
 
   // The zero-masked forms compile to the plain instructions, and spare g++ 12 a false warning.

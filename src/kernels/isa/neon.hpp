@@ -46,6 +46,20 @@ struct NeonIsa : GenericIsa<Isa, 4> {
     return vreinterpret_u16_f16(vcvt_f16_f32(x));
   }
 
+  TREADLE_INLINE static auto multiply_byte_pairs(Vec a, Vec b) {
+    const auto x = bits_as<int8x16_t>(a);
+    const auto y = bits_as<int8x16_t>(b);
+    return bits_as<VectorOf<std::int16_t, 8>::type>(
+        vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)), vmull_high_s8(x, y)));
+  }
+  TREADLE_INLINE static Vec add_short_pairs(Vec a, Vec b, Vec sum) {
+    const auto x = bits_as<int16x8_t>(a);
+    const auto y = bits_as<int16x8_t>(b);
+    const int32x4_t pairs =
+        vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+    return Isa::add_words(sum, bits_as<Vec>(pairs));
+  }
+
   /// Adds the products of two s8 of `a` and of `b` to each lane.
   TREADLE_INLINE static Vec add_pair_products(Halves a, Halves b, Vec sum) {
     int16x8_t products;

@@ -11,6 +11,7 @@ void add_quantization(KernelTable& table) {
   table.integers = {.convert = IntegerConverter<Isa>::convert,
                     .round_activations = Quantizer<Isa>::round_activations,
                     .round_weights = Quantizer<Isa>::round_weights,
+                    .scale_weights = Quantizer<Isa>::scale_weights,
                     .find_range = Quantizer<Isa>::find_range,
                     .quantize = Quantizer<Isa>::quantize};
 }

@@ -32,10 +32,16 @@ struct HalvingTile {
 
   template <class A, class B>
   TREADLE_INLINE void step(const A& a_of_row, const B& b_of_vector) {
-    // A single row stays in registers, and passes over the vectors one by one.
-    constexpr int together = Rows == 1 ? 1 : Vectors;
+    // A tile of several panels has no registers to spare, and passes over its vectors one by one.
+    constexpr int together = Vectors > Isa::panel_vectors ? 1 : Vectors;
+    const std::byte* rows[Rows];
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) rows[r] = a_of_row(r);
     TREADLE_UNROLL
     for (int first = 0; first < Vectors; first += together) {
+      // Or g++ would keep all the words of A, on the stack.
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows && first > 0; ++r) hide_from_optimizer(rows[r]);
       Vec multipliers[together];
       TREADLE_UNROLL
       for (int v = 0; v < together; ++v) {
@@ -50,7 +56,7 @@ struct HalvingTile {
         }
         TREADLE_UNROLL
         for (int r = 0; r < Rows; ++r) {
-          const Vec a = Method::load_a(a_of_row(r) + 4 * quad);
+          const Vec a = Method::load_a(rows[r] + 4 * quad);
           TREADLE_UNROLL
           for (int v = 0; v < together; ++v) {
             sums[r][first + v] = Isa::add_byte_pairs(a, b[v], multipliers[v], sums[r][first + v]);
@@ -68,6 +74,7 @@ struct HalvingMethod : IntegerMethod<HalvingMethod, Isa, DataType::u8, safe_pair
   using Tile = HalvingTile<HalvingMethod, Rows, Vectors>;
 
   static constexpr int tile_rows = 5;  // The multipliers take the registers of the sixth.
+  static consteval int tile_vectors(int rows) { return Isa::tile_vectors(rows); }
   static constexpr PanelLayout b{DataType::s8, IntegerMethod::b.width, safe_pair_group, 2};
 
   TREADLE_INLINE static void store_group(std::byte* target, const Vec* lines) {

@@ -67,7 +67,7 @@ Correlation forward_correlation(const ConvSpec& spec) {
          correlation.outputs, " outputs, expected 1 to 16 of each, or one input");
   }
   if (is_integer(spec.weight_type)) correlation.encoding = LayerTypes(spec).given_encoding();
-  if (spec.quantize == Quantize::int8) correlation.encoding = quantized_encoding(correlation);
+  if (spec.quantize != Quantize::none) correlation.encoding = quantized_encoding(correlation);
   return correlation;
 }
 

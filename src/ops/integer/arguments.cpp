@@ -90,7 +90,7 @@ void check_may_be_plain(Quantize quantize) {
 
 void check_has_backward(Quantize quantize, DataType weight_type) {
   if (quantize != Quantize::none || is_integer(weight_type)) {
-    fail(is_integer(weight_type) ? "weight_type is s8" : "quantize is int8",
+    fail(is_integer(weight_type) ? "weight_type is s8" : join("quantize is ", quantize),
          ", expected a layer in float: rounding has no gradient");
   }
 }

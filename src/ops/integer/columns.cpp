@@ -9,7 +9,7 @@ IntegerColumns::IntegerColumns(const KernelTable& kernels, Encoding encoding, In
     : kernels_(&kernels),
       encoding_(encoding),
       depth_(depth),
-      stored_depth_(encoding == Encoding::rotated ? rotated_depth(depth) : depth),
+      stored_depth_(is_rotated(encoding) ? rotated_depth(depth) : depth),
       stride_(encoding == Encoding::floats ? 0 : round_up(columns, kernels.lanes)) {}
 
 ColumnLists IntegerColumns::lists(std::byte* data) const {

@@ -11,13 +11,17 @@ namespace treadle {
 /// How a layer's packed weights stand for their values.
 enum class Encoding : std::uint8_t {
   floats,
-  rotated,  ///< Rotated and rounded by Treadle. So is each row that meets them.
-  rounded,  ///< Only rounded, for rows that come as integers.
-  given,    ///< A host's integers.
-  reduced,  ///< The same, so small that all their pairs are safe.
+  rotated,     ///< Rotated and rounded by Treadle. So is each row that meets them.
+  sub_scaled,  ///< The same, but to 4 bits.
+  rounded,     ///< Only rounded, for rows that come as integers.
+  given,       ///< A host's integers.
+  reduced,     ///< The same, so small that all their pairs are safe.
 };
 
 inline bool is_from_host(Encoding encoding) { return encoding >= Encoding::given; }
+inline bool is_rotated(Encoding encoding) {
+  return encoding == Encoding::rotated || encoding == Encoding::sub_scaled;
+}
 
 /// No sum of this many products of two differences of bytes overflows s32. Longer ones are cut into
 /// such slices, and those are added in 64 bits.
@@ -47,6 +51,7 @@ class IntegerColumns {
   IntegerColumns(const KernelTable& kernels, Encoding encoding, Index depth, Index columns);
 
   static const ContractionKernel& kernel_for(const KernelTable& kernels, Encoding encoding) {
+    if (encoding == Encoding::sub_scaled) return kernels.select({.coding = Coding::sub_scaled});
     return kernels.select({.b_type = DataType::s8, .has_safe_pairs = encoding != Encoding::given});
   }
 
@@ -65,6 +70,7 @@ class IntegerColumns {
   Index slices() const { return larger(1, ceil_div(stored_depth_, exact_depth)); }
   Index zero_points_offset() const { return (1 + slices()) * stride_ * Index{sizeof(float)}; }
   RowRounder rounder() const {
+    if (encoding_ == Encoding::sub_scaled) return RowRounder::before_sub_scales(*kernels_, depth_);
     return RowRounder::of_weights(*kernels_, depth_, encoding_ == Encoding::rotated);
   }
 

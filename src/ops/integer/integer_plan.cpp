@@ -27,13 +27,25 @@ Index most_rows_for_cache(const Product& product) {
   return std::clamp(rows, least_tile_rows, max_tile_rows);
 }
 
+/// The s8 kernel that many rows widen int4 weights for, if the CPU has a faster one than theirs.
+const ContractionKernel& kernel_for(const KernelTable& kernels, const Product& product,
+                                    Index rows) {
+  const ContractionKernel& own = product.packed.kernel();
+  if (own.widen_b == nullptr || rows <= own.tile_rows) return own;
+  const ContractionKernel& wide = kernels.select({.b_type = DataType::s8});
+  const bool has_layout = wide.a.type == own.a.type && wide.b.group >= 4;
+  return has_layout && wide.speed > own.speed ? wide : own;
+}
+
 class IntegerPlanner {
  public:
   IntegerPlanner(const KernelTable& kernels, const Product& product)
-      : product_(product), kernel_(product.packed.kernel()), depth_(product.lists.depth) {
+      : product_(product),
+        kernel_(kernel_for(kernels, product, product.rows)),
+        depth_(product.lists.depth) {
     plan_.kernels = &kernels;
     plan_.kernel = &kernel_;
-    plan_.b_access = BAccess::packed;
+    plan_.b_access = &kernel_ == &product.packed.kernel() ? BAccess::packed : BAccess::widened;
     plan_.slices = 1;
     plan_.column_unit = kernel_.b.width;
   }
@@ -54,7 +66,7 @@ class IntegerPlanner {
  private:
   void choose_blocks() {
     // One row of tiles reads B just once, so it need not stay in the cache.
-    if (product_.rows <= kernel_.tile_rows) {
+    if (product_.rows <= kernel_.tile_rows && !plan_.packs_b()) {
       plan_.depth_block = exact_depth;
       plan_.column_step = max_tile_columns;
       return;
@@ -112,7 +124,10 @@ class IntegerPlanner {
     const bool reads_in_place =
         product_.has_rounded_rows ||
         (a.type == kernel_.a.type && a.column_stride == 1 && depth_ % kernel_.a.group == 0);
-    plan_.rounds_first = !is_integer(a.type) && plan_.column_blocks > 1 && batch == 1;
+    // A phase costs as much as for each worker to round a row or two by itself.
+    const bool repays_phase = plan_.column_blocks * product_.rows > Index{2} * plan_.needs.workers;
+    plan_.rounds_first =
+        !is_integer(a.type) && plan_.column_blocks > 1 && batch == 1 && repays_phase;
     plan_.stages_a = !reads_in_place && !plan_.rounds_first;
   }
 
@@ -130,6 +145,8 @@ class IntegerPlanner {
     Layout own;
     own.add(rounds ? RowRounder(*plan_.kernels, product_.depth).scratch_bytes() : 0);
     plan_.a_offset = own.add(plan_.stages_a ? rows * rounded_row_bytes(product_) : 0);
+    plan_.b_offset =
+        own.add(plan_.packs_b() ? PackedMatrix(kernel_, plan_.depth_block, step).bytes() : 0);
     plan_.sums_offset = own.add_floats(plan_.sums_in_output ? 0 : rows * plan_.sums_stride);
     plan_.totals_offset = own.add_floats(is_sliced() ? 2 * rows * plan_.sums_stride : 0);
     plan_.needs.worker_bytes = own.bytes();
@@ -153,7 +170,8 @@ ProductPlan plan_integer_product(const KernelTable& kernels, const Product& prod
 
 TeamNeeds integer_needs_bound(const KernelTable& kernels, const Product& weights, Index rows,
                               int workers) {
-  const Index unit = weights.packed.kernel().tile_rows;
+  const ContractionKernel& kernel = kernel_for(kernels, weights, rows);
+  const Index unit = larger(kernel.tile_rows, weights.packed.kernel().tile_rows);
   const Index tile_rows = smaller(rows, max_tile_rows) + unit;
   const Index row_bytes = rounded_row_bytes(weights);
   const Index sums = larger(tile_rows * spread_stride(smaller(weights.columns, most_step_columns)),
@@ -161,6 +179,7 @@ TeamNeeds integer_needs_bound(const KernelTable& kernels, const Product& weights
   Layout own;
   own.add(RowRounder(kernels, weights.depth).scratch_bytes());
   own.add(smaller(tile_rows * row_bytes, larger(a_block_bytes, least_tile_rows * row_bytes)));
+  own.add(&kernel == &weights.packed.kernel() ? 0 : b_block_bytes);
   own.add_floats(sums);
   own.add_floats(weights.lists.depth > exact_depth ? 2 * sums : 0);
   return {workers, smaller(rows, workers * rows_per_reading) * row_bytes, own.bytes()};

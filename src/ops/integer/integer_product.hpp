@@ -3,7 +3,7 @@
 //   for each tile of the output, on any worker
 //     round or convert its rows of A, unless they lie as the kernel reads them
 //     for each step of the tile's columns
-//       for each block of depth: B's block is in L2, and the sums stay s32
+//       for each block of depth: B's block is in L2, widened if need be, and the sums stay s32
 //         contract, and with the last block scale and finish
 //
 // The sums are exact, so no cut changes a bit of the result.

@@ -118,17 +118,27 @@ class IntegerTile {
     return product_.packed.from(depth.begin, columns.begin).range(depth.size(), columns.size());
   }
 
+  Panels b_block(Range depth, Range step) const {
+    const PackedMatrix packed = product_.packed.from(depth.begin, step.begin);
+    if (!plan_.packs_b()) return packed.panels();
+    const PackedMatrix wide =
+        PackedMatrix(kernel_, depth.size(), step.size()).placed_at(scratch_ + plan_.b_offset);
+    wide.repack(packed, depth.size(), step.size());
+    return wide.panels();
+  }
+
   /// The next block of B and, of a product too large for L2, a share of the next rows.
   Prefetcher prefetcher_for(Range depth, Range step, const PrefetchRange& then) const {
+    if (plan_.streams_weights(rows_.size())) {
+      // One row of tiles keeps the memory busy by itself, so to fetch `then` would gain nothing.
+      Prefetcher prefetcher;
+      prefetcher.stream_b = true;
+      return prefetcher;
+    }
     const Index slots = kernel_.prefetch_slots(rows_.size(), step.size(), depth.size());
     const bool ends_step = depth.end == lists_.depth;
     if (ends_step && step.end == columns_.end && then.runs > 0) {
       return make_prefetcher(slots, {then});
-    }
-    if (rows_.size() <= kernel_.tile_rows) {
-      Prefetcher prefetcher;
-      prefetcher.stream_b = product_.packed.bytes() > 2048 * kib;
-      return prefetcher;
     }
     const Range next_rows{rows_.end, smaller(product_.rows, rows_.end + rows_.size())};
     const bool ends_rows = ends_step && step.end == product_.columns;
@@ -156,7 +166,7 @@ class IntegerTile {
     const bool ends_slice = is_last || depth.end % exact_depth == 0;
     const bool scales = is_last && !is_sliced() && product_.output.type != DataType::s32;
     const bool finishes = is_last && plan_.has_epilogue;
-    const Panels b = product_.packed.from(depth.begin, step.begin).panels();
+    const Panels b = b_block(depth, step);
     const Index slice = depth.begin / exact_depth;
     for (Index row = 0, rows = 0; row < rows_.size(); row += rows) {
       rows = rows_.size() - row;

@@ -19,7 +19,7 @@ inline const ContractionKernel& quantized_kernel(const KernelTable& kernels) {
 class RoundedRows {
  public:
   RoundedRows(DataType type, Index depth)
-      : type_(type), scale_offset_(round_up(depth * element_bytes(type), rotation_block)) {}
+      : type_(type), scale_offset_(round_up(depth, rotation_block) * element_bytes(type)) {}
 
   Index row_bytes() const {
     return spread_stride(scale_offset_ + Index{sizeof(Quantization)}, DataType::u8);
@@ -43,6 +43,10 @@ class RowRounder {
   static RowRounder of_weights(const KernelTable& kernels, Index depth, bool rotates) {
     return {kernels, kernels.integers.round_weights, DataType::s8, depth,
             rotates ? rotated_depth(depth) : 0};
+  }
+  /// It only rotates and scales weights, and leaves the rounding to their kernel's packer.
+  static RowRounder before_sub_scales(const KernelTable& kernels, Index depth) {
+    return {kernels, kernels.integers.scale_weights, DataType::f32, depth, rotated_depth(depth)};
   }
 
   /// About what each value takes.

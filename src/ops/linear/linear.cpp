@@ -1,4 +1,6 @@
 // Construction and packing.
+#include <algorithm>
+
 #include "base/tensor_matrix.hpp"
 #include "ops/forward_arguments.hpp"
 #include "ops/linear/operator.hpp"
@@ -31,7 +33,11 @@ PackedLayer layer_for(const KernelTable& kernels, const LinearSpec& spec) {
   const ContractionKernel& tiles = kernel_for_packing(kernels, spec.math, spec.weight_type);
   const KernelForm form = suits_dots(tiles, depth, columns) ? KernelForm::dots : KernelForm::tiles;
   const ContractionKernel& kernel = kernel_for_packing(kernels, spec.math, spec.weight_type, form);
-  return PackedLayer(kernels, kernel, spec.math, depth, columns).quantized(spec.quantize);
+  // Only a vocabulary has so many outputs. Errors there go straight into the model's answer.
+  constexpr Index least_vocabulary = 30'000;
+  const Quantize narrowest = columns >= least_vocabulary ? Quantize::int8 : Quantize::int4;
+  return PackedLayer(kernels, kernel, spec.math, depth, columns)
+      .quantized(std::min(spec.quantize, narrowest));
 }
 
 }  // namespace
@@ -42,6 +48,15 @@ Linear::Operator::Operator(const LinearSpec& checked_spec)
       kernels(active_kernels()),
       layer(layer_for(kernels, spec)),
       frame(describe(spec), layer.bytes()) {}
+
+Linear::Operator::Operator(const LinearSpec& checked_spec, const BlockFormat& format)
+    : spec(checked_spec),
+      types(spec),
+      kernels(active_kernels()),
+      layer(kernels,
+            kernels.select({.coding = Coding::block_scaled, .rounds_blocks = format.rounds_input}),
+            Math::f32, spec.in_features, spec.out_features),
+      frame(join(describe(spec), " blocks of ", format.depth), layer.bytes()) {}
 
 Linear::Operator::PlainWeights Linear::Operator::read(const Weights& weights) const {
   const Argument weight("weight", weights.weight);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/integer/arguments.hpp"
+#include "ops/linear/block_format.hpp"
 #include "ops/packed_memory.hpp"
 #include "ops/product/packed_layer.hpp"
 #include "treadle/linear.hpp"
@@ -15,6 +16,8 @@ struct Linear::Operator {
   };
 
   explicit Operator(const LinearSpec& checked_spec);
+  /// On a file's weights of 4 bits.
+  Operator(const LinearSpec& checked_spec, const BlockFormat& format);
 
   /// The shape of `tensor`, with another number of features.
   static Dims with_features(const Argument& tensor, Index features) {

@@ -16,7 +16,11 @@ bool AStage::reads_in_place(const Matrix& a, Index depth) const {
   return std::abs(a.column_bytes()) <= cache_line_bytes;
 }
 
-Index AStage::row_stride(Index depth) const { return spread_stride(depth, type()); }
+Index AStage::row_stride(Index depth) const {
+  const PanelLayout& layout = kernel_->a;
+  const Index bytes = ceil_div(depth, layout.group) * layout.group_bytes();
+  return spread_stride(quotient(bytes, element_bytes(type())), type());
+}
 
 Index AStage::bytes(Index rows, Index depth) const {
   // Interleaved rows are packed a whole vector at a time.
@@ -28,7 +32,9 @@ Panels AStage::convert(const Matrix& a, Index rows, Index depth, std::byte* scra
   const PanelLayout& layout = kernel_->a;
   const Matrix target{scratch, layout.type, row_stride(depth)};
   if (depth > 0) convert_rows(rows, depth, a, target);
-  if (const Index padding = -depth & (layout.group - 1); padding > 0 && layout.width == 1) {
+  // Any other layout is padded by its packer.
+  const bool is_plain = layout.width == 1 && layout.flag_bits == 0;
+  if (const Index padding = -depth & (layout.group - 1); padding > 0 && is_plain) {
     for (Index row = 0; row < rows; ++row) {
       std::memset(target.at(row, depth), 0, padding * target.column_bytes());
     }

@@ -50,6 +50,11 @@ bool stays_cached_in_place(const Product& product) {
 
 KernelChoice choose_for_packed(const KernelTable& kernels, const Product& product) {
   const ContractionKernel& own = product.packed.kernel();
+  if (own.b.coding == Coding::block_scaled) {
+    if (own.widen_b != nullptr && product.rows > 2 * own.tile_rows)
+      return {kernels.select(), BAccess::widened};
+    return {own, BAccess::packed};
+  }
   const bool widens = !own.is_dot() && own.b.type != own.a.type;
   // Only f32 has the tall tiles that few columns need.
   const bool prefers_f32 = !kernels.widens_for_free || product.columns < own.b.width;

@@ -19,9 +19,10 @@ PackedLayer::PackedLayer(const KernelTable& kernels, const ContractionKernel& ke
       bias_offset_(round_up(panels_.bytes(), cache_line_bytes)) {}
 
 PackedLayer PackedLayer::quantized(Quantize quantize) const {
-  const bool pays = quantize == Quantize::int8 &&
+  const bool pays = quantize != Quantize::none &&
                     quantizing_pays(*kernels_, kernel(), depth_, columns_, panels_.bytes());
-  return pays ? PackedLayer(*kernels_, Encoding::rotated, depth_, units_, gates_) : *this;
+  const Encoding encoding = quantize == Quantize::int4 ? Encoding::sub_scaled : Encoding::rotated;
+  return pays ? PackedLayer(*kernels_, encoding, depth_, units_, gates_) : *this;
 }
 
 TeamNeeds PackedLayer::needs_bound(Index rows, int workers) const {

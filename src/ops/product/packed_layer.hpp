@@ -22,7 +22,7 @@ class PackedLayer {
       : PackedLayer(kernels, IntegerColumns::kernel_for(kernels, encoding), Math::f32, depth, units,
                     gates, encoding) {}
 
-  /// This layer of floats, or the same in int8 if that is asked for and pays.
+  /// This layer of floats, or the same in integers if that is asked for and pays.
   PackedLayer quantized(Quantize quantize) const;
 
   const ContractionKernel& kernel() const { return panels_.kernel(); }

@@ -3,6 +3,9 @@
 namespace treadle {
 
 void PackedMatrix::repack(const PackedMatrix& source, Index depth, Index columns) const {
+  if (const auto widen = source.kernel().widen_b) {
+    return widen({source.panels(), depth, columns, panels(), kernel_->b});
+  }
   const DataType type = source.kernel().b.type;
   const Index width = kernel_->b.width;
   for (Index column = 0; column < columns; column += width) {

@@ -62,7 +62,8 @@ class PackedMatrix {
     kernel_->pack_b({source, depth, columns, panels(), kernel_->b.width, DataType::f32, sums});
   }
 
-  /// The same from another packed matrix, whose panels are as wide and have no groups.
+  /// The same from another packed matrix: one of 4 bits, or one whose panels are as wide and have
+  /// no groups.
   void repack(const PackedMatrix& source, Index depth, Index columns) const;
 
  private:

@@ -69,7 +69,7 @@ enum class BAccess : std::uint8_t {
   in_place,    ///< Tiles read whole vectors, so a row's last one may run on into the next rows.
   transposed,  ///< For dot products, each block is copied with its depth contiguous.
   staged,      ///< Each block is packed into scratch, just before its use.
-  widened,     ///< The same, from narrow packed weights to f32.
+  widened,     ///< The same, from narrow packed weights to f32, or from int4 to s8.
 };
 
 struct ProductPlan {
@@ -107,6 +107,10 @@ struct ProductPlan {
   TeamNeeds needs;
 
   Index tiles() const { return row_blocks * column_blocks; }
+  /// Whether one row of tiles reads quantised weights, as fast as memory delivers them.
+  bool streams_weights(Index rows) const {
+    return b_access == BAccess::packed && is_integer(kernel->b.type) && rows <= kernel->tile_rows;
+  }
   bool packs_b() const { return b_access == BAccess::staged || b_access == BAccess::widened; }
 };
 

@@ -54,7 +54,7 @@ class Tile {
       const Panels a = a_block(depth);
       for (Range step = step_from(columns_.begin); step.size() > 0; step = step_from(step.end)) {
         const bool is_last = depth.end == product_.depth && step.end == columns_.end;
-        Prefetcher prefetcher = is_last && then.runs > 0
+        Prefetcher prefetcher = is_last && then.runs > 0 && !plan_.streams_weights(rows_.size())
                                     ? make_prefetcher(slots_in(depth, step), {then})
                                     : prefetcher_for(depth, step);
         multiply(a, depth, step, bias == nullptr ? nullptr : bias + (step.begin - columns_.begin),
@@ -161,7 +161,7 @@ class Tile {
     constexpr Index cached_bytes = 2048 * kib;
     const Index b_bytes = product_.depth * product_.columns * element_bytes(kernel_.b.type);
     Prefetcher prefetcher;
-    prefetcher.stream_b = b_bytes > cached_bytes;
+    prefetcher.stream_b = b_bytes > cached_bytes || is_integer(kernel_.b.type);
     return prefetcher;
   }
 

@@ -62,10 +62,24 @@ void even_out(const Product& product, Index repeats, Index fewest_row_blocks, Pr
   }
 }
 
+/// Each tile starts its streams afresh, and the memory takes a while to get up to speed. Returns
+/// false if the panels are too few to share evenly.
+bool cut_into_long_streams(const Product& product, ProductPlan& plan) {
+  constexpr Index least_tile_bytes = 256 * kib;
+  const Index workers = plan.needs.workers;
+  const Index column_units = ceil_div(product.columns, plan.column_unit);
+  if (column_units < enough_tiles * workers) return false;
+  const Index each = smaller(plenty_of_tiles, product.packed.bytes() / workers / least_tile_bytes);
+  plan.column_blocks =
+      smaller(column_units, round_up(larger(plan.column_blocks, each * workers), workers));
+  return true;
+}
+
 }  // namespace
 
 void share_among_workers(const Product& product, Index repeats, ProductPlan& plan) {
   if (plan.needs.workers == 1) return;
+  if (plan.streams_weights(product.rows) && cut_into_long_streams(product, plan)) return;
   const Index fewest_row_blocks = plan.row_blocks;
   halve_tiles(product, repeats, plan);
   if (!keeps_busy(repeats * plan.tiles(), plan.needs.workers)) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <functional>
 
@@ -50,7 +51,7 @@ void check_entries(const RnnModel& model, std::string_view name, std::size_t cou
 
 PackedLayer layer_of(const RnnSpec& spec, Index depth, Index units, Index gates = 1) {
   return PackedLayer(active_kernels(), spec.math, spec.weight_type, depth, units, gates)
-      .quantized(spec.quantize);
+      .quantized(std::min(spec.quantize, Quantize::int8));
 }
 
 }  // namespace

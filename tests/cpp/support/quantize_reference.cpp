@@ -60,11 +60,41 @@ bool must_be_even(std::span<const float> steps, std::size_t first) {
   return false;
 }
 
+float nibble_for(float steps) { return std::rint(std::clamp(steps, -8.0F, 7.0F)); }
+
+/// Of those that put the largest value near either end of the nibbles, the one that errs least.
+float sub_scale_for(std::span<const float> group) {
+  const auto [least, greatest] = std::ranges::minmax(group);
+  const float extreme = greatest > -least ? greatest : least;
+  std::pair best{INFINITY, 0.0F};
+  for (const auto& [end, shift] :
+       {std::pair{-8.0F, 0.0F}, {-8, 1}, {-8, -1}, {-8, 2}, {7, 0}, {7, 1}, {7, -1}}) {
+    const float size = std::rint(std::clamp(std::abs(extreme / end) + shift, 1.0F, 15.0F));
+    const float sub_scale = (extreme > 0) == (end > 0) ? size : -size;
+    float error = 0;
+    for (const float value : group) {
+      const float steps = value * (1 / sub_scale);
+      error += (steps - nibble_for(steps)) * (steps - nibble_for(steps));
+    }
+    if (error * (size * size) < best.first) best = {error * (size * size), sub_scale};
+  }
+  return best.second;
+}
+
+void round_to_nibbles(std::span<float> row) {
+  for (std::size_t first = 0; first < row.size(); first += 16) {
+    const std::span group = row.subspan(first, std::min<std::size_t>(16, row.size() - first));
+    const float sub_scale = sub_scale_for(group);
+    for (float& value : group) value = nibble_for(value * (1 / sub_scale)) * sub_scale;
+  }
+}
+
 }  // namespace
 
-RoundedMatrix::RoundedMatrix(const Values& values, Index rows, Index depth, bool is_weight)
+RoundedMatrix::RoundedMatrix(const Values& values, Index rows, Index depth, Kind kind)
     : padded_depth(rotated_depth(depth)) {
-  const float count = is_weight ? 126 : 127;
+  const bool is_weight = kind != Kind::rows_of_a;
+  const float count = kind == Kind::int4_weight ? 120 : is_weight ? 126 : 127;
   for (Index r = 0; r < rows; ++r) {
     std::vector<float> row(values.begin() + r * depth, values.begin() + (r + 1) * depth);
     row.resize(padded_depth);
@@ -73,17 +103,20 @@ RoundedMatrix::RoundedMatrix(const Values& values, Index rows, Index depth, bool
     for (const float value : row) largest = std::max(largest, std::abs(value));
     scales.push_back(largest / count * (is_weight ? 32.0F * 32 : 1.0F));
     for (float& value : row) value *= count * (1 - 0x1p-20F) / largest;
+    if (kind == Kind::int4_weight) round_to_nibbles(row);
     for (std::size_t k = 0; k < row.size(); ++k) {
-      const float unit = is_weight && must_be_even(row, k / 2 * 2) ? 2 : 1;
+      const float unit = kind == Kind::int8_weight && must_be_even(row, k / 2 * 2) ? 2 : 1;
       integers.push_back(unit * std::rint(row[k] / unit));
     }
   }
 }
 
 Values quantized_product(const Values& input, const Values& weight, Index rows, Index depth,
-                         Index columns) {
-  const RoundedMatrix a(input, rows, depth, false);
-  const RoundedMatrix b(weight, columns, depth, true);
+                         Index columns, Quantize quantize) {
+  using enum RoundedMatrix::Kind;
+  const RoundedMatrix a(input, rows, depth, rows_of_a);
+  const RoundedMatrix b(weight, columns, depth,
+                        quantize == Quantize::int4 ? int4_weight : int8_weight);
   Values sums = multiply(a.integers, transpose(b.integers, columns, b.padded_depth), rows,
                          a.padded_depth, columns);
   for (Index i = 0; i < rows * columns; ++i) {

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "support/tensor.hpp"
+#include "treadle/options.hpp"
 
 namespace treadle::test {
 
 /// The rows of a matrix after their rotation, as scales times integers.
 struct RoundedMatrix {
-  RoundedMatrix(const Values& values, Index rows, Index depth, bool is_weight);
+  enum class Kind : std::uint8_t { rows_of_a, int8_weight, int4_weight };
+
+  RoundedMatrix(const Values& values, Index rows, Index depth, Kind kind);
 
   Index padded_depth;
   Values integers;
@@ -16,7 +19,7 @@ struct RoundedMatrix {
 
 /// input * weight^T
 Values quantized_product(const Values& input, const Values& weight, Index rows, Index depth,
-                         Index columns);
+                         Index columns, Quantize quantize = Quantize::int8);
 
 /// The norm of the difference, over that of `expected`.
 double relative_distance(const Values& actual, const Values& expected);

@@ -192,14 +192,15 @@ def _recurrent(
     return [b.reshape(result, part.shape) for result, part in zip(results, b.result, strict=True)]
 
 
-def _in_int8(translate: Callable[..., Any]) -> Callable[..., Any]:
+def _quantized(translate: Callable[..., Any], quantize: str) -> Callable[..., Any]:
     def quantized(b: Builder, *arguments: Any) -> Any:
-        b.quantize = "int8"
+        b.quantize = quantize
         return translate(b, *arguments)
 
     return quantized
 
 
-translates("treadle::linear_int8")(_in_int8(_own_linear))
-translates("treadle::conv_int8")(_in_int8(_own_convolution))
-translates("treadle::rnn_int8")(_in_int8(_recurrent))
+for _quantize in ("int8", "int4"):
+    translates(f"treadle::linear_{_quantize}")(_quantized(_own_linear, _quantize))
+    translates(f"treadle::conv_{_quantize}")(_quantized(_own_convolution, _quantize))
+    translates(f"treadle::rnn_{_quantize}")(_quantized(_recurrent, _quantize))
