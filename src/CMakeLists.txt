@@ -205,6 +205,7 @@ add_sources(treadle_objects translations
   onnx/operators/signals.cpp)
 add_sources(treadle_objects compound_translations
   onnx/operators/attention.cpp
+  onnx/operators/blocks.cpp
   onnx/operators/decoding.cpp
   onnx/operators/einsum.cpp
   onnx/operators/fused.cpp

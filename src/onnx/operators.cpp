@@ -54,12 +54,26 @@ std::optional<std::string> Operator::refusal_of(const proto::Attribute& attribut
 const Operator* find_operator(std::string_view name) {
   static const auto by_name = [] {
     std::map<std::string_view, const Operator*> all;
-    for (const Operators family :
-         {elementwise_operators(), shape_operators(), indexing_operators(), reduction_operators(),
-          norm_operators(), product_operators(), convolution_operators(), pooling_operators(),
-          resizing_operators(), recurrent_operators(), signal_operators(), quantization_operators(),
-          integer_layer_operators(), attention_operators(), einsum_operators(), fused_operators(),
-          fused_attention_operators(), decoding_operators(), fused_integer_operators()}) {
+    for (const Operators family : {elementwise_operators(),
+                                   shape_operators(),
+                                   indexing_operators(),
+                                   reduction_operators(),
+                                   norm_operators(),
+                                   product_operators(),
+                                   convolution_operators(),
+                                   pooling_operators(),
+                                   resizing_operators(),
+                                   recurrent_operators(),
+                                   signal_operators(),
+                                   quantization_operators(),
+                                   integer_layer_operators(),
+                                   attention_operators(),
+                                   einsum_operators(),
+                                   fused_operators(),
+                                   fused_attention_operators(),
+                                   decoding_operators(),
+                                   fused_integer_operators(),
+                                   block_operators()}) {
       for (const Operator& op : family) all[op.name] = &op;
     }
     return all;

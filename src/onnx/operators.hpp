@@ -138,6 +138,7 @@ Operators signal_operators();
 Operators quantization_operators();
 Operators integer_layer_operators();
 Operators attention_operators();
+Operators block_operators();
 Operators einsum_operators();
 Operators fused_operators();
 Operators fused_attention_operators();
