@@ -22,8 +22,8 @@ BF16_ERROR = 3e-2
 def test_dynamo_passes_only_the_arguments(monkeypatch):
     inputs, bind = [], backend.bind_tensors
 
-    def spy(gm, run, structure):
-        call = bind(gm, run, structure)
+    def spy(gm, run, *rest):
+        call = bind(gm, run, *rest)
         given = [node.meta["example_value"] for node in gm.graph.find_nodes(op="placeholder")]
         inputs.append((run.__name__, sum(map(torch.is_tensor, given))))
         return call

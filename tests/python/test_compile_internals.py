@@ -11,6 +11,7 @@ from treadle._compile.observe import observe
 
 
 def test_no_private_name_has_moved():
+    assert internals.aot_autograd() is not None
     assert internals.missing == []
 
 

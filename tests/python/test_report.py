@@ -13,6 +13,7 @@ from torch.nn.utils import prune
 import treadle
 from support import mlp, runs
 from treadle._report import measure
+from treadle._report.data import Report, Step
 from treadle._report.error import relative_error
 
 
@@ -54,10 +55,40 @@ def test_a_method_with_a_gap_and_a_break():
     assert left["aten.cumprod.default"].reason
     assert left["graph break"].module.startswith("test_report.py:")
     assert "graph_break()" in left["graph break"].reason
+    assert [graph.reason for graph in report.graphs] == [
+        "the first call",
+        "it follows a graph break",
+    ]
+    assert "2 graphs" in str(report)
     assert str(report) == repr(report)
     assert all(text in str(report) for text in ("Speed-up", "aten.cumprod", "graph break"))
     with pytest.raises(dataclasses.FrozenInstanceError):
         report.error = 0
+
+
+@pytest.mark.parametrize("seconds", [1e-9, 1.0])
+def test_the_parts_add_up(monkeypatch, seconds):
+    monkeypatch.setattr(measure, "_alternate", lambda *_: [1.0, seconds])
+    report = treadle.report(Encoder().encode, (ROWS,), freeze=True, compile=False)
+    parts = [row.seconds for row in (*report.steps, *report.left)]
+    assert min(parts) > 0
+    assert sum(parts) + report.other_seconds == pytest.approx(seconds, rel=1e-9, abs=0)
+
+
+def test_repeated_layers_are_one_row_and_the_costliest_comes_first():
+    steps = [
+        Step("head2", "linear", "dots", 1, 0.003),
+        *(Step(f"blocks.{number}.mlp.0", "linear", "tiles", 2, 0.002) for number in range(12)),
+        Step("blocks.3.mlp.0", "norm", "rows", 1, 0.004),
+    ]
+    report = Report({"freeze": True}, 1.0, 0.04, 1.0, 0.0, 0, tuple(steps), ())
+    rows = [line.split() for line in str(report).splitlines() if "linear" in line or "norm" in line]
+    assert rows == [
+        ["blocks.*.mlp.0", "linear", "tiles", "24", "24.000", "ms"],
+        ["blocks.3.mlp.0", "norm", "rows", "1", "4.000", "ms"],
+        ["head2", "linear", "dots", "1", "3.000", "ms"],
+    ]
+    assert str(report).endswith("9.000 ms")
 
 
 def test_layers_without_the_compiler():

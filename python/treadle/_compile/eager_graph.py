@@ -22,6 +22,8 @@ from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
 from treadle._compile.training import conv_form
 
+UNKNOWN_RELEASE = "this release of PyTorch traces graphs in a way that Treadle cannot read"
+
 
 class MeaningError(UnsupportedError):
     """Why Dynamo's graph has to run as it is."""
@@ -29,9 +31,7 @@ class MeaningError(UnsupportedError):
 
 def check_meaning_survives(gm: GraphModule) -> None:
     if not internals.can_translate:
-        raise MeaningError(
-            "this release of PyTorch traces graphs in a way that Treadle cannot read"
-        )
+        raise MeaningError(UNKNOWN_RELEASE)
     if any(map(internals.assigns_data, gm.graph.nodes)):
         raise MeaningError("it assigns to a tensor's .data")
     outputs = sum(map(_needs_gradient, gm.graph.output_node().all_input_nodes))

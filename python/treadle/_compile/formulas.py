@@ -127,6 +127,24 @@ def in_python(size: Formula, graph: Any, symbols: Mapping[str, Any]) -> Any:
     return symbols[size] if isinstance(size, str) else size
 
 
+class Evaluation:
+    """The target of an FX node that works a size out, from the symbols called `names`."""
+
+    def __init__(self, size: Formula, names: tuple[str, ...], kind: type) -> None:
+        self.__name__ = "size"
+        self._size, self._names, self._kind = size, names, kind
+
+    def __call__(self, *symbols: int) -> Any:
+        return self._kind(_evaluated(self._size, dict(zip(self._names, symbols, strict=True))))
+
+
+def _evaluated(size: Formula, symbols: Mapping[str, int]) -> Any:
+    if isinstance(size, Applied | Computed):
+        function, operands = _as_call(size)
+        return function(*(_evaluated(operand, symbols) for operand in operands))
+    return symbols[size] if isinstance(size, str) else size
+
+
 def _as_call(size: Applied | Computed) -> Computed:
     if isinstance(size, Computed):
         return size

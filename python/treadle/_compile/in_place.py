@@ -15,6 +15,7 @@ from torch.nn.parameter import is_lazy
 
 from treadle._bridge.internals import has_global_hooks, in_fx_trace, in_jit_trace, in_transform
 from treadle._compile.exclusion import marked_as_excluded
+from treadle._compile.garbage import collector_paused
 from treadle._compile.instance_forward import InstanceForward, call_forward
 from treadle._compile.options import Options
 from treadle._compile.turns import taking_turns
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
     from treadle._compile.graphs import Graphs
 
 
-def compile_in_place(model: nn.Module, excluded: Collection[nn.Module], options: Options) -> None:
+def compile_in_place(
+    model: nn.Module, excluded: Collection[nn.Module], options: Options, cache: str | None
+) -> None:
     for module in dict.fromkeys(_entry_points(model)):
         if module not in excluded and _has_forward(module):
-            CompiledForward(options).install(module)
+            CompiledForward(options, cache).install(module)
     if model not in excluded:
         for module in filter(_has_forward, excluded):
             _ExcludedForward().install(module)
@@ -63,8 +66,12 @@ class _ExcludedForward(InstanceForward):
 class CompiledForward(InstanceForward):
     __slots__ = ("_first_call", "_graphs")
 
-    def __init__(self, options: Options) -> None:
+    cache: str | None = None
+
+    def __init__(self, options: Options, cache: str | None) -> None:
         self.options = options
+        if cache is not None:  # Without one, a pickle has the attributes of format 1.
+            self.cache = cache
 
     def drop_graphs(self) -> None:
         self._graphs: Graphs | None = None
@@ -76,12 +83,13 @@ class CompiledForward(InstanceForward):
             return call_forward(module, self.replaced, args, kwargs)
         if (lock := self._first_call) is None:
             return self._call(module, args, kwargs)
-        from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
+        with collector_paused():
+            from treadle._compile import graphs  # It imports Dynamo, which `restore` must not.
 
         with taking_turns(lock):
             if self._first_call is not None:
                 if self._graphs is None:
-                    self._graphs = graphs.Graphs(self.options)
+                    self._graphs = graphs.Graphs(self.options, self.cache)
                 return self._call_first(module, args, kwargs)
         return self._call(module, args, kwargs)
 

@@ -3,10 +3,14 @@
 One that fails its probe gets a slower, correct stand-in.
 """
 
+import contextlib
+import functools
+import logging
 import pkgutil
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from threading import local
@@ -61,6 +65,8 @@ _set_dynamo = _setter(
     skip_no_tensor_aliasing_guards_on_parameters=False,
     # These marks for the profiler cost more than the work that they enclose.
     record_runtime_overhead=False,
+    # Treadle collects later, when all that the trace made is garbage.
+    run_gc_after_compile=False,
 )
 # Sizes that happen to be equal in the first call may differ in the next.
 _set_shapes = _setter("fx.experimental._config", use_duck_shape=False)
@@ -90,14 +96,19 @@ TESTED_RELEASES = ("2.13.0", "2.14.1")
 can_take_guards_over = torch.__version__.partition("+")[0] in TESTED_RELEASES
 
 
+def runs_known_graphs() -> bool:
+    """Whether all that Dynamo would do, for a call that passes a graph's guards, is to run it."""
+    if not can_take_guards_over or _frame_callback() is not None or in_dispatch_mode():
+        return False
+    return _eval_frame._stance.stance in ("default", "fail_on_recompile", "eager_on_recompile")
+
+
 def rewritten_codes(code: CodeType) -> list[tuple[CodeType | None, Any]] | None:
     """What Dynamo may run in place of `code`, each with guards that `check` a dictionary of locals.
 
     None where Dynamo would do more than to choose among them.
     """
-    if not can_take_guards_over or _frame_callback() is not None or in_dispatch_mode():
-        return None
-    if _eval_frame._stance.stance != "default":
+    if not runs_known_graphs() or _eval_frame._stance.stance != "default":
         return None
     return [(entry.code, entry.guard_manager.root) for entry in _cache_entries(code)]
 
@@ -112,9 +123,14 @@ _innermost_backend = find("_dynamo.eval_frame:innermost_backend", None, lambda o
 can_tell_backend = _innermost_backend is not None
 
 
+# Under `aot_compile`, Dynamo traces without knowing the backend, and calls that afterwards.
+precompiling_backend: ContextVar[Any] = ContextVar("precompiling_backend", default=None)
+SerializableCallable: Any = find("_dynamo.aot_compile_types:SerializableCallable", object)
+
+
 def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
     """The function that will compile what Dynamo is tracing, and its `options`."""
-    backend = _innermost_backend(tracer.output.compiler_fn)
+    backend = precompiling_backend.get() or _innermost_backend(tracer.output.compiler_fn)
     return getattr(backend, "compiler_fn", backend), getattr(backend, "kwargs", {}).get("options")
 
 
@@ -154,8 +170,21 @@ def place_of_break(message: str) -> str:
     return ""
 
 
-# Every backend that works on PyTorch's operators is built on these. See `can_translate`.
-aot_autograd = find("_dynamo.backends.common:aot_autograd", None)
+@functools.cache
+def aot_autograd() -> Any:
+    """What makes a backend that works on PyTorch's operators, or None. It is slow to import."""
+
+    def describes_graphs(_: object) -> bool:
+        kind = pkgutil.resolve_name("torch._functorch._aot_autograd.schemas:ViewAndMutationMeta")
+        boxer = pkgutil.resolve_name("functorch.compile:make_boxed_func")
+        is_boxed = vars(boxer(len)).get("_boxed_call") is True
+        return is_boxed and probes.mentions(
+            kind, "static_input_indices", "mutated_inp_runtime_indices"
+        )
+
+    return find("_dynamo.backends.common:aot_autograd", None, describes_graphs)
+
+
 _operator_class = find("_ops:OpOverload", type(None))
 _tracing_context = find("_guards:TracingContext", None)
 
@@ -166,16 +195,40 @@ def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     return function
 
 
+_given_places: ContextVar[tuple[list[int], list[int]]] = ContextVar("places")
+
+
+@contextlib.contextmanager
+def with_input_places(of_model: list[int], written: list[int]) -> Iterator[None]:
+    """Gives the next two functions their answers, for a graph that AOTAutograd is not compiling."""
+    token = _given_places.set((of_model, written))
+    try:
+        yield
+    finally:
+        _given_places.reset(token)
+
+
 def model_input_places() -> list[int]:
     """Which inputs of the graph that is being compiled are parameters and buffers."""
+    if given := _given_places.get(None):
+        return given[0]
     metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
     return list(getattr(metadata, "static_input_indices", ()))
 
 
 def written_input_places() -> list[int]:
     """Which inputs the graph that is being compiled writes to."""
+    if given := _given_places.get(None):
+        return given[1]
     metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
     return list(getattr(metadata, "mutated_inp_runtime_indices", ()))
+
+
+def returned_input_places() -> dict[int, int]:
+    """For each result of Dynamo's graph that is one of its inputs, which, if it writes to any."""
+    metadata: Any = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    results = enumerate(metadata.output_info if written_input_places() else ())
+    return {place: each.base_idx for place, each in results if each.output_type.name == "is_input"}
 
 
 def keep_saved_tensors() -> None:
@@ -184,14 +237,37 @@ def keep_saved_tensors() -> None:
         metadata.bw_donated_idxs = []
 
 
+def _arity(gm: Any) -> tuple[int, int]:
+    return len(gm.graph.find_nodes(op="placeholder")), len(gm.graph.output_node().args[0])
+
+
+def work_of_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> str | None:
+    """What they do for the inference graph, but to turn autocast off and write values to inputs."""
+    metadata: Any = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
+    written, (taken, given) = written_input_places(), _arity(original)
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        return "one of its inputs needs a gradient"
+    if any(type(each) not in (torch.Tensor, torch.nn.Parameter) for each in tensors):
+        return "one of its inputs is of a subclass"
+    if (
+        getattr(metadata, "tokens", True)
+        or getattr(metadata, "grad_enabled_mutation", 0) is not None
+    ):
+        return "it has effects"
+    has_views = written and metadata.num_outputs_aliased > len(returned_input_places())
+    if has_views or _arity(graph) != (taken, given + len(written)):
+        return "it writes to memory that several tensors share"
+    if any(metadata.input_info[place].mutates_metadata for place in written):
+        return "it changes the shape of an input"
+    return None
+
+
 def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
     """Whether the inference graph that is being compiled takes and gives just what Dynamo's does.
 
     The wrappers write to inputs, rebuild aliases and subclasses, and turn off autocast and grad.
     """
-
-    def arity(gm: Any) -> tuple[int, int]:
-        return len(gm.graph.find_nodes(op="placeholder")), len(gm.graph.output_node().args[0])
 
     metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
     chores = ("num_mutated_inp_runtime_indices", "num_outputs_aliased", "tokens")
@@ -199,7 +275,7 @@ def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
     return (
         not any(getattr(metadata, name, True) for name in chores)
         and getattr(metadata, "grad_enabled_mutation", True) is None
-        and arity(graph) == arity(original)
+        and _arity(graph) == _arity(original)
         and all(
             type(each) in (torch.Tensor, torch.nn.Parameter) and each.is_cpu for each in tensors
         )
@@ -238,13 +314,9 @@ def _translation_works() -> bool:
     node = graph.call_function(torch.ops.aten.add.Tensor, (1, 2))
     view = graph.call_function(torch.ops.aten.t.default, (node,))
     size = probes.symbolic_size(5)
-    metadata = pkgutil.resolve_name("torch._functorch._aot_autograd.schemas:ViewAndMutationMeta")
-    boxer = pkgutil.resolve_name("functorch.compile:make_boxed_func")
     return (
-        None not in (aot_autograd, _tracing_context)
+        _tracing_context is not None
         and _tracing_context.try_get() is None
-        and probes.mentions(metadata, "static_input_indices", "mutated_inp_runtime_indices")
-        and vars(boxer(len)).get("_boxed_call") is True
         and all_arguments(node) == [1, 2, 1]
         and (is_operator(node), may_alias(node), may_alias(view)) == (True, False, True)
         and (hint(size + 1), expression_of(size + 1) - expression_of(size)) == (6, 1)
@@ -252,7 +324,7 @@ def _translation_works() -> bool:
 
 
 # If not, Dynamo's graphs run as they are, with their linear layers and convolutions on Treadle.
-can_translate = works("AOTAutograd", _translation_works)
+can_translate = works("OpOverload", _translation_works)
 
 _current_tracer = find("_dynamo.symbolic_convert:tls", None, lambda found: isinstance(found, local))
 # A number that changes whenever the dictionary does. The stand-in's is never the same twice.
@@ -288,10 +360,52 @@ def current_tracer() -> Any:
     return None if _innermost_backend is None else getattr(_current_tracer, "current_tx", None)
 
 
+def root_tracer() -> Any:
+    """That of the function that Dynamo was given, and not of one that it inlines. Or None."""
+    return getattr(getattr(current_tracer(), "output", None), "root_tx", None)
+
+
+def name_of_traced(tracer: Any) -> str:
+    """The class of a model, or the name of a function."""
+    owner = tracer.f_locals.get("self")
+    return type(owner).__name__ if isinstance(owner, torch.nn.Module) else tracer.f_code.co_name
+
+
+recompiles_log = find("_dynamo.guards:recompiles_log", logging.getLogger("treadle"), bool)
+_describe_failure = find(
+    "_dynamo.guards:get_guard_fail_reason_helper",
+    None,
+    probes.takes("guard_manager", "f_locals", "compile_id", "backend"),
+)
+
+
+def failed_guard(manager: Any, given: dict[str, Any]) -> str:
+    """Dynamo's words for the first of a graph's guards that these locals fail."""
+    with contextlib.suppress(Exception):
+        text = _describe_failure(manager, given, "", None).removeprefix(": ").partition("\n")[0]
+        return f"a guard failed: {text.partition('  #')[0].strip()}"
+    return "a guard failed"
+
+
+def why_traced_again(tracer: Any) -> str | None:
+    """None if this backend has no earlier graph of the function."""
+    backend = _innermost_backend(tracer.output.compiler_fn)
+    for entry in _cache_entries(tracer.f_code):
+        if _innermost_backend(entry.backend) == backend:
+            return failed_guard(entry.guard_manager, tracer.f_locals)
+    return None
+
+
 # Raised through a backend to have Dynamo trace the function again.
 RestartAnalysis: type[Exception] = find("_dynamo.exc:RestartAnalysis", Warning, _is_error)
 # By default, AOTAutograd traces the backward pass under the autocast of the forward call.
-trace_backward_without_autocast = _setter("_functorch.config", backward_pass_autocast="off")
+# `aot_compile` would have it keep graphs in a cache of its own, which takes only Inductor's.
+set_aot_autograd = _setter(
+    "_functorch.config",
+    backward_pass_autocast="off",
+    force_autograd_cache=False,
+    bundled_autograd_cache=False,
+)
 
 # What `nn.TransformerEncoderLayer` calls in eval mode.
 encoder_layer: Callable[..., Any] = find(

@@ -94,31 +94,47 @@ class Lookup(NamedTuple):
         return self._replace(value=vars(owner), slots=(*self.slots, (owner, "__dict__")))
 
 
-def look_up(expression: str, model: object, scope: dict[str, Any]) -> Lookup:
-    """`scope` holds Dynamo's own names for modules. Raises LookupError if there is another step."""
+class Lookups:
+    """For a while in which nothing changes. Thousands of expressions begin in the same few ways."""
 
-    def follow(node: ast.expr) -> Lookup:
+    def __init__(self, model: object, scope: dict[str, Any]) -> None:
+        """`scope` holds Dynamo's own names for modules."""
+        self.model, self._scope = model, scope
+        self._known: dict[bytes, Lookup] = {}
+
+    def find(self, expression: str) -> Lookup:
+        """Raises LookupError if there is a step of another kind."""
+        text = expression.encode()
+        if text in self._known:
+            return self._known[text]
+        try:
+            return self._follow(ast.parse(text, mode="eval").body, text)
+        except SyntaxError:
+            raise LookupError from None
+
+    def _follow(self, node: ast.expr, text: bytes) -> Lookup:
+        part = text[node.col_offset : node.end_col_offset]
+        if part not in self._known:
+            self._known[part] = self._last_step(node, text)
+        return self._known[part]
+
+    def _last_step(self, node: ast.expr, text: bytes) -> Lookup:
         match node:
             case ast.Name("self") | ast.Subscript(ast.Name("L"), ast.Constant("self")):
-                return Lookup(model)
+                return Lookup(self.model)
             case ast.Subscript(ast.Name("G"), ast.Constant(str(name))):
-                return Lookup(scope[name])
+                return Lookup(self._scope[name])
             case ast.Subscript(base, ast.Constant(key)):
-                return follow(base).item(key)
+                return self._follow(base, text).item(key)
             case ast.Attribute(base, name):
-                return follow(base).attribute(name)
+                return self._follow(base, text).attribute(name)
             case ast.Call(ast.Name("type"), [base]):
-                return follow(base).its_class()
+                return self._follow(base, text).its_class()
             case ast.Call(ast.Name("dict"), [ast.Attribute(_, "__dict__") as base]):
-                return follow(base)
+                return self._follow(base, text)
             case ast.Call(base, []):
-                return follow(base).referent()
+                return self._follow(base, text).referent()
         raise LookupError
-
-    try:
-        return follow(ast.parse(expression, mode="eval").body)
-    except SyntaxError:
-        raise LookupError from None
 
 
 def steps_into_arguments(expression: str) -> list[Callable[[Any], Any]] | None:
@@ -137,6 +153,8 @@ def steps_into_arguments(expression: str) -> list[Callable[[Any], Any]] | None:
                 return [*follow(base), attrgetter(name)]
         raise LookupError
 
+    if "args" not in expression:
+        return None
     try:
         tree = ast.parse(expression, mode="eval").body
     except SyntaxError:

@@ -62,3 +62,17 @@ def observe() -> Iterator[Observation]:
         yield observation
     finally:
         current.reset(token)
+
+
+graphs: ContextVar[list[tuple[str, str]] | None] = ContextVar("graphs", default=None)
+
+
+@contextlib.contextmanager
+def graphs_made() -> Iterator[list[tuple[str, str]]]:
+    """Lists those that this thread compiles in the block, each as its function and its reason."""
+    made: list[tuple[str, str]] = []
+    token = graphs.set(made)
+    try:
+        yield made
+    finally:
+        graphs.reset(token)

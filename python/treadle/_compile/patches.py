@@ -3,6 +3,8 @@
 Each wrapper leaves other traces alone. If a probe fails, PyTorch's function stays as it is.
 """
 
+import logging
+import os
 import sys
 from collections.abc import Callable, Collection, Mapping
 from types import CodeType
@@ -104,6 +106,36 @@ def guard_empty_hooks() -> None:
             _install_guard(guard.originating_source.make_guard(_guard_builder.SEQUENCE_LENGTH))
 
 
+_dict_class = find(
+    "_dynamo.variables.dicts:ConstDictVariable",
+    None,
+    lambda kind: (
+        probes.takes("self", "tx", "arg")(kind.getitem_const_raise_exception_if_absent)
+        and probes.takes("self", "tx", "args")(kind.install_dict_contains_guard)
+    ),
+)
+_is_unguarded = find("_dynamo.symbolic_convert:is_stdlib", None, lambda test: test(os))
+can_guard_lookups = None not in (_dict_class, _is_unguarded)
+
+
+def guard_lookups(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`. Dynamo guards neither a key that raised KeyError, nor `os.getenv`."""
+    if not can_guard_lookups:
+        return
+    stock = _dict_class.getitem_const_raise_exception_if_absent
+
+    def get(table: Any, tracer: Any, key: Any) -> Any:
+        if table.source and table.maybe_getitem_const(key) is None and applies():
+            table.install_dict_contains_guard(tracer, [key])
+        return stock(table, tracer, key)
+
+    def is_unguarded(module: object) -> Any:
+        return _is_unguarded(module) and not (module is os and applies())
+
+    _dict_class.getitem_const_raise_exception_if_absent = get
+    vars(sys.modules[_is_unguarded.__module__])["is_stdlib"] = is_unguarded
+
+
 _pick_conv_kernel = find(
     "_C:_select_conv_backend",
     None,
@@ -165,6 +197,71 @@ def pin_floats(applies: Callable[[], bool]) -> None:
         setattr(_number_class, name, pinning(getattr(_number_class, name)))
 
 
+_proxy_mode = find("fx.experimental.proxy_tensor:get_proxy_mode", None, lambda get: get() is None)
+_REPEATED_OPERATIONS = ("add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
+_RESULTS = "treadle_results"
+
+
+def _remembering(operation: Callable[..., Any], applies: Callable[[], bool]) -> Callable[..., Any]:
+    def remembered(left: Any, right: Any) -> Any:
+        shapes = left.shape_env
+        results = getattr(shapes, _RESULTS, None)
+        if results is None and shapes is not None and applies():
+            results = vars(shapes)[_RESULTS] = {}
+        is_plain = type(right) is _number_class and right.shape_env is shapes
+        if results is None or not is_plain or _proxy_mode() is not None:
+            return operation(left, right)
+        if float in (left.pytype, right.pytype) or None in (left._hint, right._hint):
+            return operation(left, right)
+        key = operation, left._expr, right._expr, shapes._replacements_version_counter
+        if (known := results.get(key)) is None:
+            results[key] = vars(result := operation(left, right)).copy()
+            return result
+        result = object.__new__(_number_class)  # Tracers tell numbers apart by identity.
+        vars(result).update(known)
+        return result
+
+    return remembered
+
+
+def _remembering_works() -> bool:
+    size, multiply = probes.symbolic_size(3).node, _remembering(_number_class.mul, lambda: True)
+    first, second = multiply(size, size), multiply(size, size)
+    return (
+        first is not second
+        and (second.hint, second.expr) == (9, size.expr**2)
+        and len(getattr(size.shape_env, _RESULTS)) == 1
+        and all(hasattr(_number_class, name) for name in _REPEATED_OPERATIONS)
+    )
+
+
+def remember_size_arithmetic(applies: Callable[[], bool]) -> None:
+    """Wherever `applies()`, sympy works out each sum or comparison once, not for each tensor."""
+    if internals.can_tell_backend and works("SymNode.shape_env", _remembering_works):
+        for name in _REPEATED_OPERATIONS:
+            setattr(_number_class, name, _remembering(getattr(_number_class, name), applies))
+
+
+_describe_line = find(
+    "_dynamo.symbolic_convert:InstructionTranslatorBase.get_line_of_code_header",
+    None,
+    probes.takes("self", "lineno"),
+)
+_call_log = find("_dynamo.output_graph:trace_call_log", None, lambda log: log.isEnabledFor)
+
+
+def skip_unread_log_lines(applies: Callable[[], bool]) -> None:
+    """For a log that is seldom on, Dynamo tokenizes each file that a traced function is in."""
+
+    def describe(tracer: Any, lineno: int | None = None) -> Any:
+        if lineno is None or _call_log.isEnabledFor(logging.DEBUG) or not applies():
+            return _describe_line(tracer, lineno)
+        return f"{tracer.f_code.co_filename}:{lineno} in {tracer.f_code.co_name}"
+
+    if None not in (_describe_line, _call_log):
+        _tracer_class.get_line_of_code_header = describe
+
+
 _fake_mode_class = find("_subclasses.fake_tensor:FakeTensorMode", None)
 
 
@@ -202,3 +299,38 @@ def correct_fake_results(
 
     if can_correct_fakes:
         _fake_mode_class.dispatch = dispatch
+
+
+def call_while_tracing(tick: Callable[[], None]) -> None:
+    """Once for each operator on fake tensors."""
+    if not can_correct_fakes:
+        return
+    inner = _fake_mode_class.dispatch
+
+    def dispatch(*arguments: Any, **named: Any) -> Any:
+        tick()
+        return inner(*arguments, **named)
+
+    _fake_mode_class.dispatch = dispatch
+
+
+_precompile = find(
+    "_dynamo.aot_compile:aot_compile_fullgraph",
+    None,
+    probes.takes("model", "example_inputs", "hooks", "backend"),
+)
+
+
+def tell_backend_when_precompiling(is_ours: Callable[[object], bool]) -> None:
+    """So `aot_compile` traces for the backend as `torch.compile` does."""
+
+    def precompile(model: Any, example_inputs: Any, hooks: Any, backend: Any, **rest: Any) -> Any:
+        ours = backend if is_ours(getattr(backend, "compiler_fn", backend)) else None
+        token = internals.precompiling_backend.set(ours)
+        try:
+            return _precompile(model, example_inputs, hooks, backend, **rest)
+        finally:
+            internals.precompiling_backend.reset(token)
+
+    if _precompile is not None:
+        vars(sys.modules[_precompile.__module__])["aot_compile_fullgraph"] = precompile

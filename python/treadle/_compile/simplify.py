@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 from treadle._compile.internals import is_operator, may_alias
 
 # PyTorch marks those of their operators that have effects. Another library's need not be marked.
-_KNOWN_NAMESPACES = ("aten", "prims", "treadle")
+KNOWN_NAMESPACES = ("aten", "prims", "treadle")
 _PURE_MODULES = ("_operator", "builtins", "math", "treadle")
 
 
@@ -18,7 +18,7 @@ def is_pure(node: Node) -> bool:
         return False
     target: Any = node.target
     if is_operator(node):
-        return target.namespace in _KNOWN_NAMESPACES
+        return target.namespace in KNOWN_NAMESPACES
     module = getattr(target, "__module__", None) or ""
     is_on_sizes = module == "torch" and target.__name__.lstrip("_").startswith("sym_")
     return is_on_sizes or module.partition(".")[0] in _PURE_MODULES

@@ -8,7 +8,7 @@ same holds the same objects. Guards on whatever else can change from within stay
 import copy
 import re
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import getitem
@@ -19,7 +19,7 @@ from torch import Tensor, dtype, nn
 
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
-from treadle._compile.lookups import ABSENT, Entry, Lookup, look_up, steps_into_arguments
+from treadle._compile.lookups import ABSENT, Entry, Lookup, Lookups, steps_into_arguments
 from treadle._native import hash_kind, hash_structure
 
 Fetch = Callable[[], Iterable[Any]]
@@ -51,14 +51,17 @@ class _Facts:
             if owner is not model:
                 self.slots[id(owner), name] = owner, name, getattr(owner, name)
 
-    def are_true(self) -> bool:
-        return (
-            all(type(owner) is known for owner, known in self.classes.values())
-            and all(_is_in_slot(*fact) for fact in self.slots.values())
-            and all(list(holder) == keys for holder, keys in self.keys.values())
-            and all(_is_same(at.get(key, ABSENT), was) for at, key, was in self.entries.values())
-            and all(hash_kind(at.get(key)) == kind for at, key, kind in self.tensors.values())
-        )
+    def untrue(self) -> Iterator[tuple[object, object]]:
+        """What has changed, as an object or a dictionary, and the name of the part, if any."""
+        yield from ((of, "__class__") for of, was in self.classes.values() if type(of) is not was)
+        yield from (fact[:2] for fact in self.slots.values() if not _is_in_slot(*fact))
+        yield from ((holder, None) for holder, keys in self.keys.values() if list(holder) != keys)
+        for holder, key, was in self.entries.values():
+            if not _is_same(holder.get(key, ABSENT), was):
+                yield holder, key
+        for holder, key, kind in self.tensors.values():
+            if hash_kind(holder.get(key)) != kind:
+                yield holder, key
 
 
 class _Check:
@@ -85,7 +88,7 @@ class _Check:
     def passes(self) -> bool:
         state, identities = hash_structure(internals.dict_version, *self._watched)
         if (last := self._last)[0] != state:
-            self._last = last = state, self.facts.are_true()
+            self._last = last = state, not any(self.facts.untrue())
         if identities != self._identities:
             self.tensor_ids, self._identities = self._find_tensor_ids(), identities
         return last[1] and len(self.tensor_ids) == self._distinct  # Or some were tied.
@@ -113,6 +116,13 @@ class Structure:
         is_same = type(model) is self._class and vars(model) is self._attributes
         return is_same and self._check.passes()
 
+    def change(self, model: nn.Module) -> str:
+        """Names one thing that keeps it from holding."""
+        for holder, key in self._check.facts.untrue():
+            return f"{_path_to(holder, key, model)} has changed"
+        is_same = type(model) is self._class and vars(model) is self._attributes
+        return "its tensors are tied in another way" if is_same else "its class has changed"
+
     def is_given_own_tensor(self, args: Any, kwargs: Any) -> bool:
         """Whether the arguments hold one of the model's tensors, as of the last call of `holds`."""
         given = [*args, *kwargs.values()]
@@ -132,26 +142,32 @@ class Structure:
         reference: Any = weakref.ref(graph)
         return lambda *inputs: reference()(*inputs)
 
-    def take_over(self, guards: Sequence[Any]) -> list[bool]:
-        """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep."""
+    def take_over(self, guards: Sequence[Any], scope: dict[str, Any] | None = None) -> list[bool]:
+        """Dynamo's `guard_filter_fn`: which of a new graph's guards it must keep.
+
+        `scope` is for a graph whose code has globals of its own.
+        """
         for guard in guards:
             internals.forget_guarded_object(guard)  # A NumPy array is a new tensor each time.
         kept = [True] * len(guards)
         if any(guard.name == self.marker for guard in guards):
             self._follow_inner_tensors(guards)
-            facts = self._copy_facts()
+            facts, lookups = self._copy_facts(), Lookups(self._model(), scope or self._scope)
             for place, guard in enumerate(guards):
                 with suppress(LookupError):
-                    kept[place] = not self._take_over(guard, facts)
+                    kept[place] = not self._take_over(guard, facts, lookups)
             self._check = _Check(facts)
         return kept
 
-    def locate_tensors(self, expressions: Sequence[str]) -> tuple[list[int], Fetch]:
+    def locate_tensors(
+        self, expressions: Sequence[str], scope: dict[str, Any] | None = None
+    ) -> tuple[list[int], Fetch]:
         """The places of the model's own tensors, and how to get them while the structure holds."""
         facts, located = self._copy_facts(), {}
+        lookups = Lookups(self._model(), scope or self._scope)
         for place, expression in enumerate(expressions):
             with suppress(LookupError):
-                located[place] = self._add_tensor(expression, facts)
+                located[place] = self._add_tensor(expression, facts, lookups)
         self._check = _Check(facts)
         tables, names = ([entry[part] for entry in located.values()] for part in (0, 1))
         return list(located), partial(map, getitem, tables, names)
@@ -174,11 +190,8 @@ class Structure:
         vars(facts).update({name: copy.copy(of) for name, of in vars(self._check.facts).items()})
         return facts
 
-    def _look_up(self, expression: str) -> Lookup:
-        return look_up(expression, self._model(), self._scope)
-
-    def _add_tensor(self, expression: str, facts: _Facts) -> Entry:
-        found = self._look_up(expression)
+    def _add_tensor(self, expression: str, facts: _Facts, lookups: Lookups) -> Entry:
+        found = lookups.find(expression)
         is_plain = type(found.value) in (Tensor, nn.Parameter) and is_dense_on_cpu(found.value)
         if not (is_plain and _MODEL_TENSOR.search(expression)):
             raise LookupError
@@ -187,15 +200,15 @@ class Structure:
         facts.tensors[id(table), name] = table, name, hash_kind(found.value)
         return table, name
 
-    def _take_over(self, guard: Any, facts: _Facts) -> bool:
-        found = self._look_up(guard.name)
+    def _take_over(self, guard: Any, facts: _Facts, lookups: Lookups) -> bool:
+        found = lookups.find(guard.name)
         kind, value = guard.guard_type, found.value
         # Dynamo reads a class's attributes from a copy.
         if guard.value is not value and not guard.name.endswith(".__dict__)"):
             return False
         if kind == "TENSOR_MATCH":
             if self.takes_tensors:
-                self._add_tensor(guard.name, facts)
+                self._add_tensor(guard.name, facts, lookups)
             return self.takes_tensors
         if kind in ("EMPTY_NN_MODULE_HOOKS_DICT", "DICT_KEYS_MATCH") and isinstance(value, dict):
             if value and type(value) is not dict:  # An OrderedDict keeps its order elsewhere.
@@ -210,13 +223,22 @@ class Structure:
         elif kind == "HASATTR":
             found = found.presence(internals.subject_of_guard(guard))
         elif kind == "DUPLICATE_INPUT":
-            facts.add(self._look_up(internals.subject_of_guard(guard)), self._model())
+            facts.add(lookups.find(internals.subject_of_guard(guard)), self._model())
         elif kind == "CLOSURE_MATCH" and type(value) is FunctionType:
             found = found.attribute("__code__")
         elif not (kind in _IDENTITY_GUARDS or _is_constant(value)):
             return False
         facts.add(found, self._model())
         return True
+
+
+def _path_to(holder: object, key: object, model: nn.Module) -> str:
+    for path, module in model.named_modules(prefix="self"):
+        tables = [name for name, table in vars(module).items() if table is holder]
+        if tables or holder is module or holder is vars(module):
+            shown = [name for name in tables if key is None or not name.startswith("_")]
+            return ".".join(str(part) for part in (path, *shown[:1], key) if part is not None)
+    return "a dictionary that it reads" if key is None else f"the attribute or global {key!r}"
 
 
 def _columns(facts: dict[Any, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from treadle._compile import internals, patches
 from treadle._compile.cache_sizes import share_cache_sizes
+from treadle._compile.notice import Notice
 from treadle._compile.options import Options
 from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
 from treadle._compile.strides import keep_eager_strides
@@ -23,9 +24,16 @@ def adjust_tracing() -> None:
     patches.accept_unlisted_modules(lambda tracer: options_of(tracer) is not None)
     keep_size_arithmetic_exact(_is_tracing_for_treadle)
     keep_eager_strides(_is_tracing_for_treadle)
+    patches.guard_lookups(_is_tracing_for_treadle)
+    patches.remember_size_arithmetic(_is_tracing_for_treadle)
+    patches.skip_unread_log_lines(_is_tracing_for_treadle)
+    patches.call_while_tracing(Notice(_is_tracing_for_treadle).tick)
+    patches.tell_backend_when_precompiling(_is_treadles)
 
 
 def _is_tracing_for_treadle() -> bool:
+    if internals.precompiling_backend.get() is not None:
+        return True
     tracer = internals.current_tracer()
     return tracer is not None and _is_treadles(internals.backend_of(tracer)[0])
 

@@ -1,9 +1,10 @@
 """What `report` returns, and the tables that it prints as."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rich.table import Table
 from rich.text import Text
@@ -11,6 +12,8 @@ from rich.text import Text
 from treadle._report.tables import milliseconds, rendered, table_of
 
 _COSTLIEST = 8
+# Of a layer in a list, as in "layers.3.mlp", or of a node, as in "addmm_3".
+_INDEX = re.compile(r"(?<![^._])\d+(?![^.])")
 
 
 class Step(NamedTuple):
@@ -33,6 +36,16 @@ class Left(NamedTuple):
     seconds: float = 0.0
 
 
+_Row = TypeVar("_Row", Step, Left)
+
+
+class Graph(NamedTuple):
+    """One that the first call compiled."""
+
+    function: str  # A module's class, or the name of a function.
+    reason: str
+
+
 class QuantizedLayer(NamedTuple):
     """Both errors are measured as the model's is."""
 
@@ -53,14 +66,20 @@ class Report:
     left: tuple[Left, ...]
     quantized: tuple[QuantizedLayer, ...] = ()  # The costliest first.
     in_float: tuple[str, ...] = ()  # The layers that would gain nothing by `quantize`.
+    graphs: tuple[Graph, ...] = ()
 
     @property
     def speedup(self) -> float:
         return self.pytorch_seconds / self.treadle_seconds
 
+    @property
+    def other_seconds(self) -> float:
+        """With `steps` and `left`, this adds up to `treadle_seconds`."""
+        return max(self.treadle_seconds - _seconds((*self.steps, *self.left)), 0)
+
     def __repr__(self) -> str:
-        tables = _summary(self), *_quantization(self), _steps(self.steps), _left(self.left)
-        return rendered((*tables, _rest(self)))
+        overview = _summary(self), *_graphs(self.graphs), *_quantization(self)
+        return rendered((*overview, _steps(self.steps), _left(self.left), _rest(self)))
 
 
 def _summary(report: Report) -> Table:
@@ -94,37 +113,62 @@ def _quantization(report: Report) -> Iterator[Table | Text]:
         )
 
 
+def _graphs(graphs: Sequence[Graph]) -> Iterator[Table]:
+    if graphs:
+        rows = [(*graph, str(count)) for graph, count in Counter(graphs).items()]
+        title = f"{len(graphs)} graph{'s' * (len(graphs) > 1)}"
+        yield table_of(title, ("Of", "Why it was made"), ("Graphs",), rows)
+
+
 def _steps(steps: Sequence[Step]) -> Table | Text:
+    """A row for each step of a repeated layer."""
     if not steps:
         return Text("Nothing ran on Treadle.\n")
-    rows = [(*step[:3], str(step.calls), milliseconds(step.seconds)) for step in steps]
-    title = f"On Treadle: {milliseconds(sum(step.seconds for step in steps))}"
+    rows = [
+        (_pattern([step.module for step in group]), *group[0][1:3], *_figures(group))
+        for group in _grouped(steps, lambda step: (_INDEX.sub("*", step.module), *step[1:3]))
+    ]
+    title = f"On Treadle: {milliseconds(_seconds(steps))}"
     return table_of(title, ("Module", "Operation", "Kernel"), ("Calls", "Time"), rows)
 
 
 def _left(left: Sequence[Left]) -> Table | Text:
-    """A row for each cause, the costliest first."""
+    """A row for each cause."""
     if not left:
         return Text("Nothing was left to PyTorch.\n")
-    causes = defaultdict(list)
-    for each in left:
-        causes[each.operation, each.reason].append(each)
     rows = []
-    for group in sorted(causes.values(), key=lambda group: -_seconds(group)):
+    for group in _grouped(left, lambda each: each[1:3]):
         module, operation, reason = group[0][:3]
         others = f" and {len(group) - 1} more" if len(group) > 1 else ""
-        calls = sum(each.calls for each in group)
-        figures = (str(calls), milliseconds(_seconds(group))) if calls else ("", "")
-        rows.append(((module or "(model)") + others, operation, reason, *figures))
+        rows.append(((module or "(model)") + others, operation, reason, *_figures(group)))
     title = f"Left to PyTorch: {milliseconds(_seconds(left))}"
     return table_of(title, ("Module", "Operation", "Reason"), ("Calls", "Time"), rows)
 
 
+def _grouped(rows: Iterable[_Row], key: Callable[[_Row], object]) -> list[list[_Row]]:
+    """The costliest first."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return sorted(groups.values(), key=_seconds, reverse=True)
+
+
+def _pattern(names: Sequence[str]) -> str:
+    """Of names that differ only in their indices. Those that differ become a star."""
+    indices = zip(*map(_INDEX.findall, names), strict=True)
+    shown = (each[0] if len(set(each)) == 1 else "*" for each in indices)
+    return _INDEX.sub(lambda _: next(shown), names[0])
+
+
+def _figures(rows: Sequence[Step] | Sequence[Left]) -> tuple[str, str]:
+    calls = sum(row.calls for row in rows)
+    return (str(calls), milliseconds(_seconds(rows))) if calls else ("", "")
+
+
 def _rest(report: Report) -> Text:
-    steps = sum(step.seconds for step in report.steps)
-    rest = max(report.treadle_seconds - steps - _seconds(report.left), 0)
-    return Text(f"All else, such as tokenizing and Python's own work: about {milliseconds(rest)}")
+    rest = milliseconds(report.other_seconds)
+    return Text(f"All else, such as tokenizing and Python's own work: {rest}")
 
 
-def _seconds(left: Iterable[Left]) -> float:
-    return sum(each.seconds for each in left)
+def _seconds(rows: Iterable[Step | Left]) -> float:
+    return sum(row.seconds for row in rows)

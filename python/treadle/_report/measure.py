@@ -16,9 +16,10 @@ from torch import nn
 
 from treadle._bridge.internals import without_compile
 from treadle._compile.in_place import CompiledForward
+from treadle._compile.observe import graphs_made
 from treadle._report import quantization
 from treadle._report.copies import copy_of, copy_of_model
-from treadle._report.data import Left, Report
+from treadle._report.data import Graph, Left, Report
 from treadle._report.error import relative_error
 from treadle._report.work import compiled_work, layer_work
 from treadle._torch.optimize import optimize, restore
@@ -69,11 +70,11 @@ def module_report(
         optimize(optimized, **settings)
     try:
         expected, _ = theirs()
-        with _graph_breaks(compile) as breaks:
+        with _graph_breaks(compile) as breaks, graphs_made() as graphs:
             actual, first_call_seconds = ours()
         error = relative_error(actual, expected)
         pytorch_seconds, treadle_seconds = _alternate(theirs, ours)
-        work = (compiled_work if compile else layer_work)(optimized, ours)
+        work = (compiled_work if compile else layer_work)(optimized, ours).within(treadle_seconds)
         quantized, in_float = (
             quantization.costs(stock, lambda: theirs()[0], expected, quantize)
             if quantize
@@ -95,6 +96,7 @@ def module_report(
         left=(*work.left, *breaks),
         quantized=quantized,
         in_float=in_float,
+        graphs=tuple(Graph(*graph) for graph in graphs),
     )
 
 

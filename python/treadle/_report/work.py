@@ -22,6 +22,14 @@ class Work(NamedTuple):
     left: tuple[Left, ...]
     packed_bytes: int
 
+    def within(self, seconds: float) -> "Work":
+        """The call that is taken apart may be slower than the usual one, which takes `seconds`."""
+        parts = sum(row.seconds for row in self.steps) + sum(row.seconds for row in self.left)
+        if parts <= seconds:
+            return self
+        steps, left = _scaled(self.steps, seconds / parts), _scaled(self.left, seconds / parts)
+        return self._replace(steps=steps, left=left)
+
 
 def compiled_work(model: nn.Module, call: Callable[[], object]) -> Work:
     with observe() as seen:
@@ -87,6 +95,10 @@ def _packed_bytes(model: nn.Module) -> int:
             with contextlib.suppress(_native.Error):
                 packed.add(layer._treadle_pack())
     return sum(weights.nbytes for weights in packed if weights is not None)
+
+
+def _scaled(rows: Iterable[_Row], factor: float) -> tuple[_Row, ...]:
+    return tuple(row._replace(seconds=row.seconds * factor) for row in rows)
 
 
 def _merged(rows: Iterable[_Row]) -> tuple[_Row, ...]:

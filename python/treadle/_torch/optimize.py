@@ -1,9 +1,11 @@
 """`optimize` and `restore`."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import chain
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from torch import Tensor, nn
@@ -34,6 +36,7 @@ def optimize(
     quantize: Literal["int8", "int4"] | None = None,
     exclude: str | Iterable[str] = (),
     compile: bool = False,
+    cache: str | os.PathLike[str] | None = None,
 ) -> _Model:
     """Runs the model's layers on Treadle. Works in place, and returns the model.
 
@@ -52,10 +55,13 @@ def optimize(
             A module that matches is left to PyTorch and not frozen, with all that is inside it.
         compile: Runs whole graphs, folded and fused, for inputs of any size. The first call
             compiles, and packs frozen weights.
+        cache: A folder that keeps the graphs, so that a later process skips the compiling. It
+            needs `compile`. What it holds is run, so trust it as you do code.
     """
     _check_model(model)
     options = Options(freeze, fast_math, winograd, quantize)
     check_flag("compile", compile)
+    folder = _cache_folder(cache, compile)
     excluded = _excluded_modules(model, [exclude] if isinstance(exclude, str) else list(exclude))
     included = [module for module in model.modules() if module not in excluded]
 
@@ -64,7 +70,7 @@ def optimize(
         # Stock layers make the same graph with fewer guards. But packed sequences break a graph.
         _swap_layers(model, [each for each in included if isinstance(each, nn.RNNBase)], options)
         align_weights(included, model)
-        compile_in_place(model, excluded, options)
+        compile_in_place(model, excluded, options, folder)
     else:
         _swap_layers(model, included, options)
     if freeze:
@@ -118,6 +124,18 @@ def _pack(name: str, layer: Layer) -> None:
         if all(is_dense_on_cpu(weight) and weight.numel() for weight in layer.parameters()):
             label = f"layer {name!r}" if name else type(layer).__name__
             warnings.warn(f"{label} cannot be frozen: {refusal}", stacklevel=3)
+
+
+def _cache_folder(cache: object, compile: bool) -> str | None:
+    if cache is None:
+        return None
+    if not isinstance(cache, str | os.PathLike):
+        raise TypeError(f"cache is {cache!r}, expected the path of a folder, or None")
+    if not compile:
+        raise ValueError("cache needs compile=True: it keeps compiled graphs")
+    if not os.fspath(cache) or "\0" in os.fspath(cache) or os.path.isfile(cache):  # noqa: PTH113
+        raise ValueError(f"cache is {os.fspath(cache)!r}, expected the path of a folder")
+    return str(Path(cache).expanduser().absolute())  # The process may change its directory.
 
 
 def _check_model(model: object) -> None:
