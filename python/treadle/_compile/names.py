@@ -16,12 +16,16 @@ def without_detours(expression: str) -> str:
     return _IN_DICT.sub(r".\1", expression).replace(".forward._reference()", "")
 
 
+def module_expression(node: Node) -> str:
+    """A module that is a global, such as a wrapped function, counts as a part of its caller."""
+    stack = [expression for expression, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    own = [expression for expression in stack if "G['__import_" not in expression]
+    return str((own or stack or [""])[-1])
+
+
 def module_path(node: Node) -> str:
     """Such as "encoder.layer.0", or "" in the outermost module."""
-    stack = node.meta.get("nn_module_stack")
-    if not stack:
-        return ""
-    expression, _ = next(reversed(stack.values()))
+    expression = module_expression(node)
     return ".".join(
         n for n in _NAME.findall(_ROOT.sub("", without_detours(expression))) if n not in _SYNTAX
     )

@@ -17,6 +17,7 @@ from treadle._compile.binding import Runner
 from treadle._compile.formulas import require
 from treadle._compile.inference import compile_inference
 from treadle._compile.lowering.internals import Fakes, empty_graph_module, hint_of, known_symbols
+from treadle._compile.names import module_expression
 from treadle._compile.options import Options
 from treadle._compile.registry import operator_named
 from treadle._compile.simplify import KNOWN_NAMESPACES
@@ -74,8 +75,7 @@ def store(gm: GraphModule) -> bytes:
         arguments = map_arg((node.args, node.kwargs), results.__getitem__)
         meta = {"val": map_aggregate(node.meta.get("val"), describe)}
         meta["custom"] = dict.fromkeys(node.meta.get("custom", ()), True)
-        if stack := node.meta.get("nn_module_stack"):
-            meta["nn_module_stack"] = {"": (next(reversed(stack.values()))[0], None)}
+        meta["nn_module_stack"] = {"": (module_expression(node), None)}
         nodes.append(_Node(node.op, node.name, _target(gm, node), arguments, meta))
     inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
     places = internals.model_input_places(), internals.written_input_places()
