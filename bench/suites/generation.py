@@ -3,7 +3,7 @@
 import copy
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,7 @@ import treadle
 from bench import limits, report
 from bench.models import problems
 from bench.rivals import LLAMA_CPP, PYTORCH
-from bench.session import Session, Suite
+from bench.session import CACHE, Session, Suite
 from treadle._bench.contenders import Array
 from treadle._bench.errors import WrongAnswerError
 from treadle._bench.problem import Problem
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bench.models.llamas import Writer, Written
 
 _PROBLEMS = problems.parse('mb1t128n"smollm2"', 'mb1t2048n"smollm2"', 'mb1t128n"llama_1b"')
-_FORMS = {"int8": "Q8_0", "int4": "Q4_0"}
+_FORMS: dict[Literal["int8", "int4"], str] = {"int8": "Q8_0", "int4": "Q4_0"}
 """Treadle's, each with llama.cpp's of the same width."""
 _TOKENS = 33
 _ROUNDS = 5
@@ -71,9 +71,11 @@ def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tu
 
     is_published = name == "smollm2"
     stock = llamas.smollm() if is_published else llamas.billion()
-    forms = [None, *_FORMS] if is_published else ["int8"]
+    forms: list[Literal["int8", "int4"] | None] = [None, *_FORMS] if is_published else ["int8"]
     models = {
-        form: treadle.optimize(copy.deepcopy(stock), freeze=True, compile=True, quantize=form)
+        form: treadle.optimize(
+            copy.deepcopy(stock), freeze=True, compile=True, quantize=form, cache=CACHE / "graphs"
+        )
         for form in forms
     }
     words = samples.long_text_tokens(llamas.SMOLLM)
