@@ -1,6 +1,7 @@
 """Decoders that write greedily, in transformers and in llama.cpp."""
 
 import ctypes
+import logging
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -86,17 +87,22 @@ def by_generate(model: Any) -> Writer:
             max_new_tokens=count,
             do_sample=False,
             eos_token_id=None,
-            pad_token_id=-1,
         )
         return _written(clock.moments, result.logits[0][0].numpy() if keeps_logits else np.empty(0))
 
     return write
 
 
-def by_llama_cpp(path: Path, threads: int, context: int, *, flash_attention: bool) -> Writer:
-    """Through its C interface, with no sampler but `argmax`."""
+def _quiet_llama_cpp() -> Any:
     import llama_cpp
 
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
+    return llama_cpp
+
+
+def by_llama_cpp(path: Path, threads: int, context: int, *, flash_attention: bool) -> Writer:
+    """Through its C interface, with no sampler but `argmax`."""
+    llama_cpp = _quiet_llama_cpp()
     model = llama_cpp.llama_model_load_from_file(
         bytes(path), llama_cpp.llama_model_default_params()
     )
@@ -135,8 +141,7 @@ def by_llama_cpp(path: Path, threads: int, context: int, *, flash_attention: boo
 
 def gguf_file(model: Any, name: str, form: str) -> Path:
     """Quantised by llama.cpp itself, in a form such as "Q8_0"."""
-    import llama_cpp
-
+    llama_cpp = _quiet_llama_cpp()
     if not (path := CACHE / f"{name}-{form}.gguf").exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         plain, unfinished = path.with_suffix(".f32"), path.with_suffix(".part")

@@ -24,8 +24,8 @@ _FORMS: dict[Literal["int8", "int4"], str] = {"int8": "Q8_0", "int4": "Q4_0"}
 """Treadle's, each with llama.cpp's of the same width."""
 _TOKENS = 33
 _ROUNDS = 5
-_MOST_DIVERGENCE = 1.5
-"""Of the first token from f32's. Four bits stay under it, and a wrong model is far above."""
+_TOLERANCE, _FOUR_BIT_TOLERANCE = 0.15, 0.8
+"""Of the first token's logits, as a share of their deviation. Q4_0 errs by 0.6 on SmolLM2."""
 _HEADINGS = (
     *("Name", "Context", "Form", "Rival", "First token ms", "Its ms", "Ratio"),
     *("Tokens/s", "Its tokens/s", "Ratio", "Of bandwidth"),
@@ -33,9 +33,9 @@ _HEADINGS = (
 
 
 def _check(who: str, logits: Array, expected: Array) -> None:
-    mine, right = (each - np.logaddexp.reduce(each) for each in (logits, expected))
-    if not (divergence := np.exp(right) @ (right - mine)) < _MOST_DIVERGENCE:
-        raise WrongAnswerError(f"the first token of {who} is {divergence:.2f} nats from PyTorch's")
+    tolerance = _FOUR_BIT_TOLERANCE if "4" in who else _TOLERANCE
+    if not (error := np.std(logits - expected) / np.std(expected)) < tolerance:
+        raise WrongAnswerError(f"the first logits of {who} err by {error:.2f} of their deviation")
 
 
 def _bytes_of_a_step(model: Any, prompt: Sequence[int]) -> int:
@@ -45,7 +45,7 @@ def _bytes_of_a_step(model: Any, prompt: Sequence[int]) -> int:
     from treadle._compile.observe import observe
 
     with observe() as seen:
-        model.generate(torch.tensor([prompt[:8]]), max_new_tokens=1, pad_token_id=-1)
+        model.generate(torch.tensor([prompt[:8]]), max_new_tokens=1)
     config, context = model.config, len(prompt) + _TOKENS // 2
     values = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * context
     return int(seen.packed_bytes + 4 * values)
