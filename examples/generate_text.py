@@ -15,11 +15,16 @@ from tokenizers.decoders import DecodeStream
 import treadle
 
 
+def _fixed(size: int | str | None) -> int:
+    """Some files leave the size of a head open. An empty past needs none."""
+    return size if isinstance(size, int) else 0
+
+
 def generate(model: treadle.Model, prompt: Sequence[int]) -> Iterator[int]:
     """The likeliest next token, again and again."""
     names = {each.name for each in model.inputs}
     inputs = {
-        each.name: np.zeros((1, int(each.shape[1] or 0), 0, int(each.shape[3] or 0)), each.dtype)
+        each.name: np.zeros((1, _fixed(each.shape[1]), 0, _fixed(each.shape[3])), each.dtype)
         for each in model.inputs
         if each.name.startswith("past_key_values.") and each.shape
     }

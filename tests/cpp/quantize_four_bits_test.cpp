@@ -6,7 +6,6 @@
 #include "linear_case.hpp"
 #include "ops/linear/block_format.hpp"
 #include "support/compare.hpp"
-#include "support/executors.hpp"
 #include "support/quantize_reference.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"
@@ -46,36 +45,6 @@ void expect_in_any_batch(const Linear& linear, const PackedWeights& packed, cons
     EXPECT_TRUE(same_values(actual, {expected.begin(), expected.begin() + std::ssize(actual)}))
         << rows << " rows";
   }
-}
-
-TEST(FourBitQuantize, RandomLinearsFollowTheScheme) {
-  for_each_seed(40, [](Random& random) {
-    ProductShape shape;
-    while (shape.depth < 24 || shape.columns < 12 || shape.depth * shape.columns < 14'000) {
-      shape = random.product_shape(work_limit());
-    }
-    LinearCase layer(random, shape);
-    layer.spec.quantize = Quantize::int4;
-    SCOPED_TRACE(layer.description());
-    const Linear linear(layer.spec);
-    if (!linear.is_quantized()) return;
-    TestExecutor executor(random.workers(), Schedule::in_turn);
-    const GuardedBuffer scratch =
-        nan_buffer(linear.scratch_bytes(shape.rows, executor.concurrency()));
-    const Context context{.executor = &executor, .scratch = scratch.bytes()};
-    const GuardedBuffer memory = nan_buffer(linear.packed_bytes(), random.edge());
-    const PackedWeights packed =
-        linear.pack_into(memory.bytes(), layer.weight.view(), layer.bias.view(), context);
-    const Tensor output = random.output(layer.output_shape(), layer.spec.output_type);
-    linear.forward(layer.input.view(), packed, output.view(), context, {layer.residual.view()});
-
-    Values expected = quantized_product(layer.input.values(), layer.weight.values(), shape.rows,
-                                        shape.depth, shape.columns, Quantize::int4);
-    expected = plus(plus(expected, layer.bias.values()), layer.residual.values());
-    const double largest = std::max(1.0, largest_magnitude(expected));
-    for (double& value : expected) value = activate(layer.spec.activation, value);
-    expect_result("output", output, expected, DataType::f32, largest);
-  });
 }
 
 TEST(FourBitQuantize, RaggedGroupsGiveTheSameBitsOnEveryIsaAndInAnyBatch) {

@@ -51,13 +51,13 @@ TensorView one_of_batch(const Tensor& tensor, Index index) {
 }
 
 TEST(Quantize, RandomLinearsFollowTheScheme) {
-  for_each_seed(90, [](Random& random) {
+  for_each_seed(130, [](Random& random) {
     ProductShape shape;
     while (shape.depth < 24 || shape.columns < 12 || shape.depth * shape.columns < 14'000) {
       shape = random.product_shape(work_limit());
     }
     LinearCase layer(random, shape);
-    layer.spec.quantize = Quantize::int8;
+    layer.spec.quantize = random.one_in(3) ? Quantize::int4 : Quantize::int8;
     SCOPED_TRACE(layer.description());
     const Linear linear(layer.spec);
     if (!linear.is_quantized()) return;
@@ -72,7 +72,7 @@ TEST(Quantize, RandomLinearsFollowTheScheme) {
     linear.forward(layer.input.view(), packed, output.view(), context, {layer.residual.view()});
 
     Values expected = quantized_product(layer.input.values(), layer.weight.values(), shape.rows,
-                                        shape.depth, shape.columns);
+                                        shape.depth, shape.columns, layer.spec.quantize);
     expected = plus(plus(expected, layer.bias.values()), layer.residual.values());
     const double largest = std::max(1.0, largest_magnitude(expected));
     for (double& value : expected) value = activate(layer.spec.activation, value);

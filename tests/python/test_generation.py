@@ -79,6 +79,16 @@ def test_a_step_is_one_program_that_fuses_and_copies_nothing(llamas, samples):
     assert names.count("gated linears + silu") == 2
 
 
+def test_a_prompt_in_bf16_has_the_same_fusions():
+    fast, stock = twins(built(num_hidden_layers=1).bfloat16())
+    with observe() as seen:
+        actual = fast(**prompts()).logits
+    assert_close(actual[0], stock(**prompts()).logits[0], 0.05)
+    names = operations(seen)
+    assert (names.count("rotary"), names.count("rms_norm")) == (2, 3)
+    assert sum(name.startswith("round") for name in names) <= 2  # Only for the last norm.
+
+
 def test_beams_that_change_places(llamas):
     check_generation(llamas, 8, num_beams=3, num_return_sequences=2)
 

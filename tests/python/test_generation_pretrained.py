@@ -1,7 +1,5 @@
 """Published models give eager's tokens."""
 
-import copy
-
 import pytest
 import torch
 import transformers
@@ -50,7 +48,7 @@ def test_whisper():
 @torch.no_grad()
 def test_bf16_is_no_further_from_f32_than_eagers():
     exact = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
-    ids = exact.generate(**tokenised(SMOLLM, "left"), max_new_tokens=24, min_new_tokens=24)[:1]
+    ids = torch.tensor([samples.long_text_tokens(SMOLLM)[:100]])
 
     def logits_of(model):
         result = model(ids[:, :8])
@@ -60,7 +58,7 @@ def test_bf16_is_no_further_from_f32_than_eagers():
         return torch.cat([each.logits.float() for each in (result, *steps)], 1)
 
     expected = logits_of(exact)
-    mine, eagers = (
-        (logits_of(model) - expected).norm() for model in twins(copy.deepcopy(exact).bfloat16())
-    )
+    narrow = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.bfloat16)
+    # A shift of all of a position's logits changes no probability.
+    mine, eagers = ((logits_of(model) - expected).std(-1).mean() for model in twins(narrow))
     assert mine <= eagers

@@ -1,4 +1,6 @@
 // What decoders spell out.
+#include <ranges>
+
 #include "graph/passes/matcher.hpp"
 #include "graph/passes/passes.hpp"
 
@@ -92,6 +94,29 @@ void fuse_gates(Graph& graph) {
     node.inputs = {rewriter.add(gated, inputs, result, gate->label)};
     node.operation = Reshape{};
   });
+}
+
+void widen_residual_streams(Graph& graph) {
+  std::vector<bool> needs_its_type(graph.values.size());
+  for (const Value output : graph.outputs) needs_its_type[index_of(output)] = true;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    for (std::size_t place = 0; place < node.inputs.size(); ++place) {
+      const bool takes_f32 = (node.is<NormSpec>() && place == 0) ||
+                             (node.is<LinearOp>() && place == slot::residual) ||
+                             (node.is<Reshape>() && !needs_its_type[index_of(node.output())]);
+      if (!takes_f32 && node.inputs[place] != absent)
+        needs_its_type[index_of(node.inputs[place])] = true;
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.is<Reshape>()) {
+      graph.values[index_of(node.output())].type = graph[node.inputs[0]].type;
+    } else if (node.is<LinearOp>() && node.input(slot::residual) != absent &&
+               graph[node.output()].type == DataType::bf16 &&
+               !needs_its_type[index_of(node.output())]) {
+      graph.values[index_of(node.output())].type = DataType::f32;
+    }
+  }
 }
 
 void share_key_heads(Graph& graph) {

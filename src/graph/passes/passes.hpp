@@ -30,6 +30,8 @@ void fold_batch_norms(Graph& graph);
 void fuse_epilogues(Graph& graph);
 /// A product computes only the rows that a slice keeps, such as those of the last position.
 void slice_before_linears(Graph& graph);
+/// A sum in bf16 that only norms and later sums read stays in f32, so its roundings do not add up.
+void widen_residual_streams(Graph& graph);
 /// Gives each layer whose weights are frozen a recipe in their place. No other is quantised.
 void pack_frozen_weights(Graph& graph);
 /// A conversion to integers, into the integer layer before it or the conversion back after it.

@@ -32,6 +32,19 @@ std::optional<float> rms_epsilon(const Graph& graph, const Rewriter& rewriter, V
   return rows == graph[x].shape ? e.constant(epsilon) : std::nullopt;
 }
 
+/// What `value` is a conversion of, to or from that narrow type. Otherwise `value` itself.
+Value before_conversion(const Graph& graph, const Rewriter& rewriter, Value value,
+                        DataType narrow) {
+  const Node* node = rewriter.producer(value);
+  if (narrow == DataType::f32 || lone_instruction(node, rounding_function(narrow)) == nullptr) {
+    return value;
+  }
+  const Tensor& source = graph[node->inputs[0]];
+  const bool converts =
+      source.shape == graph[value].shape && (source.type == narrow || graph[value].type == narrow);
+  return converts ? node->inputs[0] : value;
+}
+
 /// Calls `rule(left, right)` with a product's factors in both orders, until it returns true.
 template <class Rule>
 void try_factors(const Node& node, const Rule& rule) {
@@ -63,9 +76,18 @@ void recognise_rms_norm(Graph& graph) {
       if (const std::optional<float> epsilon = rms_epsilon(graph, rewriter, x, factor)) {
         node.operation = NormSpec{.centres = false, .epsilon = *epsilon};
         node.inputs = {x};
+        // The norm widens its input itself.
+        if (const Node* maker = rewriter.made_by<ChainSpec>(x);
+            maker && maker->inputs.size() == 1) {
+          node.inputs = {before_conversion(graph, rewriter, x, graph[maker->inputs[0]].type)};
+        }
         return true;
       }
-      const Node* norm = rewriter.made_for_one<NormSpec>(x);
+      // A narrow result is rounded once, after the weight.
+      const DataType type = graph[node.output()].type;
+      const bool is_private = rewriter.made_for_one<ChainSpec>(x) != nullptr;
+      const Node* norm = rewriter.made_for_one<NormSpec>(
+          is_private ? before_conversion(graph, rewriter, x, type) : x);
       if (norm == nullptr || norm->inputs.size() > 1 || x == factor ||
           graph[factor].shape != Shape{shape.back()}) {
         return false;

@@ -97,12 +97,12 @@ void remove_unused_values(Graph& graph) {
 
 void optimize(Graph& graph) {
   for (const auto pass :
-       {remove_dead_nodes,   simplify_views,   merge_equal_nodes, recognise_gelu,
-        recognise_rms_norm,  recognise_rotary, share_key_heads,   absorb_weight_casts,
-        fold_padding,        fold_batch_norms, fuse_epilogues,    slice_before_linears,
-        pack_frozen_weights, simplify_views,   fuse_quantization, pack_integer_weights,
-        place_rounding,      fuse_gates,       merge_linears,     join_separable_convs,
-        expand_batch_norms,  fuse_chains}) {
+       {remove_dead_nodes,      simplify_views,      merge_equal_nodes, recognise_gelu,
+        recognise_rms_norm,     recognise_rotary,    share_key_heads,   absorb_weight_casts,
+        fold_padding,           fold_batch_norms,    fuse_epilogues,    slice_before_linears,
+        widen_residual_streams, pack_frozen_weights, simplify_views,    fuse_quantization,
+        pack_integer_weights,   place_rounding,      fuse_gates,        merge_linears,
+        join_separable_convs,   expand_batch_norms,  fuse_chains}) {
     pass(graph);
   }
 }
