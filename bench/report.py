@@ -179,6 +179,8 @@ def _row(result: Result, peak: float) -> list[str]:
         f"{arithmetic_seconds / result.seconds:.0%}",
         limit,
     ]
+    if not result.flops:  # They were not counted.
+        cells[3:] = "", "", ""
 
     def error_cells(error: float | None) -> list[str]:
         return [] if result.error is None else ["" if error is None else f"{error:.1e}"]

@@ -78,16 +78,19 @@ def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tu
         )
         for form in forms
     }
+    their_forms = [_FORMS[form] for form in forms if form and LLAMA_CPP in session.rivals.versions]
     words = samples.long_text_tokens(llamas.SMOLLM)
     for problem in chosen:
         prompt = [word % stock.config.vocab_size for word in words[: problem.sizes["t"]]]
         for threads in session.each_thread_count():
-            writers = {form or "f32": llamas.by_generate(model) for form, model in models.items()}
+            writers: dict[str, Writer] = {
+                form or "f32": llamas.by_generate(model) for form, model in models.items()
+            }
             writers[PYTORCH] = llamas.by_generate(stock)
-            for form in filter(None, forms) if LLAMA_CPP in session.rivals.versions else ():
-                path = llamas.gguf_file(stock, name, _FORMS[form])
+            for theirs in their_forms:
+                path = llamas.gguf_file(stock, name, theirs)
                 for flash in False, True:
-                    writers[f"{LLAMA_CPP} {_FORMS[form]}, {flash}"] = llamas.by_llama_cpp(
+                    writers[f"{LLAMA_CPP} {theirs}, {flash}"] = llamas.by_llama_cpp(
                         path, threads, len(prompt) + _TOKENS, flash_attention=flash
                     )
             results = _race(writers, prompt)
