@@ -19,7 +19,7 @@ void check_count(std::string_view name, std::size_t count, std::size_t expected)
 Index distinct_elements(const TensorView& view) {
   Index elements = 1;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
-    if (view.strides[axis] != 0) elements *= view.shape[axis];
+    if (view.strides[axis] != 0 || view.shape[axis] == 0) elements *= view.shape[axis];
   }
   return elements;
 }

@@ -138,7 +138,11 @@ class Translator final : public ValueReader {
     Shape symbols(product(asked.shape()).fixed() * (question.wants_floats ? 2 : 1));
     // A variable keeps its answer, so that no later node asks again.
     const bool may_keep =
-        !question.wants_floats && (asked.type() == DataType::s64 || asked.type() == DataType::s32);
+        !question.wants_floats &&
+        (asked.type() == DataType::s64 || asked.type() == DataType::s32) &&
+        (asked.rank() == 1 || std::ranges::all_of(asked.shape(), [](const Int& size) {
+           return size.known().has_value();
+         }));
     std::vector<std::size_t> keepers;
 
     Exprs outputs;

@@ -198,6 +198,18 @@ TEST(Program, KeepsImagesChannelsLastInAnArenaThatDoesNotGrowWithDepth) {
   g.expect_unfused_outputs(program, 2, 1e-4);
 }
 
+TEST(Program, AnEmptyBroadcastOfAResultIsNoPlaceForIt) {
+  Random random(1);
+  GraphCase g(random);
+  g.output(g.add(graph::Expand{}, {g.apply(Function::abs, {g.input({1, 4096})})}, {-1, 4096}));
+  const graph::Program program(g.graph);
+  GraphCase::Call call = g.call(program, 0);
+  const Tensor beside({4096});
+  call.output_views[0] = beside.viewed_as({0, 4096}, {0, 1}).view();
+  program.run(call.arguments());
+  EXPECT_TRUE(beside.untouched());
+}
+
 TEST(Program, RefusesBadArgumentsBeforeItWrites) {
   Random random(1);
   GraphCase g(random);

@@ -192,7 +192,12 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
     everyone = rivals.BY_OPTION.values()
     assert rivals.find(everyone, "avx2") == rivals.Field(
         {"PyTorch": "2.0", "Inductor": "2.0"},
-        {"oneDNN": "missing", "ONNX Runtime": "cannot be capped", "OpenVINO": "missing"},
+        {
+            "oneDNN": "missing",
+            "ONNX Runtime": "cannot be capped",
+            "OpenVINO": "missing",
+            "llama.cpp": "missing",
+        },
     )
     assert rivals.find(everyone, None).versions["ONNX Runtime"] == "1.0"
     del installed["onnxruntime"]

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from compiling import MODEL_ERROR, computed_by_pytorch, twins
+from compiling import MODEL_ERROR, compiled, computed_by_pytorch, twins
 from support import assert_close
 from treadle._compile.observe import observe
 
@@ -52,14 +52,18 @@ def check_generation(models, tokens, inputs=None, **settings):
     """Returns what was observed."""
     settings |= {"max_new_tokens": tokens, "min_new_tokens": tokens}
     settings |= {"output_logits": True, "return_dict_in_generate": True}
-    results = []
-    for model in reversed(models):
+
+    def generate(model):
         torch.manual_seed(1)
-        with observe() as seen:
-            results.append(model.generate(**inputs or prompts(), **settings))
-    expected, actual = results
-    assert torch.equal(actual.sequences, expected.sequences)
-    assert_close(torch.stack(actual.logits), torch.stack(expected.logits), MODEL_ERROR)
+        return model.generate(**inputs or prompts(), **settings)
+
+    fast, stock = models
+    expected = generate(stock)
+    with observe() as seen:
+        observed = generate(fast)
+    for actual in observed, generate(fast):  # Only the second keeps its plan from step to step.
+        assert torch.equal(actual.sequences, expected.sequences)
+        assert_close(torch.stack(actual.logits), torch.stack(expected.logits), MODEL_ERROR)
     assert len(seen.runs) >= tokens
     return seen
 
@@ -187,6 +191,20 @@ def test_a_static_cache_is_written_in_place_and_read_as_far_as_it_is_filled(llam
         assert_close(mine[:, :, :filled], theirs[:, :, :filled], MODEL_ERROR)
         assert mine[:, :, filled:].isnan().all()
         assert mine.data_ptr() == address
+
+
+def test_a_slot_outside_a_static_cache_raises_pytorchs_error():
+    def write(cache, place, new):
+        return cache.index_copy_(2, place, new).exp()
+
+    fast, cache, new = compiled(write), torch.zeros(1, 2, 64, 64), torch.ones(1, 2, 1, 64)
+    with observe() as seen:
+        fast(cache, torch.tensor([5]), new)
+    assert "index_copy" in operations(seen)
+    for place in -1, 64:
+        with pytest.raises(IndexError):
+            fast(cache, torch.tensor([place]), new)
+    assert cache.sum() == cache[:, :, 5].sum() == 128
 
 
 def test_generation_that_passes_a_sliding_window():

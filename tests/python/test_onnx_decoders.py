@@ -157,6 +157,24 @@ def test_presents_grow_in_place_and_each_stays_right(random):
     np.testing.assert_array_equal(history[-1], kept)
 
 
+@pytest.mark.parametrize("is_attended_to", [False, True])
+def test_only_what_attention_reads_is_a_cache(random, is_attended_to):
+    parts = [floats(random, 1, 2, count, SIZE) for count in (5, 1)]
+    reader = [
+        node("Transpose", ["both"], ["keys"], perm=[0, 1, 3, 2]),
+        node("MatMul", ["b", "keys"], ["y"]),
+    ]
+    nodes = [
+        node("Concat", ["a", "b"], ["both"], axis=2),
+        *(reader if is_attended_to else [node("Relu", ["both"], ["y"])]),
+    ]
+    inputs = [value(name, [1, 2, f"{name}_length", SIZE]) for name in "ab"]
+    model = model_of(nodes, inputs, [value("both", None), value("y", None)])
+    both = treadle.load(model.SerializeToString())(*parts)["both"]
+    np.testing.assert_array_equal(both, np.concatenate(parts, 2))
+    assert both.flags.writeable == both.flags.c_contiguous == (not is_attended_to)
+
+
 def test_the_example_writes_the_runtimes_text_without_pytorch(random, tmp_path):
     path = save(decoder(random), tmp_path)
     words = tokenizers.models.WordLevel({f"w{i}": i for i in range(WORDS)}, "w0")

@@ -124,7 +124,8 @@ void IndexCopyCall::run(Worker& worker) const {
   copy_.run(worker);
   worker.phase(1, [&](Index) {
     for (Index i = 0; i < indices_.shape[0]; ++i) {
-      const Index place = fault_.place(index_at(indices_, i), output_.shape[axis_]);
+      const Index place =
+          fault_.place(index_at(indices_, i), output_.shape[axis_], /*wraps=*/false);
       if (place < 0) continue;
       ConstTensorView slice = updates_;
       TensorView target = output_;
