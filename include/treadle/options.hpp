@@ -41,11 +41,24 @@ enum class Cell : std::uint8_t { lstm, gru, tanh, relu };
 
 /// A function that an operator applies to each result while it is still in the cache.
 struct Activation {
-  enum class Kind : std::uint8_t { none, relu, clamp, gelu, gelu_tanh, silu, tanh, sigmoid };
+  enum class Kind : std::uint8_t {
+    none,
+    relu,
+    clamp,
+    gelu,
+    gelu_tanh,
+    silu,
+    tanh,
+    sigmoid,
+    leaky_relu,
+    hardswish,
+    hardsigmoid
+  };
 
   Kind kind = Kind::none;
   float min = 0;  ///< Of `clamp` alone.
   float max = 0;
+  float slope = 0;  ///< Of `leaky_relu` alone, below zero.
 
   static constexpr Activation relu() { return {.kind = Kind::relu}; }
   static constexpr Activation clamp(float min, float max) { return {Kind::clamp, min, max}; }
@@ -54,11 +67,17 @@ struct Activation {
   static constexpr Activation silu() { return {.kind = Kind::silu}; }
   static constexpr Activation tanh() { return {.kind = Kind::tanh}; }
   static constexpr Activation sigmoid() { return {.kind = Kind::sigmoid}; }
+  static constexpr Activation leaky_relu(float slope = 0.01F) {
+    return {.kind = Kind::leaky_relu, .slope = slope};
+  }
+  static constexpr Activation hardswish() { return {.kind = Kind::hardswish}; }
+  static constexpr Activation hardsigmoid() { return {.kind = Kind::hardsigmoid}; }
 
   /// Bounds are compared by their bits, since a clamp to 0 and one to -0 give different results.
   constexpr bool operator==(const Activation& other) const {
     const auto bits = [](float bound) { return std::bit_cast<std::uint32_t>(bound); };
-    return kind == other.kind && bits(min) == bits(other.min) && bits(max) == bits(other.max);
+    return kind == other.kind && bits(min) == bits(other.min) && bits(max) == bits(other.max) &&
+           bits(slope) == bits(other.slope);
   }
 };
 

@@ -74,6 +74,7 @@ typedef struct treadle_linear_spec {
   int64_t math;
   int64_t output_type;
   int64_t quantize;
+  double slope;  ///< Of TREADLE_ACTIVATION_LEAKY_RELU alone.
 } treadle_linear_spec;
 
 /// Every `create` sets the handle to NULL if it fails, and every `destroy` accepts NULL.
@@ -183,6 +184,7 @@ typedef struct treadle_conv_spec {
   int64_t algorithm;
   int64_t no_winograd;  ///< 1 keeps TREADLE_ALGORITHM_AUTOMATIC from choosing it.
   int64_t quantize;
+  double slope;  ///< Of TREADLE_ACTIVATION_LEAKY_RELU alone.
 } treadle_conv_spec;
 
 TREADLE_API treadle_status treadle_conv_create(const treadle_conv_spec* spec, treadle_conv** conv);

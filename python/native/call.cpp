@@ -26,6 +26,9 @@ constexpr auto named_activations = std::to_array<std::pair<std::string_view, Act
     {"silu", Activation::silu()},
     {"tanh", Activation::tanh()},
     {"sigmoid", Activation::sigmoid()},
+    {"leaky_relu", Activation::leaky_relu()},
+    {"hardswish", Activation::hardswish()},
+    {"hardsigmoid", Activation::hardsigmoid()},
 });
 
 /// Guarded by the GIL.
@@ -45,11 +48,14 @@ Activation parse_activation(nb::handle activation) {
   } else if (std::tuple<std::string_view, float, float> clamp; nb::try_cast(activation, clamp)) {
     const auto [name, min, max] = clamp;
     if (name == "clamp") return Activation::clamp(min, max);
+  } else if (std::tuple<std::string_view, float> leaky; nb::try_cast(activation, leaky)) {
+    const auto [name, slope] = leaky;
+    if (name == "leaky_relu") return Activation::leaky_relu(slope);
   }
   std::string message =
       std::string("activation is ") + nb::repr(activation).c_str() + ", expected ";
   for (const auto& [name, named] : named_activations) message.append("'").append(name) += "', ";
-  throw Error(message + "('clamp', min, max) or None");
+  throw Error(message + "('leaky_relu', slope), ('clamp', min, max) or None");
 }
 
 Quantize parse_quantize(nb::handle quantize) {

@@ -10,7 +10,7 @@
 
 namespace treadle::python {
 
-/// From None, a name, or ("clamp", min, max).
+/// From None, a name, ("leaky_relu", slope) or ("clamp", min, max).
 Activation parse_activation(nanobind::handle activation);
 
 /// From None or "int8".

@@ -1,6 +1,7 @@
 #include "base/checks.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 
@@ -114,11 +115,14 @@ void check_option(std::string_view name, Math math) {
 }
 
 void check_option(std::string_view name, const Activation& activation) {
-  if (activation.kind > Activation::Kind::sigmoid) {
+  if (activation.kind > last_activation) {
     fail(name, " is number ", static_cast<int>(activation.kind), ", expected an Activation::Kind");
   }
   if (activation.kind == Activation::Kind::clamp && !(activation.min <= activation.max)) {
     fail(name, " clamps to [", activation.min, ", ", activation.max, "], expected min <= max");
+  }
+  if (activation.kind == Activation::Kind::leaky_relu && !std::isfinite(activation.slope)) {
+    fail(name, " has a slope of ", activation.slope, ", expected a finite one");
   }
 }
 

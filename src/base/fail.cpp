@@ -61,9 +61,11 @@ std::string text(const Activation& activation) {
   if (activation.kind == Activation::Kind::clamp) {
     return join("clamp(", activation.min, ", ", activation.max, ")");
   }
-  constexpr std::array names = {"none",      "relu", "clamp", "gelu",
-                                "gelu_tanh", "silu", "tanh",  "sigmoid"};
-  return names.at(static_cast<std::size_t>(activation.kind));
+  constexpr std::array names = {"none", "relu",    "clamp",      "gelu",      "gelu_tanh",  "silu",
+                                "tanh", "sigmoid", "leaky_relu", "hardswish", "hardsigmoid"};
+  const char* name = names.at(static_cast<std::size_t>(activation.kind));
+  return activation.kind == Activation::Kind::leaky_relu ? join(name, "(", activation.slope, ")")
+                                                         : name;
 }
 
 std::string text(const Dims& dims) {

@@ -42,6 +42,7 @@ constexpr DataType last_float_type = DataType::f16;
 constexpr DataType last_layer_type = DataType::s32;
 constexpr DataType last_type = DataType::boolean;
 constexpr int float_type_count = static_cast<int>(last_float_type) + 1;
+constexpr Activation::Kind last_activation = Activation::Kind::hardsigmoid;
 constexpr Math last_math{std::extent_v<decltype(math_traits)> - 1};
 
 TREADLE_INLINE constexpr const TypeTraits& traits_of(DataType type) {

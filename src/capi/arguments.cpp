@@ -76,9 +76,9 @@ Pass read_pass(std::int64_t pass) {
   return read_option("pass", pass, Pass::backward, "TREADLE_PASS");
 }
 
-Activation read_activation(std::int64_t kind, float min, float max) {
-  return {read_option("activation", kind, Activation::Kind::sigmoid, "TREADLE_ACTIVATION"), min,
-          max};
+Activation read_activation(std::int64_t kind, float min, float max, double slope) {
+  return {read_option("activation", kind, last_activation, "TREADLE_ACTIVATION"), min, max,
+          static_cast<float>(slope)};
 }
 
 std::span<std::byte> read_memory(std::string_view name, const void* first, std::size_t bytes) {

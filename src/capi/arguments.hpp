@@ -46,7 +46,7 @@ Quantize read_quantize(std::int64_t quantize);
 Quantization read_quantization(std::string_view name, const treadle_quantization* given);
 Math read_math(std::int64_t math);
 Pass read_pass(std::int64_t pass);
-Activation read_activation(std::int64_t kind, float min, float max);
+Activation read_activation(std::int64_t kind, float min, float max, double slope);
 
 template <class T>
 std::span<T> read_list(std::string_view name, T* first, std::size_t count) {

@@ -19,24 +19,25 @@ treadle_status treadle_conv_create(const treadle_conv_spec* given, treadle_conv*
     const auto list = [&](const int64_t* values) {
       return values == nullptr ? Dims() : Dims(std::span(values, spec.spatial_rank));
     };
-    return ConvSpec{.in_channels = spec.in_channels,
-                    .out_channels = spec.out_channels,
-                    .kernel = list(&required("kernel", spec.kernel)),
-                    .stride = list(spec.stride),
-                    .dilation = list(spec.dilation),
-                    .padding = list(spec.padding),
-                    .padding_end = list(spec.padding_end),
-                    .output_padding = list(spec.output_padding),
-                    .groups = spec.groups == 0 ? 1 : spec.groups,
-                    .transposed = read_flag("transposed", spec.transposed),
-                    .activation = read_activation(spec.activation, spec.clamp_min, spec.clamp_max),
-                    .weight_type = read_type("weight_type", spec.weight_type),
-                    .math = read_math(spec.math),
-                    .output_type = read_type("output_type", spec.output_type),
-                    .algorithm = read_option("algorithm", spec.algorithm, ConvAlgorithm::winograd,
-                                             "TREADLE_ALGORITHM"),
-                    .winograd = !read_flag("no_winograd", spec.no_winograd),
-                    .quantize = read_quantize(spec.quantize)};
+    return ConvSpec{
+        .in_channels = spec.in_channels,
+        .out_channels = spec.out_channels,
+        .kernel = list(&required("kernel", spec.kernel)),
+        .stride = list(spec.stride),
+        .dilation = list(spec.dilation),
+        .padding = list(spec.padding),
+        .padding_end = list(spec.padding_end),
+        .output_padding = list(spec.output_padding),
+        .groups = spec.groups == 0 ? 1 : spec.groups,
+        .transposed = read_flag("transposed", spec.transposed),
+        .activation = read_activation(spec.activation, spec.clamp_min, spec.clamp_max, spec.slope),
+        .weight_type = read_type("weight_type", spec.weight_type),
+        .math = read_math(spec.math),
+        .output_type = read_type("output_type", spec.output_type),
+        .algorithm =
+            read_option("algorithm", spec.algorithm, ConvAlgorithm::winograd, "TREADLE_ALGORITHM"),
+        .winograd = !read_flag("no_winograd", spec.no_winograd),
+        .quantize = read_quantize(spec.quantize)};
   });
 }
 

@@ -16,7 +16,7 @@ treadle_status treadle_linear_create(const treadle_linear_spec* given, treadle_l
     return LinearSpec{
         .in_features = spec.in_features,
         .out_features = spec.out_features,
-        .activation = read_activation(spec.activation, spec.clamp_min, spec.clamp_max),
+        .activation = read_activation(spec.activation, spec.clamp_min, spec.clamp_max, spec.slope),
         .weight_type = read_type("weight_type", spec.weight_type),
         .math = read_math(spec.math),
         .output_type = read_type("output_type", spec.output_type),

@@ -218,6 +218,9 @@ Expr apply(ScalarFunction function, const Exprs& arguments) {
 Expr activate(const Expr& x, const Activation& activation) {
   if (is_float(x.type())) return x.builder().add(one_activation(activation), {x});
   const auto sigmoid = [&] { return number_like(x, 1) / (exp(-x) + 1); };
+  const auto hardsigmoid = [&] {
+    return minimum(maximum(x + 3, number_like(x, 0)), number_like(x, 6)) / 6;
+  };
   switch (activation.kind) {
     case Activation::Kind::none:
       return x;
@@ -236,6 +239,12 @@ Expr activate(const Expr& x, const Activation& activation) {
       return x * sigmoid();
     case Activation::Kind::tanh:
       return apply(ScalarFunction::tanh, {x});
+    case Activation::Kind::leaky_relu:
+      return maximum(x, number_like(x, 0)) + minimum(x, number_like(x, 0)) * activation.slope;
+    case Activation::Kind::hardswish:
+      return x * hardsigmoid();
+    case Activation::Kind::hardsigmoid:
+      return hardsigmoid();
     case Activation::Kind::sigmoid:
       break;
   }

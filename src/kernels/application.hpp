@@ -12,8 +12,8 @@ struct Operand {
   Index step;
 };
 
-/// result[i] = function(arguments[0][i], ...), and the result may be an argument. Constants, copies
-/// and activations are not this kernel's: they are the epilogue's.
+/// result[i] = function(arguments[0][i], ...), and the result may be an argument. Constants,
+/// copies, activations and their gradients are not this kernel's: they are the epilogue's.
 struct Application {
   Function function;
   Index count;

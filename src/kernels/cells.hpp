@@ -4,6 +4,7 @@
 #include "kernels/access.hpp"
 #include "kernels/cell_step.hpp"
 #include "kernels/functions.hpp"
+#include "kernels/masks.hpp"
 
 namespace treadle::kernels {
 
@@ -45,21 +46,14 @@ class Cells {
     for (int lane = 0; lane < Isa::lanes; ++lane) index[lane] = lane;
     for_each_vector<Isa>(work.count, [&](Index i, Index count) TREADLE_LAMBDA {
       // Half of the key goes into each round, so that no two rows are shifts of one sequence.
-      const Words hash = mix(mix(index + static_cast<std::uint32_t>(work.key + i)) ^
-                             static_cast<std::uint32_t>(work.key >> 32));
+      const Words hash = scramble(scramble(index + static_cast<std::uint32_t>(work.key + i)) ^
+                                  static_cast<std::uint32_t>(work.key >> 32));
       const Vec factor = hash < work.threshold ? Vec{} : Isa::splat(work.scale);
       store<Isa>(work.values + i, load<Isa>(work.values + i, count) * factor, count);
     });
   }
 
  private:
-  /// MurmurHash3's finaliser.
-  TREADLE_INLINE static Words mix(Words x) {
-    x = (x ^ (x >> 16)) * 0x85ebca6bU;
-    x = (x ^ (x >> 13)) * 0xc2b2ae35U;
-    return x ^ (x >> 16);
-  }
-
   /// One vector of units of one row, in any of a step's matrices.
   struct Place {
     Index row;

@@ -135,13 +135,15 @@ struct Functions {
     return with_sign_of(x, share(Isa::fma(e.scale, e.excess, e.scale - 1), Isa::splat(2)));
   }
 
-  /// e^(-x^2 / 2)
-  TREADLE_INLINE static Vec bell(Vec x) { return exp_of_negative(x * x * -0.5F); }
+  struct Normal {
+    Vec scaled_bell;  ///< e^(-x^2 / 2) times `scaled_one`.
+    Vec tail;         ///< The chance that a standard normal value exceeds |x|.
+  };
 
-  /// The chance that a standard normal value exceeds |x|: the bell times a ratio of polynomials.
-  /// The three are short chains that run side by side. The square's rounding outweighs that of the
-  /// constant, so this bell is a plain power of two.
-  TREADLE_INLINE static Vec normal_tail(Vec x) {
+  /// The tail is the bell times a ratio of polynomials. The three are short chains that run side by
+  /// side. The square's rounding outweighs that of the constant, so the bell is a plain power of
+  /// two.
+  TREADLE_INLINE static Normal normal(Vec x) {
     const Vec a = Isa::at_most(abs(x), Isa::splat(14.52F));  // There the scale becomes zero.
     const Vec square = a * a;
     const Vec biased = Isa::fma(square, Isa::splat(-0.721347520F), Isa::splat(rounder + headroom));
@@ -152,19 +154,17 @@ struct Functions {
     const Vec ratio = polynomial(a, 0.0153837902F / scaled_one, 0.112524696F / scaled_one,
                                  0.349788308F / scaled_one, 0.5F / scaled_one) /
                       polynomial(a, 0.038570188F, 0.281748414F, 0.919908822F, 1.49745524F, 1.0F);
-    return power * bits_as<Vec>(bits_as<Words>(biased) << 23) * ratio;
+    const Vec bell = power * bits_as<Vec>(bits_as<Words>(biased) << 23);
+    return {bell, bell * ratio};
   }
 
-  /// The standard normal distribution function.
-  TREADLE_INLINE static Vec normal_cdf(Vec x) {
-    const Vec tail = normal_tail(x);
-    return x < 0 ? tail : 1 - tail;
-  }
+  /// The standard normal distribution function, from the tail at x.
+  TREADLE_INLINE static Vec normal_cdf(Vec x, Vec tail) { return x < 0 ? tail : 1 - tail; }
 
   TREADLE_INLINE static Vec erf(Vec x) {
     const Vec near_zero = x * polynomial(x * x, 7.85378506e-05F, -0.000801017333F, 0.00518832589F,
                                          -0.026853811F, 0.112835854F, -0.37612626F, 1.12837911F);
-    const Vec far = Isa::fma(normal_tail(x * 1.41421356F), Isa::splat(-2), Isa::splat(1));
+    const Vec far = Isa::fma(normal(x * 1.41421356F).tail, Isa::splat(-2), Isa::splat(1));
     return abs(x) < 1 ? near_zero : with_sign_of(x, far);
   }
 };

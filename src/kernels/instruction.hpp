@@ -29,7 +29,8 @@ enum class Function : std::uint8_t {
   divide,
   maximum,
   minimum,
-  less,  ///< 1 or 0.
+  less,                 ///< 1 or 0.
+  activation_gradient,  ///< From the gradient of the activation's output, and its input.
   // Of three.
   select,  ///< The second where the first is not 0, and else the third.
 };
@@ -38,6 +39,10 @@ enum class Function : std::uint8_t {
   if (function == Function::constant) return 0;
   if (function < Function::add) return 1;
   return function < Function::select ? 2 : 3;
+}
+
+constexpr bool has_activation(Function function) {
+  return function == Function::activation || function == Function::activation_gradient;
 }
 
 /// The function whose results are the nearest values that a float type holds.

@@ -9,10 +9,12 @@
 #include "kernels/epilogue_steps.hpp"
 #include "kernels/integer_steps.hpp"
 #include "kernels/norm_steps.hpp"
-#include "kernels/pool_line.hpp"
 #include "kernels/thread_state.hpp"
 
 namespace treadle {
+
+struct DropoutFactors;
+struct PoolLine;
 
 /// The loops that write one type.
 struct StorageKernels {
@@ -43,6 +45,10 @@ struct KernelTable {
   NormKernels norms;
   void (*rotate_halves)(const HalfRotation&);
   void (*pool)(const PoolLine&);
+  void (*pool_gradient)(const PoolLine&);
+  void (*convert_indices)(const Conversion&);  ///< Between s32 and s64, of values that s32 holds.
+  void (*widen_booleans)(const Conversion&);   ///< To f32 rows.
+  void (*dropout_factors)(const DropoutFactors&);
   void (*apply)(const Application&);
   void (*interpolate)(const Interpolation&);
   /// Null unless kernels change such a state.

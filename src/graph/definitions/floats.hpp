@@ -170,17 +170,17 @@ struct Define<ChainSpec> : OnFloats {
     return operands.call<ChainCall>(op, operands.inputs);
   }
   static std::string describe(const ChainSpec& op, const Graph& /*graph*/, const Node& /*node*/) {
-    constexpr std::array names = {"fill",    "copy",    "round",    "round",    "",
-                                  "negate",  "abs",     "sqrt",     "exp",      "log",
-                                  "erf",     "add",     "subtract", "multiply", "divide",
-                                  "maximum", "minimum", "less",     "select"};
+    constexpr std::array names = {"fill",    "copy",    "round",    "round",        "",
+                                  "negate",  "abs",     "sqrt",     "exp",          "log",
+                                  "erf",     "add",     "subtract", "multiply",     "divide",
+                                  "maximum", "minimum", "less",     "gradient of ", "select"};
     static_assert(names.size() == static_cast<std::size_t>(Function::select) + 1);
     std::string list;
     for (const Instruction& instruction : op.instructions) {
       if (instruction.function == Function::constant && op.instructions.size() > 1) continue;
       list +=
           join(list.empty() ? "" : " + ", names.at(static_cast<std::size_t>(instruction.function)),
-               instruction.function == Function::activation ? text(instruction.activation) : "");
+               has_activation(instruction.function) ? text(instruction.activation) : "");
     }
     return list;
   }

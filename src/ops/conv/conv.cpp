@@ -137,10 +137,11 @@ Dims Conv::Operator::output_shape(std::string_view name, const Dims& input) cons
 
 Conv::Conv(const ConvSpec& spec) {
   const ConvSpec complete = completed(spec);
-  std::string key = cache_key("conv", spec.in_channels, spec.out_channels, spec.groups,
-                              spec.transposed, spec.activation.kind, spec.activation.min,
-                              spec.activation.max, spec.weight_type, spec.math, spec.output_type,
-                              spec.algorithm, spec.winograd, spec.quantize, spec.reduced_range);
+  std::string key =
+      cache_key("conv", spec.in_channels, spec.out_channels, spec.groups, spec.transposed,
+                spec.activation.kind, spec.activation.min, spec.activation.max,
+                spec.activation.slope, spec.weight_type, spec.math, spec.output_type,
+                spec.algorithm, spec.winograd, spec.quantize, spec.reduced_range);
   for (int axis = 0; axis < complete.kernel.rank(); ++axis) {
     key += cache_key("", complete.kernel[axis], complete.stride[axis], complete.dilation[axis],
                      complete.padding[axis], complete.padding_end[axis],

@@ -19,7 +19,7 @@ void check_chain(std::span<const Instruction> instructions, Index inputs) {
       fail("instruction ", i, " has function number ", static_cast<int>(instruction.function),
            ", expected a Function");
     }
-    if (instruction.function == Function::activation) {
+    if (has_activation(instruction.function)) {
       check_option("activation", instruction.activation);
     }
     for (int place = 0; place < argument_count(instruction.function); ++place) {
@@ -33,7 +33,11 @@ void check_chain(std::span<const Instruction> instructions, Index inputs) {
 }
 
 void check_broadcasts(const ConstTensorView& input, Index number, const Dims& shape) {
-  check_tensor({"input", input});
+  if (input.type == DataType::boolean) {
+    check_tensor({"input", input}, input.shape, input.type);
+  } else {
+    check_tensor({"input", input});
+  }
   if (!broadcasts_to(input.shape, shape)) {
     fail("input ", number, " has shape ", input.shape, ", expected one that broadcasts to ", shape);
   }
@@ -43,7 +47,7 @@ double cycles_per_element(const Instruction& instruction) {
   using enum Function;
   const Function function = instruction.function;
   if (function == constant) return 0;
-  const bool is_costly = function == activation
+  const bool is_costly = has_activation(function)
                              ? instruction.activation.kind > Activation::Kind::clamp
                              : function == divide || (function >= sqrt && function <= erf);
   return is_costly ? 1.5 : 0.15;

@@ -71,9 +71,15 @@ Interpreter::Block Interpreter::largest_block(Index rows, Index columns) const {
 }
 
 Operand Interpreter::repeat(int number, const Matrix& value) {
-  copy_block(kernels_, 1, kernels_.lanes, {value.data, value.type, 0, 0},
-             f32_rows(memory_of(number), 0));
-  return {memory_of(number), 0};
+  return {widen(number, {1, kernels_.lanes}, {value.data, value.type, 0, 0}), 0};
+}
+
+float* Interpreter::widen(int number, Block block, const Matrix& source) {
+  const Conversion work{block.rows, block.columns, source,
+                        f32_rows(memory_of(number), block.columns)};
+  (source.type == DataType::boolean ? kernels_.widen_booleans
+                                    : kernels_.of(DataType::f32).convert)(work);
+  return memory_of(number);
 }
 
 Operand Interpreter::read(int number, Block block, const Matrix& input) {
@@ -86,14 +92,25 @@ Operand Interpreter::read(int number, Block block, const Matrix& input) {
                                                            memory_of(number));
     return {memory_of(number), 1};
   }
-  block = block.merged_in(input);
-  copy_block(kernels_, block.rows, block.columns, input,
-             f32_rows(memory_of(number), block.columns));
-  return {memory_of(number), 1};
+  return {widen(number, block.merged_in(input), input), 1};
 }
 
-void Interpreter::execute(const Application& application, const Activation& activation) const {
-  if (application.function != Function::activation) return kernels_.apply(application);
+Matrix Interpreter::as_row(int number, Index count, const Operand& operand) {
+  if (operand.step != 0 || count <= kernels_.lanes) return f32_rows(operand.data, 0);
+  return f32_rows(widen(number, {1, count}, {as_bytes(operand.data), DataType::f32, 0, 0}), 0);
+}
+
+void Interpreter::execute(int number, const Application& application,
+                          const Activation& activation) {
+  if (!has_activation(application.function)) return kernels_.apply(application);
+  if (application.function == Function::activation_gradient) {
+    // At most one of the two needs the register.
+    const auto row = [&](int place) {
+      return as_row(number, application.count, application.arguments[place]);
+    };
+    return kernels_.activation_gradient(
+        {1, application.count, row(0), row(1), f32_rows(application.result, 0), activation});
+  }
   finish(kernels_, {.rows = 1,
                     .columns = application.count,
                     .values = f32_rows(application.arguments[0].data, 0),
@@ -121,7 +138,7 @@ void Interpreter::compute(Block block, const Matrix& output) {
     } else if (number == last && block.is_flat_in(output)) {
       application.result = output.floats();
     }
-    execute(application, instruction.activation);
+    execute(number, application, instruction.activation);
     registers_[number] = {application.result, step};
   }
   const Operand result = registers_[last];

@@ -42,7 +42,11 @@ class Interpreter {
   /// Of a register that has one value for the whole block.
   Operand repeat(int number, const Matrix& value);
   Operand read(int number, Block block, const Matrix& input);
-  void execute(const Application& application, const Activation& activation) const;
+  /// Fills the register with a block of any type.
+  float* widen(int number, Block block, const Matrix& source);
+  /// The operand itself, or its one value spread over the register.
+  Matrix as_row(int number, Index count, const Operand& operand);
+  void execute(int number, const Application& application, const Activation& activation);
   void compute(Block block, const Matrix& output);
 
   const KernelTable& kernels_;

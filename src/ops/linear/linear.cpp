@@ -72,8 +72,8 @@ Linear::Linear(const LinearSpec& spec) {
   check_spec(spec);
   const std::string key =
       cache_key("linear", spec.in_features, spec.out_features, spec.activation.kind,
-                spec.activation.min, spec.activation.max, spec.weight_type, spec.math,
-                spec.output_type, spec.quantize, spec.reduced_range);
+                spec.activation.min, spec.activation.max, spec.activation.slope, spec.weight_type,
+                spec.math, spec.output_type, spec.quantize, spec.reduced_range);
   operator_ = cached_operator<Operator>(key, spec);
 }
 

@@ -1,4 +1,5 @@
 #include "base/memory.hpp"
+#include "kernels/pool_line.hpp"
 #include "ops/conv/axis_lists.hpp"
 #include "ops/pool/pool.hpp"
 #include "runtime/cpu.hpp"

@@ -15,6 +15,7 @@ constexpr double sqrt_2_over_pi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi
 constexpr double gelu_cubic = 0.044715;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double ramp(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 /// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the left tail.
 double tanh_cdf(double x) { return sigmoid(2 * sqrt_2_over_pi * (x + gelu_cubic * x * x * x)); }
@@ -39,6 +40,12 @@ double activate(const Activation& activation, double x) {
       return std::tanh(x);
     case Kind::sigmoid:
       return sigmoid(x);
+    case Kind::leaky_relu:
+      return x > 0 ? x : x * activation.slope;
+    case Kind::hardswish:
+      return x * ramp(x);
+    case Kind::hardsigmoid:
+      return ramp(x);
   }
   return x;
 }
@@ -62,6 +69,12 @@ double slope(const Activation& activation, double x) {
       return 4 * sigmoid(2 * x) * sigmoid(-2 * x);
     case Kind::sigmoid:
       return sigmoid(x) * sigmoid(-x);
+    case Kind::leaky_relu:
+      return x > 0 ? 1 : activation.slope;
+    case Kind::hardswish:
+      return ramp(x) + x * slope(Activation::hardsigmoid(), x);
+    case Kind::hardsigmoid:
+      return std::abs(x) < 3 ? 1.0 / 6 : 0;
   }
   return 1;
 }
