@@ -93,6 +93,15 @@ add_sources(treadle_objects conv
   ops/conv/winograd_fallback.cpp
   ops/conv/winograd_guard.cpp
   ops/conv/winograd_tiles.cpp)
+add_sources(treadle_objects attention
+  ops/attention/attention.cpp
+  ops/attention/backward.cpp
+  ops/attention/backward_plan.cpp
+  ops/attention/blocks.cpp
+  ops/attention/dots.cpp
+  ops/attention/pass.cpp
+  ops/attention/plan.cpp
+  ops/attention/rotary.cpp)
 add_sources(treadle_objects rnn
   ops/rnn/backward.cpp
   ops/rnn/backward_layers.cpp
@@ -150,10 +159,6 @@ add_sources(treadle_objects passes
   graph/passes/tidy.cpp
   graph/passes/weights.cpp)
 add_sources(treadle_objects operators
-  ops/attention/dots.cpp
-  ops/attention/plan.cpp
-  ops/attention/rotary.cpp
-  ops/attention/run.cpp
   ops/conv/bands.cpp
   ops/elementwise/chain.cpp
   ops/elementwise/interpreter.cpp

@@ -1,6 +1,7 @@
 // All of Treadle's C++ interface.
 #pragma once
 
+#include "treadle/attention.hpp"
 #include "treadle/context.hpp"
 #include "treadle/conv.hpp"
 #include "treadle/error.hpp"

@@ -15,6 +15,7 @@
 #include "ops/pool/spec.hpp"
 #include "ops/rearrange/spec.hpp"
 #include "ops/scalar/spec.hpp"
+#include "treadle/attention.hpp"
 #include "treadle/conv.hpp"
 #include "treadle/matmul.hpp"
 #include "treadle/rnn.hpp"

@@ -23,6 +23,19 @@ struct StorageKernels {
   void (*depthwise)(const DepthwiseLine&);  ///< On an input of that type.
 };
 
+struct DroppedWeights;
+struct SoftmaxTotals;
+struct RowDots;
+struct ScoreGradients;
+
+/// Their contracts are in attention_steps.hpp.
+struct AttentionKernels {
+  void (*drop)(const DroppedWeights&);
+  void (*log_sum_exp)(const SoftmaxTotals&);
+  void (*dot_rows)(const RowDots&);
+  void (*score_gradients)(const ScoreGradients&);
+};
+
 struct KernelTable {
   const char* name;
   int lanes;  ///< The f32 values in a vector.
@@ -43,6 +56,7 @@ struct KernelTable {
   WinogradKernels winograd_line;
   void (*pixel_magnitudes)(const PixelMagnitudes&);
   NormKernels norms;
+  AttentionKernels attention;
   void (*rotate_halves)(const HalfRotation&);
   void (*pool)(const PoolLine&);
   void (*pool_gradient)(const PoolLine&);

@@ -11,6 +11,7 @@ target_link_libraries(googletest PUBLIC Threads::Threads)
 # The tests spend their time in these loops, so these alone are optimised.
 add_library(test_support OBJECT
   support/allocations.cpp
+  support/attention_reference.cpp
   support/compare.cpp
   support/conv_reference.cpp
   support/executors.cpp
@@ -29,7 +30,9 @@ target_link_libraries(test_support PUBLIC googletest treadle_static)
 
 add_executable(treadle_tests
   amx_test.cpp
+  attention_case.cpp
   attention_test.cpp
+  attention_training_test.cpp
   builder_test.cpp
   capi_errors_test.cpp
   capi_integers_test.cpp

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "graph/definitions/layers.hpp"
-#include "ops/attention/attention.hpp"
+#include "ops/attention/forward.hpp"
 #include "ops/attention/rotary.hpp"
 #include "ops/elementwise/chain.hpp"
 #include "ops/matmul/call.hpp"

@@ -6,6 +6,13 @@
 #include "base/memory.hpp"
 
 namespace treadle {
+namespace {
+
+Panels panels_of(const PanelLayout& layout, const Matrix& rows) {
+  return {rows.data, layout.width * layout.group_bytes(), layout.width * rows.row_bytes()};
+}
+
+}  // namespace
 
 bool AStage::reads_in_place(const Matrix& a, Index depth) const {
   const PanelLayout& layout = kernel_->a;
@@ -39,7 +46,11 @@ Panels AStage::convert(const Matrix& a, Index rows, Index depth, std::byte* scra
       std::memset(target.at(row, depth), 0, padding * target.column_bytes());
     }
   }
-  return {scratch, layout.width * layout.group_bytes(), layout.width * target.row_bytes()};
+  return panels_of(layout, target);
+}
+
+Panels AStage::converted(Index depth, std::byte* scratch) const {
+  return panels_of(kernel_->a, {scratch, type(), row_stride(depth)});
 }
 
 Index AStage::column_bytes(Index rows, Index depth) const {

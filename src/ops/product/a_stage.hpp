@@ -23,6 +23,8 @@ class AStage {
   /// The scratch that `convert` takes.
   Index bytes(Index rows, Index depth) const;
   Panels convert(const Matrix& a, Index rows, Index depth, std::byte* scratch) const;
+  /// What an earlier `convert` left there.
+  Panels converted(Index depth, std::byte* scratch) const;
 
   /// In place if it can be, and otherwise converted.
   Panels read(const Matrix& a, Index rows, Index depth, std::byte* scratch) const {

@@ -8,32 +8,34 @@
 // one head's keys, which meets all the queries that share that head in dot products.
 #pragma once
 
-#include "kernels/kernels.hpp"
-#include "ops/attention/heads.hpp"
-#include "ops/attention/spec.hpp"
+#include "ops/attention/pass.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
 
 /// One call, planned. It runs on any team that meets its needs.
-class AttentionCall {
+class AttentionCall : AttentionPass {
  public:
+  /// `seed` points to 64 bits, which each run reads. Only dropout needs it.
   AttentionCall(const AttentionSpec& spec, const ConstTensorView& query, const ConstTensorView& key,
                 const ConstTensorView& value, const ConstTensorView& mask, const TensorView& output,
-                int workers);
+                int workers, const TensorView& log_sum_exp = {}, const void* seed = nullptr);
+
+  /// For any call of up to these sizes.
+  static TeamNeeds needs_bound(Math math, const AttentionSizes& n, int workers);
 
   const TeamNeeds& needs() const { return needs_; }
   const char* kernel() const { return scoring_->name; }
   void run(Worker& worker) const { uses_dots_ ? run_dots(worker) : run_blocks(worker); }
 
  private:
-  /// Of queries: one panel of the widest ISA.
-  static constexpr Index widest_block = 64;
   /// Of keys: their scores about fill L1.
   static constexpr Index longest_block = 128;
 
   /// Each matrix but the keys and values begins at the first of `queries`.
   struct Unit {
+    Index batch = 0;
+    Index head = 0;
     Range queries;
     Matrix query;
     Matrix key;
@@ -59,27 +61,30 @@ class AttentionCall {
 
   /// Where buffers begin in a worker's scratch.
   struct Offsets {
-    Index query;
-    Index key;
-    Index value;
-    Index mask;
-    Index scores;
-    Index rounded_scores;
-    Index sums;
+    Index query = 0;
+    Index key = 0;
+    Index value = 0;
+    Index mask = 0;
+    Index scores = 0;
+    Index rounded_scores = 0;
+    Index sums = 0;
+    Index end = 0;
   };
 
+  static Index partial_bytes(Index rows, Index sum_stride);
+  static Offsets lay_out_dots(Index rows, Index size, Index sum_stride);
+  static Offsets lay_out_blocks(const ContractionKernel& scoring, const ContractionKernel& weighing,
+                                const AttentionSizes& n, Index width, Index key_block);
   void plan_blocks();
   void plan_dots();
   Unit unit(Index number) const;
-  /// How many of these keys it takes to include all that the mask shows to any of its rows.
-  static Index unmasked_keys(const Matrix& mask, Index rows, Index keys);
 
   void run_blocks(Worker& worker) const;
   void attend_in_blocks(const Unit& unit, const Unit& next, bool has_mask_staged,
                         std::byte* scratch) const;
   void score(const Unit& unit, Range keys, const Panels& query, std::byte* scratch) const;
-  Matrix stage_mask(const Unit& unit, Range keys, bool is_staged, std::byte* scratch) const;
   void add_values(const Unit& unit, Range keys, const Unit& next, std::byte* scratch) const;
+  void write_log_sum_exp(const Unit& unit, const float* values) const;
 
   void run_dots(Worker& worker) const;
   Chunk chunk(Index number) const;
@@ -89,21 +94,10 @@ class AttentionCall {
   void join_chunks(Index batch, Index key_head, Worker& worker) const;
   void write_heads(Index batch, Index key_head, const Matrix& sums) const;
 
-  const AttentionSpec* spec_;
-  const KernelTable* kernels_;
   const ContractionKernel* scoring_ = nullptr;
   const ContractionKernel* weighing_ = nullptr;
-  Heads query_;
-  Heads key_;
-  Heads value_;
-  Heads mask_;
   Heads output_;
-  Index heads_ = 0;
-  Index heads_per_key_ = 1;
-  Index queries_ = 0;
-  Index keys_ = 0;
-  Index size_ = 0;
-  Index value_size_ = 0;
+  Heads log_sum_exp_;
   bool uses_dots_ = false;
   bool reads_values_in_place_ = false;
   bool skips_by_block_ = false;  ///< Each block of queries stops at its own last key.
