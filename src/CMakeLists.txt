@@ -160,9 +160,6 @@ add_sources(treadle_objects passes
   graph/passes/weights.cpp)
 add_sources(treadle_objects operators
   ops/conv/bands.cpp
-  ops/elementwise/chain.cpp
-  ops/elementwise/interpreter.cpp
-  ops/elementwise/loops.cpp
   ops/norm/axes.cpp
   ops/norm/group_norm.cpp
   ops/norm/lines.cpp
@@ -170,12 +167,24 @@ add_sources(treadle_objects operators
   ops/norm/reduction.cpp
   ops/norm/rows.cpp
   ops/norm/softmax.cpp
-  ops/pool/plan.cpp
-  ops/pool/pool.cpp
   ops/rearrange/concat.cpp
   ops/rearrange/copy.cpp
   ops/rearrange/pad.cpp
   ops/rearrange/resize.cpp)
+add_sources(treadle_objects elementwise
+  ops/elementwise/chain.cpp
+  ops/elementwise/elementwise.cpp
+  ops/elementwise/interpreter.cpp
+  ops/elementwise/loops.cpp
+  ops/embedding/backward.cpp
+  ops/embedding/embedding.cpp
+  ops/embedding/forward.cpp
+  ops/embedding/lookups.cpp)
+add_sources(treadle_objects pool
+  ops/pool/backward.cpp
+  ops/pool/forward.cpp
+  ops/pool/geometry.cpp
+  ops/pool/pool.cpp)
 add_sources(treadle_objects scalars
   ops/scalar/along_rows.cpp
   ops/scalar/elements.cpp

@@ -12,12 +12,12 @@
 #include "ops/integer/spec.hpp"
 #include "ops/linear/block_format.hpp"
 #include "ops/norm/spec.hpp"
-#include "ops/pool/spec.hpp"
 #include "ops/rearrange/spec.hpp"
 #include "ops/scalar/spec.hpp"
 #include "treadle/attention.hpp"
 #include "treadle/conv.hpp"
 #include "treadle/matmul.hpp"
+#include "treadle/pool.hpp"
 #include "treadle/rnn.hpp"
 
 namespace treadle::graph {

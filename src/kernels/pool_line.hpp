@@ -1,7 +1,8 @@
-// The contract of the pooling kernel.
+// The contract of the pooling kernels.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "base/matrix.hpp"
 
@@ -11,17 +12,28 @@ namespace treadle {
 struct PoolSpan {
   Index offset;  ///< Of the first, in bytes.
   Index taps;
-  float divisor;  ///< This axis's factor in it.
+  float divisor = 1;        ///< This axis's factor in it.
+  std::uint32_t place = 0;  ///< This axis's term in the first tap's index, or in the pixel's own.
+};
+
+/// From one tap to the next, along one axis.
+struct PoolStep {
+  Index bytes;
+  std::uint32_t places = 0;
 };
 
 /// One line of pooling. The window of pixel x is `slices` by `rows` by `columns[x]`:
 ///
 ///   pixel[x, c] = the maximum of the window's input[c], or its sum over the three divisors
 ///
-/// A NaN is the maximum of any window that holds it.
+/// A NaN is the maximum of any window that holds it. The index of an empty window is -1.
+///
+/// In the gradient's kernel, the input is the output's gradient in f32, and a window holds the
+/// outputs that read the pixel. It sums them with no divisor: for a maximum, only those whose index
+/// is the pixel's own.
 struct PoolLine {
   bool takes_maximum;
-  bool continues;  ///< The pixels hold the result of other taps, with divisors of 1.
+  bool continues;  ///< The pixels hold the result of earlier taps, with divisors of 1.
   Index count;
   Index channels;
   const std::byte* input;
@@ -29,11 +41,14 @@ struct PoolLine {
   PoolSpan slices;
   PoolSpan rows;
   const PoolSpan* columns;
-  Index slice_bytes;  ///< From one tap to the next.
-  Index row_bytes;
-  Index column_bytes;
+  PoolStep slice_step;
+  PoolStep row_step;
+  PoolStep column_step;
   float* pixels;
   Index pixel_stride;
+  /// s32. Forwards they are optional, and written. In the gradient they lie as the input does.
+  std::byte* indices = nullptr;
+  Index index_stride = 0;  ///< From one pixel's to the next's, forwards.
 };
 
 }  // namespace treadle

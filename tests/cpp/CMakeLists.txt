@@ -38,6 +38,7 @@ add_executable(treadle_tests
   capi_integers_test.cpp
   capi_model_test.cpp
   capi_test.cpp
+  chain_test.cpp
   contraction_test.cpp
   conv_case.cpp
   conv_errors_test.cpp
@@ -47,6 +48,7 @@ add_executable(treadle_tests
   cpu_quota_test.cpp
   decoding_test.cpp
   elementwise_test.cpp
+  embedding_test.cpp
   errors_test.cpp
   graph_case.cpp
   graph_passes_test.cpp

@@ -1,241 +1,169 @@
+// Elementwise, against its definition in f64.
+#include "treadle/elementwise.hpp"
+
 #include <gtest/gtest.h>
 
-#include <bit>
+#include <algorithm>
 #include <cmath>
-#include <vector>
 
-#include "ops/elementwise/chain.hpp"
+#include "base/fail.hpp"
 #include "rearrange_case.hpp"
+#include "support/calls.hpp"
+#include "support/compare.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"
 
 namespace treadle::test {
 namespace {
-namespace chains {
 
-using enum Function;
-
-double evaluate(const Instruction& instruction, double x, double y, double z) {
-  switch (instruction.function) {
-    case constant:
-      return instruction.constant;
-    case copy:
-      return x;
-    case round_to_bf16:
-      return BFloat16::from_float(static_cast<float>(x)).to_float();
-    case round_to_f16:
-      return Float16::from_float(static_cast<float>(x)).to_float();
-    case activation:
-      return activate(instruction.activation, x);
-    case negate:
-      return -x;
-    case abs:
-      return std::abs(x);
-    case sqrt:
-      return std::sqrt(x);
-    case exp:
-      return std::exp(x);
-    case log:
-      return std::log(x);
-    case erf:
-      return std::erf(x);
-    case add:
-      return x + y;
-    case subtract:
-      return x - y;
-    case multiply:
-      return x * y;
-    case divide:
-      return x / y;
-    case maximum:
-      return std::isnan(y) || y > x ? y : x;
-    case minimum:
-      return std::isnan(y) || y < x ? y : x;
-    case less:
-      return x < y ? 1 : 0;
-    default:
-      return x != 0 ? y : z;
-  }
+/// What dropout multiplies a dense tensor by.
+Values drawn_factors(const Dims& shape, float dropout, std::uint64_t seed) {
+  const Tensor factors = Tensor(shape).fill(1);
+  Elementwise({.dropout = dropout}).forward(factors.view(), factors.view(), {}, {.seed = seed});
+  return factors.values();
 }
 
-/// In f64, rounded to f32 after each instruction.
-Values reference(const ChainSpec& spec, std::vector<Values> registers, Index count) {
-  for (const Instruction& instruction : spec.instructions) {
-    Values result(count);
-    double* next = result.data();
-    const double* read[3] = {next, next, next};
-    for (int i = 0; i < argument_count(instruction.function); ++i) {
-      read[i] = registers[instruction.arguments[i]].data();
+/// A factor or a residual, which may be absent or broadcast.
+struct ElementwiseExtra {
+  ElementwiseExtra(Random& random, const Dims& shape, DataType type, double otherwise)
+      : values(element_count(shape), otherwise) {
+    if (random.one_in(2)) return;
+    Dims own = shape;
+    const auto missing =
+        static_cast<int>(random.one_in(3) ? random.between(0, shape.rank() - 1) : 0);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (axis < missing || random.one_in(4)) own[axis] = 1;
     }
-    for (Index i = 0; i < count; ++i) {
-      next[i] = static_cast<float>(evaluate(instruction, read[0][i], read[1][i], read[2][i]));
-    }
-    registers.push_back(std::move(result));
+    const Index count = element_count(own);
+    tensor = random.output(Dims({own.begin() + missing, own.end()}), type);
+    tensor.assign(is_float(type) ? random.values(count) : random.bits(count));
+    const auto place = [&](int axis, Index i) { return own[axis] == 1 ? 0 : i; };
+    values = taken(tensor.values(), sources_of(shape, own, place));
   }
-  return registers.back();
-}
 
-/// Of the instructions that round correctly, so that a whole chain is exact.
-ChainSpec random_chain(Random& random, Index inputs) {
-  ChainSpec spec;
-  const Index length = random.one_in(12) ? ChainSpec::max_instructions : random.between(1, 4);
-  for (Index known = inputs; known < inputs + length; ++known) {
-    Instruction instruction{.function = constant,
-                            .constant = static_cast<float>(random.values(1)[0])};
-    if (known > 0) {
-      instruction.function =
-          random.pick({constant, copy, round_to_bf16, round_to_f16, activation, negate, abs, add,
-                       add, add, subtract, subtract, multiply, maximum, minimum, less, select});
-      instruction.activation = Activation::clamp(-0.7F, 1.3F);
-      for (std::uint8_t& argument : instruction.arguments) argument = random.between(0, known - 1);
-      instruction.arguments[random.between(0, 1)] = known - 1;
-    }
-    spec.instructions.push_back(instruction);
-  }
-  return spec;
-}
+  Tensor tensor;
+  Values values;
+};
 
-TEST(Chain, RandomChainsAreExactInAnyLayoutAndTeam) {
-  int forked = 0;
-  int cases = 0;
-  for_each_seed(150, [&](Random& random) {
-    const Index rank = random.pick<Index>({1, 2, 2, 3, 3, 4, 8});
-    const Dims shape = random_shape(random, rank, random.one_in(8) ? 30'000 : 3000);
-    std::vector<Tensor> tensors(random.pick({0, 1, 2, 2, 2, 3, 3, ChainSpec::max_inputs}));
-    std::vector<ConstTensorView> inputs;
-    std::vector<Values> registers;
-    for (Tensor& tensor : tensors) {
-      Dims own = shape;
-      const auto missing = static_cast<int>(random.one_in(3) ? random.between(0, rank - 1) : 0);
-      for (int axis = 0; axis < rank; ++axis) {
-        if (axis < missing || random.one_in(4)) own[axis] = 1;
-      }
-      tensor = random.input(Dims({own.begin() + missing, own.end()}), random.type());
-      inputs.emplace_back(tensor.view());
-      const auto place = [&](int axis, Index i) { return own[axis] == 1 ? 0 : i; };
-      registers.push_back(taken(tensor.values(), sources_of(shape, own, place)));
+TEST(Elementwise, MatchesTheReference) {
+  for_each_seed(100, [](Random& random) {
+    const Dims shape =
+        random_shape(random, random.pick<Index>({1, 2, 3, 4, 8}), random.one_in(8) ? 20'000 : 2000);
+    const ElementwiseSpec spec{random.activation(), random.pick({0.0F, 0.0F, 0.3F})};
+    const Elementwise elementwise(spec);
+    const Tensor input = random.input(shape, random.type(), 3);
+    const Tensor output_gradient = random.input(shape, random.type());
+    const ElementwiseExtra factor(random, shape,
+                                  random.one_in(4) ? DataType::boolean : random.type(), 1);
+    const ElementwiseExtra residual(random, shape, random.type(), 0);
+    const ElementwiseExtras extras{factor.tensor.view(), residual.tensor.view(),
+                                   std::uint64_t(random.between(0, 99))};
+    SCOPED_TRACE(join(spec.activation, ", dropout ", spec.dropout, ", input ", describe(input),
+                      ", factor ", describe(factor.tensor)));
+
+    const Values mask = drawn_factors(shape, spec.dropout, extras.seed);
+    Values outputs = input.values();
+    Values gradients = output_gradient.values();
+    for (std::size_t i = 0; i < mask.size(); ++i) {
+      gradients[i] *= mask[i] * factor.values[i] * slope(spec.activation, outputs[i]);
+      outputs[i] =
+          activate(spec.activation, outputs[i]) * factor.values[i] * mask[i] + residual.values[i];
     }
-    const ChainSpec spec = random_chain(random, std::ssize(inputs));
-    Tensor output = random.output(shape, random.type());
-    SCOPED_TRACE(describe(output));
-    const auto plan = [&](int workers) { return ChainCall(spec, inputs, output.view(), workers); };
-    run_alone(plan);
-    const Values expected = reference(spec, registers, element_count(shape));
-    EXPECT_TRUE(same_values(output.values(), rounded(expected, output.type())));
-    EXPECT_TRUE(output.written_exactly());
-    forked += expect_same_in_a_team(random, output, plan) ? 1 : 0;
-    ++cases;
+    const Tensor output = random.output(shape, random.type());
+    const Tensor input_gradient = random.output(shape, random.type());
+    run_on_scratch(
+        random, [&](int workers) { return elementwise.scratch_bytes(workers); },
+        [&](const Context& context) {
+          elementwise.forward(input.view(), output.view(), context, extras);
+          elementwise.backward(output_gradient.view(), input.view(), input_gradient.view(), context,
+                               extras);
+        });
+    expect_result("output", output, outputs, DataType::f32, 1);
+    expect_result("input_gradient", input_gradient, gradients, DataType::f32, 1);
   });
-  EXPECT_GE(forked, cases / 50);
 }
 
-Values apply_to(const Instruction& instruction, const std::vector<Values>& arguments) {
-  const Dims shape{std::ssize(arguments[0])};
-  std::vector<Tensor> tensors;
-  std::vector<ConstTensorView> inputs;
-  inputs.reserve(arguments.size());
-  for (const Values& values : arguments) {
-    inputs.emplace_back(tensors.emplace_back(shape).assign(values).view());
+TEST(Elementwise, AFlatPartPassesNoGradientAtAll) {
+  for (const Activation& activation : {Activation::relu(), Activation::clamp(-3, 3),
+                                       Activation::hardswish(), Activation::hardsigmoid()}) {
+    const Tensor gradients = Tensor({3}).assign({NAN, infinity, NAN});
+    Elementwise({activation})
+        .backward(gradients.view(), Tensor({3}).assign({-4, -4, -3}).view(), gradients.view());
+    EXPECT_EQ(gradients.values(), Values(3, 0)) << text(activation);
   }
-  const ChainSpec spec{{instruction}};
-  const Tensor output(shape);
-  run_alone([&](int workers) { return ChainCall(spec, inputs, output.view(), workers); });
-  return output.values();
 }
 
-Values special_values() {
-  Values values{std::nan("")};
-  for (const float x : {0.0F, 0x1p-149F, 0x1p-127F, 0x1p-126F, 1.0F, 88.7F, 88.8F, 103.0F, 105.0F,
-                        3e38F, infinity}) {
-    values.insert(values.end(), {x, -x});
-  }
-  return values;
+TEST(Elementwise, WritesOverItsResidual) {
+  const Tensor sums = Tensor({3}).assign({10, 20, 30});
+  Elementwise({Activation::leaky_relu(0.5F)})
+      .forward(Tensor({3}).assign({-2, 0, 2}).view(), sums.view(), {}, {.residual = sums.view()});
+  EXPECT_EQ(sums.values(), (Values{9, 20, 32}));
 }
 
-TEST(Chain, FunctionsAreWithinAFewUnitsInTheLastPlace) {
-  Values points = special_values();
-  const std::uint32_t count = is_small() ? 500 : 3000;
-  for (std::uint32_t i = 0; i < count; ++i) {
-    const float part = static_cast<float>(i) / static_cast<float>(count);
-    for (const float x : {std::bit_cast<float>(0x7f7fffffU / count * i), 4 * part, 105 * part}) {
-      points.insert(points.end(), {x, -x});
-    }
-  }
-  for (const Function function : {sqrt, exp, log, erf, negate, abs}) {
-    const Instruction instruction{.function = function};
-    const Values results = apply_to(instruction, {points});
-    for (std::size_t i = 0; i < points.size(); ++i) {
-      const double exact = evaluate(instruction, points[i], 0, 0);
-      const double nearest = static_cast<float>(exact);
-      bool is_right = std::isnan(results[i]);
-      if (!std::isnan(exact)) {
-        const double unit = std::ldexp(1.0, std::max(std::ilogb(exact), -126) - 23);
-        is_right = std::isinf(nearest) || exact == 0 ? results[i] == nearest
-                                                     : std::abs(results[i] - exact) <= 3 * unit;
-        is_right &= std::signbit(results[i]) == std::signbit(exact);
-      }
-      ASSERT_TRUE(is_right) << "function " << static_cast<int>(function) << " at " << points[i]
-                            << " is " << results[i] << ", not " << exact;
+TEST(Elementwise, DropoutDropsItsShareAndScalesTheRest) {
+  constexpr Index count = 20'000;
+  for (const float share : {0.1F, 0.75F, 1.0F}) {
+    const Values factors = drawn_factors({count}, share, 7);
+    const Index dropped = std::ranges::count(factors, 0);
+    EXPECT_NEAR(double(dropped) / count, share, 0.012);
+    if (share < 1) {
+      EXPECT_EQ(std::ranges::count(factors, 1 / (1 - share)), count - dropped);
     }
   }
 }
 
-TEST(Chain, SpecialValuesMeetInEveryPair) {
-  std::vector<Values> arguments(3);
-  for (const double x : special_values()) {
-    for (const double y : special_values()) {
-      arguments[0].push_back(x);
-      arguments[1].push_back(y);
-      arguments[2].push_back(7);
-    }
-  }
-  for (const Function function :
-       {add, subtract, multiply, divide, maximum, minimum, less, select}) {
-    const Instruction instruction{.function = function, .arguments = {0, 1, 2}};
-    EXPECT_TRUE(same_values(apply_to(instruction, arguments),
-                            reference({{instruction}}, arguments, std::ssize(arguments[0]))))
-        << static_cast<int>(function);
-  }
-}
-
-TEST(Chain, RunsEveryActivation) {
-  const Values points = rounded(Random(1).values(100, 3), DataType::f32);
-  for (const Activation& kind : activations) {
-    const Instruction instruction{.function = activation, .activation = kind};
-    EXPECT_TRUE(
-        is_close(apply_to(instruction, {points}), reference({{instruction}}, {points}, 100), 1e-6));
-  }
-}
-
-TEST(Chain, TakesRankZeroAndWritesInPlace) {
-  float x = 3;
-  const TensorView view(&x, Dims{});
-  const ConstTensorView inputs[] = {view};
-  const ChainSpec spec{{{.function = multiply}, {.function = add, .arguments = {0, 1}}}};
-  run_alone([&](int workers) { return ChainCall(spec, inputs, view, workers); });
-  EXPECT_EQ(x, 12);
-}
-
-TEST(Chain, RefusesWhatIsMalformed) {
-  const Tensor output({2, 3});
-  const auto refuses = [&](const ChainSpec& spec, const Dims& shape, int count,
-                           std::string_view words) {
-    const Tensor input(shape);
-    const std::vector<ConstTensorView> inputs(count, input.view());
-    expect_error([&] { ChainCall(spec, inputs, output.view(), 1); }, {words});
+TEST(Elementwise, DropoutIsIndependentBetweenSeedsAndPlaces) {
+  constexpr Index count = 10'000;
+  const Values first = drawn_factors({2 * count}, 0.5F, 0);
+  const auto agreement = [&](const Values& other, Index shift) {
+    Index equal = 0;
+    for (Index i = 0; i < count; ++i) equal += first[i + shift] == other[i] ? 1 : 0;
+    return double(equal) / count;
   };
-  const Instruction copies;
-  refuses({}, {3}, 1, "0 instructions");
-  refuses({std::vector(25, copies)}, {3}, 1, "25 instructions");
-  refuses({{copies}}, {3}, 9, "9 inputs");
-  refuses({{copies}}, {3}, 0, "reads register 0");
-  refuses({{{.function = add, .arguments = {0, 1}}}}, {3}, 1, "reads register 1");
-  refuses({{{.function = activation, .activation = Activation::clamp(1, 0)}}}, {3}, 1,
-          "min <= max");
-  refuses({{copies}}, {2}, 1, "input 0 has shape");
-  refuses({{copies}}, {1, 2, 3}, 1, "broadcasts");
+  for (const Index shift : {1, 8, 16, 4096})
+    EXPECT_NEAR(agreement(first, shift), 0.5, 0.02) << shift;
+  for (const std::uint64_t seed : {1ULL, 1ULL << 32, 1ULL << 63}) {
+    const Values other = drawn_factors({count}, 0.5F, seed);
+    for (const Index shift : {0, 1}) EXPECT_NEAR(agreement(other, shift), 0.5, 0.02) << seed;
+  }
 }
 
-}  // namespace chains
+TEST(ThreadsOfElementwise, ForkAndAreTheSameToTheBit) {
+  Random random(1);
+  const Tensor input = random.input({3, 70, 101}, DataType::f32);
+  Tensor output = random.output(input.shape(), DataType::f32);
+  const Elementwise elementwise({Activation::gelu(), 0.5F});
+  EXPECT_TRUE(expect_same_on_any_threads(random, [&](const Context& context) {
+    output.erase();
+    elementwise.forward(input.view(), output.view(), context);
+    elementwise.backward(output.view(), input.view(), output.view(), context);
+    return output.values();
+  }));
+}
+
+TEST(Elementwise, RefusesBadInput) {
+  expect_error([] { Elementwise({.dropout = 1.5F}).spec(); }, {"dropout is 1.5", "0 to 1"});
+  expect_error([] { Elementwise({.dropout = NAN}).spec(); }, {"dropout"});
+  expect_error([] { Elementwise({Activation::leaky_relu(NAN)}).spec(); }, {"activation", "slope"});
+  const Elementwise relu({Activation::relu()});
+  const Tensor input({2, 2});
+  const Tensor result({2, 2});
+  const auto refuse = [&](const Tensor& from, const Tensor& factor, const Tensor& residual,
+                          std::string_view words) {
+    expect_error(
+        [&] { relu.forward(from.view(), result.view(), {}, {factor.view(), residual.view()}); },
+        {words});
+  };
+  refuse(Tensor({2}), {}, {}, "output has shape [2, 2], expected [2]");
+  refuse(Tensor({2, 2}, DataType::u8), {}, {}, "input has type u8");
+  refuse(input, Tensor({3}), {}, "factor has shape [3]");
+  refuse(input, Tensor({2}, DataType::u8), {}, "factor has type u8");
+  refuse(input, {}, Tensor({2}, DataType::boolean), "residual has type bool");
+  refuse(result.viewed_as({2, 2}, {1, 2}), {}, {}, "output overlaps input");
+  refuse(input, {}, result.viewed_as({2}, {1}), "output overlaps residual");
+  expect_error([&] { relu.backward(input.view(), {}, result.view()); }, {"input is missing"});
+  EXPECT_TRUE(result.untouched());
+}
+
 }  // namespace
 }  // namespace treadle::test

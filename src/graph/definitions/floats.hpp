@@ -125,7 +125,7 @@ struct Define<PoolSpec> : OnFloats {
       const Index reach = (spec.kernel[axis] - 1) * spec.dilation[axis] + 1;
       const Int end = result.shape[axis + 2] + spec.padding[axis];
       const Int last =
-          (end + spec.padding[axis] - reach + (spec.ceil_mode ? stride - 1 : 0)) / stride;
+          (end + spec.padding_end[axis] - reach + (spec.ceil_mode ? stride - 1 : 0)) / stride;
       // Rounding up must not start a window past the input.
       result.shape[axis + 2] = spec.ceil_mode && last * stride >= end ? last : last + 1;
     }

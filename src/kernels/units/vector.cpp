@@ -1,4 +1,4 @@
-// The kernels that run along rows: dot products, recurrent cells, norms, pooling, chains, resizing.
+// The kernels that run along rows: dot products, recurrent cells, norms, chains, resizing.
 #include TREADLE_ISA_HEADER
 
 #include "kernels/cells.hpp"
@@ -7,7 +7,6 @@
 #include "kernels/interpolate.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/norms.hpp"
-#include "kernels/pool.hpp"
 #include "kernels/rotary.hpp"
 #include "kernels/softmax.hpp"
 
@@ -45,7 +44,6 @@ void add_vector(KernelTable& table) {
                  .scale_lines = Norms<Isa>::scale_lines,
                  .weigh_scores = Softmax<Isa>::weigh_scores};
   table.rotate_halves = rotate_halves<Isa>;
-  table.pool = Pooling<Isa>::run;
   table.apply = Elementwise<Isa>::apply;
   table.interpolate = interpolate<Isa>;
 }

@@ -55,21 +55,24 @@ double cycles_per_element(const Instruction& instruction) {
 
 }  // namespace
 
-ChainCall::ChainCall(const ChainSpec& spec, std::span<const ConstTensorView> inputs,
-                     const TensorView& output, int workers)
-    : instructions_(spec.instructions), inputs_(static_cast<int>(inputs.size())) {
+ChainCall::ChainCall(std::span<const Instruction> instructions, const SeededMask* mask,
+                     std::span<const ConstTensorView> inputs, const TensorView& output, int workers)
+    : instructions_(instructions), mask_(mask), inputs_(static_cast<int>(inputs.size())) {
   check_chain(instructions_, std::ssize(inputs));
   check_tensor({"output", output});
-  for (int i = 0; i < inputs_; ++i) check_broadcasts(inputs[i], i, output.shape);
+  for (int i = 0; i < inputs_; ++i) {
+    if (mask == nullptr || inputs[i].type != SeededMask::type)
+      check_broadcasts(inputs[i], i, output.shape);
+  }
   loops_ = Loops(inputs, output);
-  double cycles = Tiling::cycles_per_access * (inputs_ + 1);
+  double cycles = Tiling::cycles_per_access * (inputs_ + 1) + (mask != nullptr ? 1 : 0);
   for (const Instruction& instruction : instructions_) cycles += cycles_per_element(instruction);
   tiling_ = Tiling(cycles * static_cast<double>(loops_.elements()), workers);
 }
 
 void ChainCall::run(Worker& worker) const {
   worker.phase(tiling_.tiles, [&](Index tile) {
-    Interpreter interpreter(instructions_, inputs_, loops_.transposes());
+    Interpreter interpreter(instructions_, inputs_, loops_.transposes(), mask_);
     loops_.for_each_matrix(tile, tiling_.tiles,
                            [&](Index rows, Index columns, const Matrix* matrices) {
                              interpreter.run(rows, columns, matrices);

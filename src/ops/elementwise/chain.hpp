@@ -3,6 +3,7 @@
 #include <span>
 
 #include "ops/elementwise/loops.hpp"
+#include "ops/elementwise/seeded_mask.hpp"
 #include "ops/elementwise/spec.hpp"
 
 namespace treadle {
@@ -11,13 +12,18 @@ namespace treadle {
 class ChainCall {
  public:
   ChainCall(const ChainSpec& spec, std::span<const ConstTensorView> inputs,
-            const TensorView& output, int workers);
+            const TensorView& output, int workers)
+      : ChainCall(spec.instructions, nullptr, inputs, output, workers) {}
+  /// With a mask, one of the inputs is its view.
+  ChainCall(std::span<const Instruction> instructions, const SeededMask* mask,
+            std::span<const ConstTensorView> inputs, const TensorView& output, int workers);
 
   const TeamNeeds& needs() const { return tiling_.needs; }
   void run(Worker& worker) const;
 
  private:
   std::span<const Instruction> instructions_;
+  const SeededMask* mask_;
   int inputs_;
   Loops loops_;
   Tiling tiling_;

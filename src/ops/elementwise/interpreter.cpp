@@ -27,9 +27,11 @@ void spread_rows(Index rows, Index columns, const Matrix& source, float* target)
 
 }  // namespace
 
-Interpreter::Interpreter(std::span<const Instruction> instructions, int inputs, bool transposes)
+Interpreter::Interpreter(std::span<const Instruction> instructions, int inputs, bool transposes,
+                         const SeededMask* mask)
     : kernels_(active_kernels()),
       instructions_(instructions),
+      mask_(mask),
       inputs_(inputs),
       transposes_(transposes),
       capacity_(round_down(memory_floats / (inputs + std::ssize(instructions)), line_floats)) {
@@ -84,6 +86,10 @@ float* Interpreter::widen(int number, Block block, const Matrix& source) {
 
 Operand Interpreter::read(int number, Block block, const Matrix& input) {
   if (block.is_flat_in(input)) return {input.floats(), 1};
+  if (mask_ != nullptr && input.type == SeededMask::type) {
+    kernels_.dropout_factors(mask_->factors(block.rows, block.columns, input, memory_of(number)));
+    return {memory_of(number), 1};
+  }
   if (input.column_stride == 0 && (block.rows == 1 || input.row_stride == 0)) {
     return repeat(number, input);
   }

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/kernels.hpp"
+#include "ops/elementwise/seeded_mask.hpp"
 #include "ops/elementwise/spec.hpp"
 
 namespace treadle {
@@ -13,7 +14,8 @@ namespace treadle {
 class Interpreter {
  public:
   /// `transposes` asks for blocks of many rows.
-  Interpreter(std::span<const Instruction> instructions, int inputs, bool transposes);
+  Interpreter(std::span<const Instruction> instructions, int inputs, bool transposes,
+              const SeededMask* mask = nullptr);
 
   /// The output's matrix follows those of the inputs.
   void run(Index rows, Index columns, const Matrix* matrices);
@@ -51,6 +53,7 @@ class Interpreter {
 
   const KernelTable& kernels_;
   std::span<const Instruction> instructions_;
+  const SeededMask* mask_;
   int inputs_;
   bool transposes_;
   Index capacity_;  ///< Of one register.

@@ -1,53 +1,50 @@
-// Checks and shapes.
+// The public operator.
 #include "ops/pool/pool.hpp"
 
-#include "ops/conv/axis_lists.hpp"
+#include "runtime/trace.hpp"
 
 namespace treadle {
+namespace {
 
-PoolSpec completed(const PoolSpec& spec) {
-  check_kernel(spec.kernel);
-  PoolSpec complete = spec;
-  const Dims ones = filled(spec.kernel, 1);
-  complete.stride = completed_list("stride", spec.stride, spec.kernel, 1);
-  complete.dilation = completed_list("dilation", spec.dilation, ones, 1);
-  complete.padding = completed_list("padding", spec.padding, filled(spec.kernel, 0), 0);
-  if (spec.kind != PoolKind::max && complete.dilation != ones) {
-    fail("dilation is ", spec.dilation, ", expected none for an average");
-  }
-  for (int axis = 0; axis < spec.kernel.rank(); ++axis) {
-    if (complete.padding[axis] > spec.kernel[axis] / 2) {
-      fail("padding is ", spec.padding, ", expected at most half of kernel ", spec.kernel);
-    }
-  }
-  return complete;
+void trace_pool(const Trace& trace, std::string_view call, const PoolSpec& spec, const Dims& input,
+                const TeamNeeds& needs) {
+  trace.finish(call, "kind=", spec.kind == PoolKind::max ? "max" : "average", " input=", input,
+               " kernel=", spec.kernel, " stride=", spec.stride, " workers=", needs.workers);
 }
 
-Dims pooled_shape(const PoolSpec& spec, const Dims& input) {
-  checked_elements("input", input);
-  const int axes = input.rank() - 2;
-  if (axes != spec.kernel.rank()) {
-    fail("input has shape ", input, ", expected a batch, channels and ", spec.kernel.rank(),
-         " spatial axes");
-  }
-  Dims output = input;
-  for (int axis = 0; axis < axes; ++axis) {
-    const Index size = input[axis + 2];
-    if (size == 0) fail("input has shape ", input, ", expected some pixels");
-    const Index stride = spec.stride[axis];
-    const Index padding = spec.padding[axis];
-    const Index reach = (spec.kernel[axis] - 1) * spec.dilation[axis] + 1;
-    const Index slack = size + 2 * padding - reach + (spec.ceil_mode ? stride - 1 : 0);
-    if (slack < 0) {
-      fail("input has shape ", input, ", expected enough for one output of kernel ", spec.kernel,
-           " with dilation ", spec.dilation, " and padding ", spec.padding);
-    }
-    output[axis + 2] = slack / stride + 1;
-    // Rounding up must not start a window past the input.
-    if (spec.ceil_mode && slack / stride * stride >= size + padding) --output[axis + 2];
-  }
-  checked_elements("output", output);
-  return output;
+}  // namespace
+
+Pool::Pool(const PoolSpec& spec) : spec_(completed(spec)) {}
+
+const PoolSpec& Pool::spec() const { return spec_; }
+
+Dims Pool::output_shape(const Dims& input) const { return pooled_shape(spec_, input); }
+
+std::size_t Pool::scratch_bytes(const Dims& input, int workers, Pass pass) const {
+  check_size("workers", workers, 1);
+  const auto bytes =
+      pass == Pass::forward ? PoolCall::most_worker_bytes : PoolBackwardCall::most_worker_bytes;
+  return TeamNeeds{workers, 0, bytes(PoolGeometry(spec_, input))}.scratch_bytes();
+}
+
+void Pool::forward(const ConstTensorView& input, const TensorView& output, const Context& context,
+                   const TensorView& indices) const {
+  const Trace trace;
+  const PoolCall call(spec_, input, output, worker_count(context), indices);
+  check_no_overlap({{"output", output}, {"indices", indices}}, {{"input", input}});
+  run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
+  trace_pool(trace, "pool forward", spec_, input.shape, call.needs());
+}
+
+void Pool::backward(const ConstTensorView& output_gradient, const ConstTensorView& indices,
+                    const TensorView& input_gradient, const Context& context) const {
+  const Trace trace;
+  const PoolBackwardCall call(spec_, output_gradient, indices, input_gradient,
+                              worker_count(context));
+  check_no_overlap({{"input_gradient", input_gradient}},
+                   {{"output_gradient", output_gradient}, {"indices", indices}});
+  run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
+  trace_pool(trace, "pool backward", spec_, input_gradient.shape, call.needs());
 }
 
 }  // namespace treadle

@@ -24,6 +24,14 @@ void run_planned(Random& random, const Plan& plan) {
   EXPECT_EQ(allocations_in(plan_and_run), 0U);
 }
 
+/// Runs `call(context)` of a public operator in the same way, on `bytes(workers)` of scratch.
+template <class Bytes, class Call>
+void run_on_scratch(Random& random, const Bytes& bytes, const Call& call) {
+  TestExecutor executor(random.workers(), Schedule::in_turn);
+  const GuardedBuffer scratch = nan_buffer(bytes(executor.concurrency()), random.edge());
+  EXPECT_EQ(allocations_in([&] { call(Context{&executor, scratch.bytes()}); }), 0U);
+}
+
 /// The call must be large enough to fork.
 template <class Plan>
 void expect_same_on_any_team(Random& random, Tensor output, const Plan& plan) {

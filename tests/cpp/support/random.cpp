@@ -34,6 +34,12 @@ Values Random::integers(Index count, Index limit) {
   return result;
 }
 
+Values Random::bits(Index count) {
+  Values result(count);
+  for (double& value : result) value = static_cast<double>(between(0, 1));
+  return result;
+}
+
 Activation Random::activation() {
   return one_in(4) ? Activation{} : activations[between(0, std::ssize(activations) - 1)];
 }

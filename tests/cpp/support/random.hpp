@@ -33,6 +33,8 @@ class Random {
   Values values(Index count, double deviation = 1);
   /// Whole numbers in [-limit, limit].
   Values integers(Index count, Index limit);
+  /// Zeros and ones.
+  Values bits(Index count);
 
   DataType type() { return pick({DataType::f32, DataType::f32, DataType::bf16, DataType::f16}); }
   Math math() { return pick({Math::f32, Math::f32, Math::bf16, Math::fast, Math::f16}); }

@@ -12,10 +12,17 @@ namespace treadle::test {
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
 
 /// No bf16 or f16 equals a bound of the clamp, where its slope is a matter of convention.
-inline constexpr std::array activations = {
-    Activation{},       Activation::relu(),      Activation::clamp(-0.7F, 1.3F),
-    Activation::gelu(), Activation::gelu_tanh(), Activation::silu(),
-    Activation::tanh(), Activation::sigmoid()};
+inline constexpr std::array activations = {Activation{},
+                                           Activation::relu(),
+                                           Activation::clamp(-0.7F, 1.3F),
+                                           Activation::gelu(),
+                                           Activation::gelu_tanh(),
+                                           Activation::silu(),
+                                           Activation::tanh(),
+                                           Activation::sigmoid(),
+                                           Activation::leaky_relu(0.2F),
+                                           Activation::hardswish(),
+                                           Activation::hardsigmoid()};
 
 double activate(const Activation& activation, double x);
 double slope(const Activation& activation, double x);

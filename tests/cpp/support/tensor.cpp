@@ -32,6 +32,8 @@ void with_integers(const TensorView& view, const Visit& visit) {
   if (view.type == DataType::s8) visit(static_cast<std::int8_t*>(view.data));
   if (view.type == DataType::u8) visit(static_cast<std::uint8_t*>(view.data));
   if (view.type == DataType::s32) visit(static_cast<std::int32_t*>(view.data));
+  if (view.type == DataType::s64) visit(static_cast<std::int64_t*>(view.data));
+  if (view.type == DataType::boolean) visit(static_cast<std::uint8_t*>(view.data));
 }
 
 }  // namespace
@@ -84,7 +86,7 @@ Values Tensor::values() const {
   double* next = result.data();
   for_each_offset(view_, [&](Index offset) {
     if (is_integer(type())) {
-      with_integers(view_, [&](const auto* integers) { *next++ = integers[offset]; });
+      with_integers(view_, [&](const auto* integers) { *next++ = double(integers[offset]); });
     } else {
       *next++ = element_at({as_bytes(view_.data), type()}, 0, offset);
     }
