@@ -115,6 +115,7 @@ add_sources(treadle_objects rnn
   ops/rnn/workspace.cpp)
 add_sources(treadle_objects capi
   capi/arguments.cpp
+  capi/attention.cpp
   capi/conv.cpp
   capi/linear.cpp
   capi/matmul.cpp

@@ -10,6 +10,7 @@
 // threads may use it at once.
 #pragma once
 
+#include "treadle/attention.h"
 #include "treadle/common.h"
 
 #ifdef __cplusplus

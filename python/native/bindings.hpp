@@ -6,6 +6,7 @@
 namespace treadle::python {
 
 void bind_array(nanobind::module_& module);
+void bind_attention(nanobind::module_& module);
 void bind_call(nanobind::module_& module);
 void bind_census(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);

@@ -76,6 +76,7 @@ NB_MODULE(_native, module) {
   bind_runtime(module);
   bind_array(module);
   bind_call(module);
+  bind_attention(module);
   bind_census(module);
   bind_conv(module);
   bind_frozen(module);

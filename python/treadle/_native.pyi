@@ -309,6 +309,23 @@ def conv_backward(
     threads: int | None,
     /,
 ) -> tuple[Any, ...]: ...
+def attention_forward(
+    inputs: tuple[object, ...],
+    options: tuple[float | None, bool, Math, float, int],
+    log_sum_exp: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def attention_backward(
+    output_gradient: object,
+    inputs: tuple[object, ...],
+    saved: tuple[object, object],
+    options: tuple[float | None, bool, Math, float, int],
+    targets: tuple[object, ...],
+    threads: int | None,
+    /,
+) -> tuple[Any, ...]: ...
 def matmul(
     left: object, right: object, math: Math, target: object, threads: int | None, /
 ) -> Any: ...

@@ -34,6 +34,7 @@ add_executable(treadle_tests
   attention_test.cpp
   attention_training_test.cpp
   builder_test.cpp
+  capi_attention_test.cpp
   capi_errors_test.cpp
   capi_integers_test.cpp
   capi_model_test.cpp
@@ -93,7 +94,7 @@ if(TREADLE_UNITY)
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
   set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_model_test.cpp
     capi_test.cpp cpu_quota_test.cpp model_fuzz_test.cpp model_test.cpp onnx_writer.cpp
-    support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    capi_attention_test.cpp support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 add_executable(treadle_probe probe.cpp)

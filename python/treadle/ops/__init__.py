@@ -4,6 +4,7 @@ Results are new NumPy arrays, unless `out` is given. Every call releases the GIL
 """
 
 from treadle._native import PackedConv, PackedLinear, PackedRnn
+from treadle.ops._attention import attention, attention_backward
 from treadle.ops._conv import conv, conv_backward, pack_conv
 from treadle.ops._linear import linear, linear_backward, pack_linear
 from treadle.ops._matmul import matmul
@@ -13,6 +14,8 @@ __all__ = [
     "PackedConv",
     "PackedLinear",
     "PackedRnn",
+    "attention",
+    "attention_backward",
     "conv",
     "conv_backward",
     "linear",
