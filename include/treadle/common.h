@@ -37,7 +37,7 @@ TREADLE_API const char* treadle_error_message(void);
 // Options
 
 /// The type of a tensor's elements. The first three integers serve hosts that quantise by
-/// themselves. The rest occur only in a model, where a TREADLE_BOOL is one byte of 0 or 1.
+/// themselves. The rest serve models, indices and masks. A TREADLE_BOOL is one byte of 0 or 1.
 enum {
   TREADLE_F32 = 0,
   TREADLE_BF16 = 1,

@@ -5,10 +5,20 @@
 
 namespace treadle::kernels {
 
+/// As s64. `count` is as for `store`, and positive.
+template <class Isa>
+TREADLE_INLINE void store_wide_indices(std::byte* to, typename Isa::Vec indices,
+                                       Index count = Isa::lanes) {
+  const auto signs = bits_as<typename Isa::Vec>(bits_as<typename Isa::Integers>(indices) >> 31);
+  store<Isa>(to, zip<Isa, Isa::lanes, 1, 0>(indices, signs), 2 * count);
+  if (2 * count <= Isa::lanes) return;
+  store<Isa>(to + sizeof indices, zip<Isa, Isa::lanes, 1, 1>(indices, signs),
+             2 * count - Isa::lanes);
+}
+
 template <class Isa>
 class IndexConverter {
   using Vec = typename Isa::Vec;
-  using Integers = typename Isa::Integers;
   using Longs = typename VectorOf<std::int64_t, Isa::lanes / 2>::type;
   static constexpr int lanes = Isa::lanes;
 
@@ -43,9 +53,7 @@ class IndexConverter {
 
   TREADLE_INLINE static void write(std::byte* to, DataType type, Vec indices) {
     if (type == DataType::s32) return store<Isa>(to, indices);
-    const auto signs = bits_as<Vec>(bits_as<Integers>(indices) >> 31);
-    store<Isa>(to, zip<Isa, lanes, 1, 0>(indices, signs));
-    store<Isa>(to + sizeof(Vec), zip<Isa, lanes, 1, 1>(indices, signs));
+    store_wide_indices<Isa>(to, indices);
   }
 
   TREADLE_INLINE static void copy_one(const Matrix& from, const Matrix& to) {
@@ -56,10 +64,14 @@ class IndexConverter {
   }
 
   static void copy_rows(const Conversion work, Index columns) {
+    const Index source_bytes = element_bytes(work.source.type);
+    const Index target_bytes = element_bytes(work.target.type);
     for (Index row = 0; row < work.rows; ++row) {
+      const std::byte* from = work.source.at(row, 0);
+      std::byte* to = work.target.at(row, 0);
       for (Index column = 0; column < columns; column += lanes) {
-        write(work.target.at(row, column), work.target.type,
-              read(work.source.at(row, column), work.source.type));
+        write(to + column * target_bytes, work.target.type,
+              read(from + column * source_bytes, work.source.type));
       }
     }
   }

@@ -1,7 +1,7 @@
 // Max and average pooling and their gradients, with a channel in each lane.
 #pragma once
 
-#include "kernels/access.hpp"
+#include "kernels/index_convert.hpp"
 #include "kernels/pool_line.hpp"
 
 namespace treadle::kernels {
@@ -16,7 +16,7 @@ class Pooling {
   static void forward(const PoolLine& line) {
     with_type(line.type, [&]<DataType Type>() {
       if (!line.takes_maximum) return run_line<Fold::average, Type>(line);
-      if (line.indices == nullptr) return run_line<Fold::maximum, Type>(line);
+      if (!line.indices) return run_line<Fold::maximum, Type>(line);
       run_line<Fold::indexed_maximum, Type>(line);
     });
   }
@@ -29,58 +29,88 @@ class Pooling {
  private:
   enum class Fold : std::uint8_t { maximum, indexed_maximum, average, sum, chosen_sum };
 
-  template <Fold How, DataType Type>
-  static void run_line(const PoolLine line) {
-    // Four chains cover the latency. A gradient's windows are short, so more share their set-up.
-    constexpr int vectors = How >= Fold::sum ? 8 : 4;
-    for (Index x = 0; x < line.count; ++x) {
-      Index channel = 0;
-      for (; channel + vectors * lanes <= line.channels; channel += vectors * lanes) {
-        run_tile<How, Type, vectors>(line, x, channel, lanes);
-      }
-      if constexpr (vectors > 4) {
-        if (channel + 4 * lanes <= line.channels) {
-          run_tile<How, Type, 4>(line, x, channel, lanes);
-          channel += 4 * lanes;
+  /// The taps of the line's windows that have so many columns, row by row. Windows are short, so
+  /// one loop over a list is far quicker to start than three nested ones.
+  struct Taps {
+    [[gnu::noinline]] void list(const PoolLine& line, Index column_taps) {
+      columns = column_taps;
+      Index number = 0;
+      for (Index slice = 0; slice < line.slices.taps; ++slice) {
+        for (Index row = 0; row < line.rows.taps; ++row) {
+          PoolStep tap{slice * line.slice_step.bytes + row * line.row_step.bytes,
+                       static_cast<std::uint32_t>(slice * line.slice_step.places +
+                                                  row * line.row_step.places)};
+          for (Index column = 0; column < column_taps; ++column, ++number) {
+            offsets[number] = tap.bytes;
+            places[number] = tap.places;
+            tap = {tap.bytes + line.column_step.bytes, tap.places + line.column_step.places};
+          }
         }
       }
-      for (; channel < line.channels; channel += lanes) {
-        run_tile<How, Type, 1>(line, x, channel, line.channels - channel);
-      }
+      count = number;
     }
-  }
 
-  /// Calls `body(offset, place)` on each tap of a window, row by row.
-  template <class Body>
-  TREADLE_INLINE static void for_each_tap(const PoolLine& line, const PoolSpan& columns,
-                                          Index corner, std::uint32_t first, const Body& body) {
-    for (Index slice = 0; slice < line.slices.taps; ++slice) {
-      for (Index row = 0; row < line.rows.taps; ++row) {
-        Index offset = corner + slice * line.slice_step.bytes + row * line.row_step.bytes;
-        auto place = static_cast<std::uint32_t>(first + slice * line.slice_step.places +
-                                                row * line.row_step.places);
-        for (Index column = 0; column < columns.taps; ++column) {
-          body(offset, place);
-          offset += line.column_step.bytes;
-          place += line.column_step.places;
-        }
+    Index columns = -1;
+    Index count;
+    Index offsets[PoolLine::most_taps];
+    std::uint32_t places[PoolLine::most_taps];
+  };
+
+  /// The window of one pixel.
+  struct Window {
+    const Taps& taps;
+    const std::byte* input;  ///< At the first tap.
+    float* pixel;
+    std::byte* indices;
+    std::uint32_t place;
+    float divisor;
+    bool continues;
+    bool has_wide_indices;
+  };
+
+  template <Fold How, DataType Type>
+  static void run_line(const PoolLine& line) {
+    // A gradient's windows alternate between two widths.
+    Taps lists[2];
+    const Index channels = line.channels;
+    const Index corner = line.slices.offset + line.rows.offset;
+    const std::uint32_t place = line.slices.place + line.rows.place;
+    const float divisor = line.slices.divisor * line.rows.divisor;
+    for (Index x = 0; x < line.count; ++x) {
+      const PoolSpan& columns = line.columns[x];
+      Taps& taps = lists[columns.taps & 1];
+      if (taps.columns != columns.taps) [[unlikely]]
+        taps.list(line, columns.taps);
+      const Index first = corner + columns.offset;
+      const Window window{taps,
+                          line.input + first,
+                          line.pixels + x * line.pixel_stride,
+                          How == Fold::indexed_maximum ? line.indices.at(x, 0)
+                          : How == Fold::chosen_sum    ? line.indices.data + first
+                                                       : nullptr,
+                          place + columns.place,
+                          divisor * columns.divisor,
+                          line.continues,
+                          line.indices.type == DataType::s64};
+      Index channel = 0;
+      if constexpr (How != Fold::indexed_maximum && Isa::is_tuned) {
+        for (; channel + 8 * lanes <= channels; channel += 8 * lanes)
+          run_tile<How, Type, 8>(window, channel, lanes);
       }
+      for (; channel + 4 * lanes <= channels; channel += 4 * lanes)
+        run_tile<How, Type, 4>(window, channel, lanes);
+      for (; channel < channels; channel += lanes)
+        run_tile<How, Type, 1>(window, channel, channels - channel);
     }
   }
 
   /// `count` is as for `load`.
   template <Fold How, DataType Type, int Vectors>
-  TREADLE_INLINE static void run_tile(const PoolLine& line, Index x, Index channel, Index count) {
-    const PoolSpan columns = line.columns[x];
-    const Index corner =
-        line.slices.offset + line.rows.offset + columns.offset + channel * element_bytes(Type);
-    const std::uint32_t first = line.slices.place + line.rows.place + columns.place;
-    float* pixel = line.pixels + x * line.pixel_stride + channel;
+  TREADLE_INLINE static void run_tile(const Window& window, Index channel, Index count) {
     if constexpr (How == Fold::indexed_maximum) {
-      std::byte* indices = line.indices + (x * line.index_stride + channel) * 4;
-      find_maxima<Type, Vectors>(line, columns, corner, first, pixel, indices, count);
+      find_maxima<Type, Vectors>(window, channel, count);
     } else {
-      fold<How, Type, Vectors>(line, columns, corner, first, pixel, count);
+      fold<How, Type, Vectors>(window, channel, count);
     }
   }
 
@@ -94,69 +124,75 @@ class Pooling {
   }
 
   template <Fold How, DataType Type, int Vectors>
-  TREADLE_INLINE static void fold(const PoolLine& line, const PoolSpan& columns, Index corner,
-                                  std::uint32_t own_place, float* pixel, Index count) {
+  TREADLE_INLINE static void fold(const Window& window, Index channel, Index count) {
+    float* pixel = window.pixel + channel;
     Vec tile[Vectors];
     TREADLE_UNROLL
     for (Vec& result : tile) result = Isa::splat(How == Fold::maximum ? -__builtin_inff() : 0.0F);
-    for_each_tap(
-        line, columns, corner, 0, [&](Index offset, std::uint32_t /*place*/) TREADLE_LAMBDA {
-          TREADLE_UNROLL
-          for (int v = 0; v < Vectors; ++v) {
-            const Index at = offset + v * lanes * element_bytes(Type);
-            Vec value = load<Isa, Type>(line.input + at, count);
-            if constexpr (How == Fold::chosen_sum) {
-              value =
-                  bits_as<Words>(load<Isa>(line.indices + at, count)) == own_place ? value : Vec{};
-            }
-            tile[v] = combine<How>(tile[v], value);
-          }
-        });
-    if (line.continues) [[unlikely]] {
+    for (Index tap = 0; tap < window.taps.count; ++tap) {
+      const Index offset = window.taps.offsets[tap] + channel * element_bytes(Type);
+      TREADLE_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Index at = v * lanes * element_bytes(Type);
+        Vec value = load<Isa, Type>(window.input + offset + at, count);
+        if constexpr (How == Fold::chosen_sum) {
+          value = bits_as<Words>(load<Isa>(window.indices + offset + at, count)) == window.place
+                      ? value
+                      : Vec{};
+        }
+        tile[v] = combine<How>(tile[v], value);
+      }
+    }
+    if (window.continues) [[unlikely]] {
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v)
         tile[v] = combine<How>(load<Isa>(pixel + v * lanes, count), tile[v]);
     }
-    const Vec divisor = Isa::splat(line.slices.divisor * line.rows.divisor * columns.divisor);
     TREADLE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      store<Isa>(pixel + v * lanes, How == Fold::average ? tile[v] / divisor : tile[v], count);
+      store<Isa>(pixel + v * lanes, How == Fold::average ? tile[v] / window.divisor : tile[v],
+                 count);
     }
   }
 
   template <DataType Type, int Vectors>
-  TREADLE_INLINE static void find_maxima(const PoolLine& line, const PoolSpan& columns,
-                                         Index corner, std::uint32_t first, float* pixel,
-                                         std::byte* indices, Index count) {
+  TREADLE_INLINE static void find_maxima(const Window& window, Index channel, Index count) {
+    float* pixel = window.pixel + channel;
+    std::byte* indices = window.indices + channel * (window.has_wide_indices ? 8 : 4);
     constexpr std::uint32_t nowhere = ~0U;
-    const bool is_empty = line.slices.taps == 0 || line.rows.taps == 0 || columns.taps == 0;
     Vec maxima[Vectors];
     Words places[Vectors];
     TREADLE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       maxima[v] = Isa::splat(-__builtin_inff());
-      places[v] = Words{} + (is_empty ? nowhere : first);
-      if (!line.continues) [[likely]]
+      places[v] = Words{} + (window.taps.count == 0 ? nowhere : window.place);
+      if (!window.continues) [[likely]]
         continue;
       maxima[v] = load<Isa>(pixel + v * lanes, count);
       const auto earlier = bits_as<Words>(load<Isa>(indices + v * lanes * 4, count));
       places[v] = earlier == nowhere ? places[v] : earlier;
     }
-    for_each_tap(
-        line, columns, corner, first, [&](Index offset, std::uint32_t place) TREADLE_LAMBDA {
-          TREADLE_UNROLL
-          for (int v = 0; v < Vectors; ++v) {
-            const Vec value =
-                load<Isa, Type>(line.input + offset + v * lanes * element_bytes(Type), count);
-            const auto wins = (value > maxima[v]) | (value != value);  // NOLINT
-            maxima[v] = wins ? value : maxima[v];
-            places[v] = wins ? Words{} + place : places[v];
-          }
-        });
+    for (Index tap = 0; tap < window.taps.count; ++tap) {
+      const std::byte* input =
+          window.input + window.taps.offsets[tap] + channel * element_bytes(Type);
+      const Words place = (Words{} + window.place) + window.taps.places[tap];
+      TREADLE_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec value =
+            Isa::in_register(load<Isa, Type>(input + v * lanes * element_bytes(Type), count));
+        const auto wins = (value > maxima[v]) | (value != value);  // NOLINT
+        maxima[v] = wins ? value : maxima[v];
+        places[v] = wins ? place : places[v];
+      }
+    }
     TREADLE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       store<Isa>(pixel + v * lanes, maxima[v], count);
-      store<Isa>(indices + v * lanes * 4, bits_as<Vec>(places[v]), count);
+      if (window.has_wide_indices) {
+        store_wide_indices<Isa>(indices + v * lanes * 8, bits_as<Vec>(places[v]), count);
+      } else {
+        store<Isa>(indices + v * lanes * 4, bits_as<Vec>(places[v]), count);
+      }
     }
   }
 };

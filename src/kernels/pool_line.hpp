@@ -32,6 +32,8 @@ struct PoolStep {
 /// outputs that read the pixel. It sums them with no divisor: for a maximum, only those whose index
 /// is the pixel's own.
 struct PoolLine {
+  static constexpr Index most_taps = 512;  ///< Of one window.
+
   bool takes_maximum;
   bool continues;  ///< The pixels hold the result of earlier taps, with divisors of 1.
   Index count;
@@ -46,9 +48,9 @@ struct PoolLine {
   PoolStep column_step;
   float* pixels;
   Index pixel_stride;
-  /// s32. Forwards they are optional, and written. In the gradient they lie as the input does.
-  std::byte* indices = nullptr;
-  Index index_stride = 0;  ///< From one pixel's to the next's, forwards.
+  /// Forwards they are optional, and written as a row for each pixel. They are s32, or may be s64
+  /// unless it continues. In the gradient they are s32, and lie as the input does.
+  Matrix indices = {};
 };
 
 }  // namespace treadle

@@ -51,9 +51,11 @@ void EmbeddingBackwardCall::run(Worker& worker) const {
   });
   const std::span<const Entry> sorted(entries, lookups_.count());
   const Index parts = tiling_.tiles;
+  worker.phase(accumulates_ || lookups_.features() == 0 ? 0 : parts, [&](Index tile) {
+    if (!lookups_.has_fault()) zero_rows(even_part(lookups_.rows(), parts, tile));
+  });
   worker.phase(parts * column_blocks_, [&](Index tile) {
     if (lookups_.has_fault()) return;
-    if (!accumulates_) zero_rows(sorted, even_part(lookups_.rows(), parts * column_blocks_, tile));
     sum_rows(sorted, even_part(lookups_.count(), parts, tile % parts),
              even_part(lookups_.features(), column_blocks_, tile / parts, block_unit));
   });
@@ -78,25 +80,14 @@ void EmbeddingBackwardCall::sort(Entry* entries) const {
   }
 }
 
-void EmbeddingBackwardCall::zero_rows(std::span<const Entry> sorted, Range rows) const {
-  const Matrix& table = lookups_.table();
-  const Index features = lookups_.features();
-  const auto zero = [&](Index begin, Index end) {
-    if (begin >= end) return;
-    if (table.column_stride == 1 && table.row_stride == features) {
-      std::memset(table.at(begin, 0), 0, (end - begin) * table.row_bytes());
-    } else {
-      copy_block(active_kernels(), end - begin, features, {}, table.from(begin, 0));
-    }
-  };
-  Index row = rows.begin;
-  for (auto entry = std::ranges::lower_bound(sorted, row, {}, &Entry::row);
-       entry != sorted.end() && entry->row < rows.end; ++entry) {
-    if (entry->row == padding_row_) continue;
-    zero(row, entry->row);
-    row = entry->row + 1;
+void EmbeddingBackwardCall::zero_rows(Range rows) const {
+  if (rows.size() == 0) return;
+  const Matrix part = lookups_.table().from(rows.begin, 0);
+  if (part.column_stride == 1 && part.row_stride == lookups_.features()) {
+    std::memset(part.data, 0, rows.size() * part.row_bytes());
+  } else {
+    copy_block(active_kernels(), rows.size(), lookups_.features(), {}, part);
   }
-  zero(row, rows.end);
 }
 
 void EmbeddingBackwardCall::sum_rows(std::span<const Entry> sorted, Range part,

@@ -1,5 +1,5 @@
 // The two passes of an embedding. The first phase of each checks the indices. If one names no row,
-// the second writes nothing, and `check` throws.
+// the later ones write nothing, and `check` throws.
 #pragma once
 
 #include <span>
@@ -45,8 +45,7 @@ class EmbeddingBackwardCall {
 
   /// Into `entries`, which has room for as many again.
   void sort(Entry* entries) const;
-  /// Those of these rows that get no gradient.
-  void zero_rows(std::span<const Entry> sorted, Range rows) const;
+  void zero_rows(Range rows) const;
   /// The rows whose first entries are in this part.
   void sum_rows(std::span<const Entry> sorted, Range part, Range columns) const;
   void sum_row(std::span<const Entry> terms, Range columns) const;

@@ -7,7 +7,7 @@ namespace treadle {
 namespace {
 
 /// It also bounds the chains of additions.
-constexpr Index piece_outputs = 512;
+constexpr Index piece_outputs = PoolLine::most_taps;
 /// Larger boxes copy fewer outputs twice.
 constexpr Index gradient_box_floats = 32 * kib;
 
@@ -40,7 +40,7 @@ Range range_along(const Box& box, int axis) {
 }  // namespace
 
 PoolBackwardCall::Tiles::Tiles(const PoolGeometry& geometry, bool is_channels_last)
-    : channels(geometry.channels, 16, is_channels_last ? 256 : 32),
+    : channels(geometry.channel_blocks(is_channels_last)),
       boxes(geometry.extents.input, gradient_box_floats / larger(16, channels.largest()), 128) {
   const Coordinates& box = boxes.largest();
   Coordinates readers{};
@@ -196,7 +196,7 @@ void PoolBackwardCall::gather(const Piece& piece, const Box& box, Index channels
                                           .column_step = step(3),
                                           .pixels = pixels.floats(line),
                                           .pixel_stride = pixels.stride[3],
-                                          .indices = piece.indices.data});
+                                          .indices = {piece.indices.data, DataType::s32}});
     }
   });
 }

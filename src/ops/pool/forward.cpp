@@ -5,7 +5,6 @@
 namespace treadle {
 namespace {
 
-constexpr Index piece_taps = 512;
 constexpr Index box_floats = 8 * kib;
 constexpr Index patch_floats = 64 * kib;
 
@@ -27,9 +26,8 @@ PoolGeometry checked_forward(const PoolSpec& spec, const Argument& input, const 
 
 PoolCall::Tiles::Tiles(const PoolGeometry& geometry, bool reads_in_place, bool has_indices)
     : in_place(reads_in_place),
-      pieces(geometry.correlation.kernel, piece_taps, piece_taps),
-      // In place, a box takes long runs of memory. In a copy, more pixels share its margin.
-      channels(geometry.channels, 16, in_place ? 256 : 32),
+      pieces(geometry.correlation.kernel, PoolLine::most_taps, PoolLine::most_taps),
+      channels(geometry.channel_blocks(in_place)),
       boxes(boxes_for_patches(with_kernel(geometry.correlation, pieces.largest()),
                               geometry.extents.output, box_floats / larger(1, channels.largest()),
                               128, patch_floats / larger(1, channels.largest()))) {
@@ -74,7 +72,7 @@ void PoolCall::run(Worker& worker) const {
     const Image pixels =
         sink.can_hold_sums() ? sink.output : in_scratch(tiles_.pixels_offset, DataType::f32);
     const Image given = indices_.from(box.corner, channels.begin);
-    const bool stages_indices = given && (given.type != DataType::s32 || given.channel_stride != 1);
+    const bool stages_indices = given && (given.channel_stride != 1 || tiles_.pieces.count() > 1);
     const Image indices = stages_indices ? in_scratch(tiles_.indices_offset, DataType::s32) : given;
     for (Index piece = 0; piece < tiles_.pieces.count(); ++piece) {
       add_piece(input_.from({}, channels.begin), box, piece, channels.size(), pixels, indices,
@@ -137,8 +135,7 @@ void PoolCall::add_piece(const Image& input, const Box& box, Index piece, Index 
                   .column_step = steps[2],
                   .pixels = pixels.floats(line),
                   .pixel_stride = pixels.stride[3],
-                  .indices = indices.from(line).data,
-                  .index_stride = indices.stride[3]});
+                  .indices = {indices.from(line).data, indices.type, indices.stride[3]}});
   });
 }
 

@@ -102,6 +102,13 @@ float PoolGeometry::divisor(int axis, Index output) const {
                larger(start, counted[axis].begin));
 }
 
+/// In place, a box takes long runs of memory. In a copy, more pixels share its margin, unless the
+/// image is too small to have any.
+ChannelBlocks PoolGeometry::channel_blocks(bool is_channels_last) const {
+  const bool is_small = extents.input[1] * place_steps[1] <= 64;
+  return {channels, 16, is_channels_last ? 256 : is_small ? 64 : 32};
+}
+
 double PoolGeometry::cycles() const {
   return double(volume(extents.output)) * double(correlation.taps()) * double(channels) / 4;
 }

@@ -23,6 +23,7 @@ struct PoolGeometry {
   std::uint32_t place(int axis, Index input) const {
     return static_cast<std::uint32_t>(input) * static_cast<std::uint32_t>(place_steps[axis]);
   }
+  ChannelBlocks channel_blocks(bool is_channels_last) const;
   /// About the time of either pass.
   double cycles() const;
 
