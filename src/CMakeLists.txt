@@ -117,9 +117,12 @@ add_sources(treadle_objects capi
   capi/arguments.cpp
   capi/attention.cpp
   capi/conv.cpp
+  capi/elementwise.cpp
+  capi/embedding.cpp
   capi/linear.cpp
   capi/matmul.cpp
   capi/model.cpp
+  capi/pool.cpp
   capi/rnn.cpp
   capi/runtime.cpp
   capi/status.cpp)

@@ -12,6 +12,9 @@
 
 #include "treadle/attention.h"
 #include "treadle/common.h"
+#include "treadle/elementwise.h"
+#include "treadle/embedding.h"
+#include "treadle/pool.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -95,12 +95,14 @@ void count_write(nb::handle tensor) {
   refuse(name, "is not aligned, expected an address that is a multiple of its element's size");
 }
 
-[[noreturn]] void refuse_type(nb::handle object, const char* name) {
+[[noreturn]] void refuse_type(nb::handle object, const char* name,
+                              Array::Types types = Array::Types::floats) {
   std::string kind = nb::inst_name(object).c_str();
   const nb::object dtype = nb::getattr(object, "dtype", nb::none());
   if (!dtype.is_none()) kind.append(" of ").append(nb::str(nb::handle(dtype)).c_str());
-  throw nb::type_error(
-      (name + (" is " + kind) + ", expected an array of float32, bfloat16 or float16").c_str());
+  const char* expected = types == Array::Types::floats ? "float32, bfloat16 or float16"
+                                                       : "a type such as float32, int64 or bool";
+  throw nb::type_error((name + (" is " + kind) + ", expected an array of " + expected).c_str());
 }
 
 nb::dlpack::dltensor describe(const ExchangeTable& table, nb::handle object, const char* name) {
@@ -137,7 +139,7 @@ TensorView view_of(const nb::dlpack::dltensor& tensor, nb::handle object, const 
     refuse(name, "is on another device, expected the CPU");
   }
   const std::optional<DataType> type = type_of(tensor.dtype, types);
-  if (!type) refuse_type(object, name);
+  if (!type) refuse_type(object, name, types);
   if (tensor.ndim > Dims::max_rank) {
     refuse(name, "has " + std::to_string(tensor.ndim) + " axes, expected at most " +
                      std::to_string(Dims::max_rank));
@@ -265,7 +267,7 @@ void Array::import_by_nanobind(const char* name, Access access, Types types) {
   if (access == Access::write && nb::try_cast(source, writable, false)) {
     export_ = nb::ndarray<nb::ro>(writable);
   } else if (!nb::try_cast(source, export_, false)) {
-    refuse_type(object_, name);
+    refuse_type(object_, name, types);
   } else if (access == Access::write) {
     refuse(name, "is read-only, expected a writable array");
   }
@@ -309,12 +311,13 @@ Array Array::rows(nb::handle object, const char* name) {
   return array;
 }
 
-Array Array::output(nb::handle target, const char* name, const Dims& shape) {
-  if (PyCallable_Check(target.ptr()) != 0) return {allocate(target, shape), name, Access::write};
+Array Array::output(nb::handle target, const char* name, const Dims& shape, Types types) {
+  if (PyCallable_Check(target.ptr()) != 0)
+    return {allocate(target, shape), name, Access::write, types};
   if (!target.is_none() && is_negated(target)) {
     refuse(name, "is a negated view, expected a plain tensor");
   }
-  Array array(nb::borrow(target), name, Access::write);
+  Array array(nb::borrow(target), name, Access::write, types);
   if (!target.is_none() && producer_of(target).is_torch) count_write(target);
   return array;
 }

@@ -18,7 +18,7 @@ namespace nb = nanobind;
 /// `given()`. What is not an array of a known type raises TypeError; any other fault throws Error.
 class Array {
  public:
-  /// Only a Program takes integers, bool and f64.
+  /// All are the floats, and also integers, bool and f64.
   enum class Types : std::uint8_t { floats, all };
 
   /// It is a copy if the array's address is not a multiple of its element's size.
@@ -35,7 +35,8 @@ class Array {
 
   /// `target` is the array to write, or a function that makes one from the sizes in `shape`.
   /// A PyTorch tensor counts the write, so that autograd notices it.
-  static Array output(nb::handle target, const char* name, const Dims& shape);
+  static Array output(nb::handle target, const char* name, const Dims& shape,
+                      Types types = Types::floats);
 
   const TensorView& view() const { return view_; }
   const nb::object& object() const { return object_; }

@@ -32,7 +32,7 @@ inline constexpr std::array array_types = [] {
 }();
 static_assert(array_types.size() == float_type_count);
 
-/// Only a Program takes these.
+/// A Program takes these too, and some serve as indices and masks.
 inline constexpr std::array program_types = [] {
   using enum nanobind::dlpack::dtype_code;
   return std::array{std::pair{DataType::s8, dlpack_type(Int, 8)},

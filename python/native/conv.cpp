@@ -20,7 +20,17 @@ namespace {
 
 using PackedConv = Packed<Conv>;
 
-/// As in PyTorch, one integer, bare or in a sequence, stands for every axis.
+Index parse_groups(nb::handle value) {
+  std::int32_t groups = 0;
+  if (!nb::try_cast(value, groups) || groups < 1) {
+    throw Error(std::string("groups is ") + nb::repr(value).c_str() +
+                ", expected a positive integer");
+  }
+  return groups;
+}
+
+}  // namespace
+
 Dims parse_axes(nb::handle value, const char* name, int axes) {
   std::vector<Index> sizes(1);
   const bool parsed = PySequence_Check(value.ptr()) != 0 ? nb::try_cast(value, sizes)
@@ -32,17 +42,6 @@ Dims parse_axes(nb::handle value, const char* name, int axes) {
   sizes.resize(axes, sizes[0]);
   return Dims(sizes);
 }
-
-Index parse_groups(nb::handle value) {
-  std::int32_t groups = 0;
-  if (!nb::try_cast(value, groups) || groups < 1) {
-    throw Error(std::string("groups is ") + nb::repr(value).c_str() +
-                ", expected a positive integer");
-  }
-  return groups;
-}
-
-}  // namespace
 
 ConvSpec conv_spec(const TensorView& weight, const nb::tuple& form, nb::handle activation,
                    Math math, DataType output_type) {

@@ -79,12 +79,15 @@ NB_MODULE(_native, module) {
   bind_attention(module);
   bind_census(module);
   bind_conv(module);
+  bind_elementwise(module);
+  bind_embedding(module);
   bind_frozen(module);
   bind_graph(module);
   bind_integers(module);
   bind_linear(module);
   bind_matmul(module);
   bind_open_calls(module);
+  bind_pool(module);
   bind_program(module);
   bind_model(module);
   bind_rnn(module);

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, TypeAlias
 
-_Activation: TypeAlias = str | tuple[str, float, float] | None
+_Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
 # The cell's name, the number of weights of each direction of a layer, and `bidirectional`.
 _RnnLayout: TypeAlias = tuple[str, int, bool]
 # Lengths, batch sizes, dropout and its seed.
@@ -328,6 +328,51 @@ def attention_backward(
 ) -> tuple[Any, ...]: ...
 def matmul(
     left: object, right: object, math: Math, target: object, threads: int | None, /
+) -> Any: ...
+def pool(
+    input: object, form: tuple[object, ...], target: object, indices: object, threads: int | None, /
+) -> tuple[Any, Any]: ...
+def pool_backward(
+    output_gradient: object,
+    input_shape: Sequence[int],
+    form: tuple[object, ...],
+    indices: object,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def embedding(indices: object, weight: object, target: object, threads: int | None, /) -> Any: ...
+def embedding_backward(
+    output_gradient: object,
+    indices: object,
+    rows: int,
+    padding_index: int | None,
+    target: object,
+    accumulate: bool,
+    threads: int | None,
+    /,
+) -> Any: ...
+def elementwise(
+    input: object,
+    activation: _Activation,
+    factor: object,
+    residual: object,
+    dropout: float,
+    seed: int,
+    target: object,
+    threads: int | None,
+    /,
+) -> Any: ...
+def elementwise_backward(
+    output_gradient: object,
+    input: object,
+    activation: _Activation,
+    factor: object,
+    dropout: float,
+    seed: int,
+    target: object,
+    threads: int | None,
+    /,
 ) -> Any: ...
 def rnn(
     inputs: tuple[object, ...],

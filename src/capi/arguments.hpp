@@ -57,6 +57,21 @@ std::span<T> read_list(std::string_view name, T* first, std::size_t count) {
   return {first, count};
 }
 
+/// Reads a spec's lists that have a value for each spatial axis. Null gives an empty one.
+class AxisLists {
+ public:
+  explicit AxisLists(std::int64_t spatial_rank) : rank_(spatial_rank) {
+    if (rank_ < 1 || rank_ > 3) fail("spatial_rank is ", rank_, ", expected 1 to 3");
+  }
+
+  Dims operator()(const std::int64_t* values) const {
+    return values == nullptr ? Dims() : Dims(std::span(values, rank_));
+  }
+
+ private:
+  std::int64_t rank_;
+};
+
 /// The memory of the two fields `name` and `name`_bytes.
 std::span<std::byte> read_memory(std::string_view name, const void* first, std::size_t bytes);
 

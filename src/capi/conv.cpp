@@ -13,12 +13,7 @@ struct treadle_conv : Conv {
 treadle_status treadle_conv_create(const treadle_conv_spec* given, treadle_conv** conv) {
   return create("conv", conv, [&] {
     const treadle_conv_spec spec = read_struct("spec", given);
-    if (spec.spatial_rank < 1 || spec.spatial_rank > 3) {
-      fail("spatial_rank is ", spec.spatial_rank, ", expected 1 to 3");
-    }
-    const auto list = [&](const int64_t* values) {
-      return values == nullptr ? Dims() : Dims(std::span(values, spec.spatial_rank));
-    };
+    const AxisLists list(spec.spatial_rank);
     return ConvSpec{
         .in_channels = spec.in_channels,
         .out_channels = spec.out_channels,

@@ -41,7 +41,7 @@ struct Activate {
   TREADLE_INLINE Vec gradient(Vec x, Vec output_gradient) const {
     if constexpr (Kind == none) return output_gradient;
     if constexpr (Kind == relu) return x <= 0 ? Vec{} : output_gradient;
-    if constexpr (Kind == clamp) return ((x <= min) | (x >= max)) ? Vec{} : output_gradient;
+    if constexpr (Kind == clamp) return ((x > min) & (x < max)) ? output_gradient : Vec{};
     if constexpr (Kind == leaky_relu) return x > 0 ? output_gradient : output_gradient * leak;
     if constexpr (Kind == hardswish) {
       const Vec rise = Isa::fma(x, Isa::splat(1.0F / 3), Isa::splat(0.5F));

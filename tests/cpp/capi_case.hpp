@@ -27,11 +27,12 @@ class CTensors {
  public:
   treadle_tensor* operator()(const Tensor& tensor) {
     const TensorView& view = tensor.view();
-    return &described_.emplace_back(
-        treadle_tensor{sizeof(treadle_tensor), view.data,
-                       std::array{TREADLE_F32, TREADLE_BF16, TREADLE_F16, TREADLE_S8, TREADLE_U8,
-                                  TREADLE_S32}[static_cast<int>(view.type)],
-                       view.shape.rank(), view.shape.begin(), view.strides.begin()});
+    return &described_.emplace_back(treadle_tensor{
+        sizeof(treadle_tensor), view.data,
+        std::array{TREADLE_F32, TREADLE_BF16, TREADLE_F16, TREADLE_S8, TREADLE_U8, TREADLE_S32,
+                   TREADLE_S16, TREADLE_S64, TREADLE_U16, TREADLE_U32, TREADLE_U64, TREADLE_F64,
+                   TREADLE_BOOL}[static_cast<int>(view.type)],
+        view.shape.rank(), view.shape.begin(), view.strides.begin()});
   }
 
  private:

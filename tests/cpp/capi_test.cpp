@@ -210,11 +210,15 @@ TEST_F(CApi, LinearGivesTheSameBits) {
       {TREADLE_ACTIVATION_GELU_TANH, Activation::gelu_tanh()},
       {TREADLE_ACTIVATION_SILU, Activation::silu()},
       {TREADLE_ACTIVATION_TANH, Activation::tanh()},
-      {TREADLE_ACTIVATION_SIGMOID, Activation::sigmoid()}};
+      {TREADLE_ACTIVATION_SIGMOID, Activation::sigmoid()},
+      {TREADLE_ACTIVATION_LEAKY_RELU, Activation::leaky_relu(0.3F)},
+      {TREADLE_ACTIVATION_HARDSWISH, Activation::hardswish()},
+      {TREADLE_ACTIVATION_HARDSIGMOID, Activation::hardsigmoid()}};
   for (const auto& [constant, activation] : activations) {
-    const auto linear = created(treadle_linear_create, treadle_linear_destroy,
-                                {0, 9, 20, constant, activation.min, activation.max, TREADLE_BF16,
-                                 TREADLE_MATH_BF16, TREADLE_F32});
+    const auto linear =
+        created(treadle_linear_create, treadle_linear_destroy,
+                {0, 9, 20, constant, activation.min, activation.max, TREADLE_BF16,
+                 TREADLE_MATH_BF16, TREADLE_F32, TREADLE_QUANTIZE_NONE, activation.slope});
     compare_layers<treadle_linear>(
         {linear.get(), treadle_linear_packed_bytes, treadle_linear_pack, treadle_linear_forward,
          treadle_linear_backward,

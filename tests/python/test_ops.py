@@ -20,6 +20,10 @@ ACTIVATIONS = {
     "silu": functional.silu,
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
+    "leaky_relu": functional.leaky_relu,
+    ("leaky_relu", 0.3): lambda x: functional.leaky_relu(x, 0.3),
+    "hardswish": functional.hardswish,
+    "hardsigmoid": functional.hardsigmoid,
     ("clamp", -0.5, 2): lambda x: x.clamp(-0.5, 2),
 }
 

@@ -65,7 +65,7 @@ void run_pass(FuzzInput& in, const Layer<Handle>& layer, const Spec& spec, std::
 }
 
 void fuzz_linear(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
-  const treadle_linear_spec spec{0,         in.number(0, 70), in.number(0, 70), in.number(0, 7),
+  const treadle_linear_spec spec{0,         in.number(0, 70), in.number(0, 70), in.number(0, 10),
                                  in.real(), in.real(),        in.type(),        in.math(),
                                  in.type()};
   treadle_linear* linear = nullptr;
@@ -102,8 +102,8 @@ void fuzz_conv(FuzzInput& in, std::int32_t workers, std::int32_t pass) {
   };
   const List kernel = in.numbers(axes, 1, 4);
   const treadle_conv_spec spec{
-      0,          channels(), channels(), rank,      in.keep(kernel), list(1, 3),      list(1, 3),
-      list(0, 3), list(0, 3), list(0, 2), groups,    in.number(0, 1), in.number(0, 7), in.real(),
+      0,          channels(), channels(), rank,      in.keep(kernel), list(1, 3),       list(1, 3),
+      list(0, 3), list(0, 3), list(0, 2), groups,    in.number(0, 1), in.number(0, 10), in.real(),
       in.real(),  in.type(),  in.math(),  in.type(), in.number(0, 3), in.number(0, 1)};
   treadle_conv* conv = nullptr;
   TRY(treadle_conv_create(in.sized(spec), &conv));

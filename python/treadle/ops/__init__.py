@@ -6,8 +6,11 @@ Results are new NumPy arrays, unless `out` is given. Every call releases the GIL
 from treadle._native import PackedConv, PackedLinear, PackedRnn
 from treadle.ops._attention import attention, attention_backward
 from treadle.ops._conv import conv, conv_backward, pack_conv
+from treadle.ops._elementwise import elementwise, elementwise_backward
+from treadle.ops._embedding import embedding, embedding_backward
 from treadle.ops._linear import linear, linear_backward, pack_linear
 from treadle.ops._matmul import matmul
+from treadle.ops._pool import pool, pool_backward
 from treadle.ops._rnn import pack_rnn, rnn, rnn_backward
 
 __all__ = [
@@ -18,12 +21,18 @@ __all__ = [
     "attention_backward",
     "conv",
     "conv_backward",
+    "elementwise",
+    "elementwise_backward",
+    "embedding",
+    "embedding_backward",
     "linear",
     "linear_backward",
     "matmul",
     "pack_conv",
     "pack_linear",
     "pack_rnn",
+    "pool",
+    "pool_backward",
     "rnn",
     "rnn_backward",
 ]

@@ -1,6 +1,6 @@
 """The rules that all operators on arrays share: result types, arithmetic and new arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -11,7 +11,11 @@ from treadle._native import DataType, Math
 
 # A NumPy array, or anything with `__dlpack__`.
 Array: TypeAlias = Any
-Activation: TypeAlias = str | tuple[Literal["clamp"], float, float] | None
+Activation: TypeAlias = (
+    str | tuple[Literal["leaky_relu"], float] | tuple[Literal["clamp"], float, float] | None
+)
+# One size for every spatial axis, or one for each.
+Sizes: TypeAlias = int | Sequence[int]
 Quantize: TypeAlias = Literal["int8", "int4"] | None
 
 

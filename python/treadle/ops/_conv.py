@@ -1,5 +1,5 @@
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypedDict, Unpack
+from collections.abc import Mapping
+from typing import TypedDict, Unpack
 
 from numpy.typing import DTypeLike
 
@@ -9,6 +9,7 @@ from treadle.ops._arrays import (
     Activation,
     Array,
     Quantize,
+    Sizes,
     allocator,
     choose_math,
     common_type,
@@ -16,16 +17,13 @@ from treadle.ops._arrays import (
 )
 from treadle.ops._gradients import by_name, gradient_targets
 
-# One size for every spatial axis, or one for each.
-_Sizes: TypeAlias = int | Sequence[int]
-
 
 class _Options(TypedDict, total=False):
-    stride: _Sizes
-    dilation: _Sizes
-    padding: _Sizes
-    padding_end: _Sizes
-    output_padding: _Sizes
+    stride: Sizes
+    dilation: Sizes
+    padding: Sizes
+    padding_end: Sizes
+    output_padding: Sizes
     groups: int
     transposed: bool
     winograd: bool

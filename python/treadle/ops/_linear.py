@@ -35,7 +35,8 @@ def linear(
         weight: Of shape [out_features, in_features], or the result of `pack_linear`, which
             brings its own `bias`, `activation` and `fast_math`.
         bias: Of shape [out_features].
-        activation: "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid" or ("clamp", min, max).
+        activation: "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid", "hardswish",
+            "hardsigmoid", "leaky_relu", ("leaky_relu", slope) or ("clamp", min, max).
         residual: Of the result's shape. It may be `out` itself.
         preactivation: Receives the value before the activation, for `linear_backward`.
         out: Receives the result, and is returned.
