@@ -164,13 +164,6 @@ add_sources(treadle_objects passes
   graph/passes/weights.cpp)
 add_sources(treadle_objects operators
   ops/conv/bands.cpp
-  ops/norm/axes.cpp
-  ops/norm/group_norm.cpp
-  ops/norm/lines.cpp
-  ops/norm/norm.cpp
-  ops/norm/reduction.cpp
-  ops/norm/rows.cpp
-  ops/norm/softmax.cpp
   ops/rearrange/concat.cpp
   ops/rearrange/copy.cpp
   ops/rearrange/pad.cpp
@@ -189,6 +182,19 @@ add_sources(treadle_objects pool
   ops/pool/forward.cpp
   ops/pool/geometry.cpp
   ops/pool/pool.cpp)
+add_sources(treadle_objects norms
+  ops/norm/arguments.cpp
+  ops/norm/axes.cpp
+  ops/norm/channel_norm.cpp
+  ops/norm/channel_norm_gradient.cpp
+  ops/norm/channels.cpp
+  ops/norm/lines.cpp
+  ops/norm/norm.cpp
+  ops/norm/reduction.cpp
+  ops/norm/row_norm.cpp
+  ops/norm/rows.cpp
+  ops/norm/softmax.cpp
+  ops/norm/tensor_block.cpp)
 add_sources(treadle_objects scalars
   ops/scalar/along_rows.cpp
   ops/scalar/elements.cpp

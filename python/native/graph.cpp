@@ -84,6 +84,14 @@ Described plain(Fields... fields) {
 
 Described slice(int axis, int start, Index step) { return {Slice{axis, Size{start}, step}}; }
 
+Described row_norm(bool centres, float epsilon) {
+  return {NormSpec{centres ? NormKind::layer : NormKind::rms, epsilon}};
+}
+
+Described group_norm(Index groups, float epsilon) {
+  return {ChannelNorm{{NormKind::group, epsilon, groups}}};
+}
+
 Described linear_op(Math math, Quantize quantize) {
   return {LinearOp{.math = math, .quantize = quantize}};
 }
@@ -158,8 +166,8 @@ void bind_operations(nb::module_& module) {
       .def_static("index_copy", &plain<IndexCopySpec, int>)
       .def_static("fold", &plain<FoldSpec, ScalarFunction, bool>)
       .def_static("iota", &plain<IotaSpec>)
-      .def_static("norm", &plain<NormSpec, bool, float>)
-      .def_static("group_norm", &plain<GroupNormSpec, Index, float>)
+      .def_static("norm", &row_norm)
+      .def_static("group_norm", &group_norm)
       .def_static("softmax", &plain<SoftmaxSpec, bool, bool>)
       .def_static("reduction", &plain<ReductionSpec, bool>)
       .def_static("pool", &pool)

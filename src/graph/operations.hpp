@@ -134,6 +134,11 @@ struct BatchNorm {
   float epsilon = 0;
 };
 
+/// A group norm or a batch norm. A bare `NormSpec` is a layer norm or an RMS norm.
+struct ChannelNorm {
+  NormSpec spec;
+};
+
 /// A vector of these sizes' values.
 struct SizeValues {
   std::vector<Size> sizes;
@@ -148,7 +153,7 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                AttentionSpec,     // query, key, value, mask?
                                RotarySpec,        // input, cosines, sines
                                NormSpec,  // input, weight?, bias?; a second output is rounded rows
-                               GroupNormSpec,  // input, weight?, bias?
+                               ChannelNorm,  // input, weight?, bias?
                                SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
                                ConcatSpec, ChainSpec, ScalarSpec,                          // any
                                GatherSpec,                      // data, indices

@@ -7,6 +7,10 @@ namespace treadle::kernels {
 
 inline constexpr float minus_infinity = -__builtin_inff();
 
+TREADLE_INLINE float* row_of(const Matrix& matrix, Index row) {
+  return matrix.floats() + row * matrix.row_stride;
+}
+
 template <class Isa>
 struct Folds {
   using Vec = typename Isa::Vec;
@@ -25,36 +29,48 @@ struct Folds {
     return lane_numbers() < static_cast<float>(count) ? x : Isa::splat(rest);
   }
 
-  struct Sums {
-    double values = 0;
-    double squares = 0;
+  struct Pair {
+    Vec value;
+    Vec factor;
   };
 
-  /// The sums of `term(column, count)` and, if asked, of its square. Blocks are added in f64.
-  template <bool WithSquares, class Term>
+  struct Sums {
+    double values = 0;
+    double products = 0;
+  };
+
+  /// The sum of `term(column, count)`. With products, a term is a pair, and value * factor is
+  /// summed too. Blocks are added in f64.
+  template <bool WithProducts, class Term>
   TREADLE_INLINE static Sums add(Index length, const Term& term) {
     constexpr Index block = lanes * chains * 32;
     const auto plus = [](Vec a, Vec b) TREADLE_LAMBDA { return a + b; };
     Sums sums;
     for (Index first = 0; first < length; first += block) {
       Vec values[chains] = {};
-      Vec squares[chains] = {};
+      Vec products[chains] = {};
       in_chains({first, smaller(first + block, length)},
                 [&](int chain, Index column, Index count) TREADLE_LAMBDA {
-                  const Vec x = first_lanes(term(column, count), count);
-                  values[chain] += x;
-                  if constexpr (WithSquares) squares[chain] = Isa::fma(x, x, squares[chain]);
+                  if constexpr (WithProducts) {
+                    const Pair pair = term(column, count);
+                    const Vec x = first_lanes(pair.value, count);
+                    values[chain] += x;
+                    products[chain] = Isa::fma(x, first_lanes(pair.factor, count), products[chain]);
+                  } else {
+                    values[chain] += first_lanes(term(column, count), count);
+                  }
                 });
       sums.values += fold(values, plus);
-      if constexpr (WithSquares) sums.squares += fold(squares, plus);
+      if constexpr (WithProducts) sums.products += fold(products, plus);
     }
     return sums;
   }
 
-  /// Of x - centre.
+  /// Of x - centre, and of its square.
   TREADLE_INLINE static Sums deviations(const float* row, Index length, float centre) {
     return add<true>(length, [=](Index column, Index count) TREADLE_LAMBDA {
-      return load<Isa>(row + column, count) - centre;
+      const Vec deviation = load<Isa>(row + column, count) - centre;
+      return Pair{deviation, deviation};
     });
   }
 

@@ -1,6 +1,7 @@
 # The one list of ISAs. Each is preferred to those before it, and enters the kernels of its units in
 # the order given: contraction kernels borrow the epilogue's conversions.
-set(all_families epilogue contraction convolution attention vector quantization four_bits pooling)
+set(all_families epilogue contraction convolution attention vector quantization four_bits pooling
+  normalization)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(avx_vnni_flags ${avx2_flags} -mavxvnni)

@@ -6,17 +6,14 @@
 
 namespace treadle {
 
-/// output = (input - mean) / sqrt(variance + epsilon) * weight + bias, along contiguous rows.
-struct NormRows {
-  Index rows;
-  Index length;
-  Matrix input;
-  Matrix output;
-  const float* weight;  ///< Optional, like the bias.
-  const float* bias;
-  float epsilon;
-  bool centres;  ///< If not, the mean is taken to be zero.
-};
+// In norm_blocks.hpp.
+struct NormRows;
+struct NormGradientRows;
+struct ChannelMoments;
+struct ChannelScaling;
+struct ChannelGradientSums;
+struct ChannelInputGradient;
+struct SoftmaxGradientRows;
 
 /// Along contiguous rows.
 struct SoftmaxRows {
@@ -39,21 +36,16 @@ struct LineBlock {
   Matrix values;
 };
 
-/// sums[line] = the sum of x - centres[line], and squares[line] that of its square.
 struct LineSums {
   LineBlock block;
   float* sums;
-  const float* centres = nullptr;  ///< Optional, together with the squares.
-  float* squares = nullptr;
 };
 
-/// output = (x - centres[line]) * factors[line] + offsets[line], contiguous as the block is.
+/// output = x * factors[line], contiguous as the block is.
 struct LineScaling {
   LineBlock block;
   Matrix output;
   const float* factors;
-  const float* centres = nullptr;  ///< Optional, together with the offsets.
-  const float* offsets = nullptr;
 };
 
 /// One step of a running softmax down each column of scores[key, query]. With x = scale * score +
@@ -86,7 +78,13 @@ struct HalfRotation {
 
 struct NormKernels {
   void (*normalize)(const NormRows&);
+  void (*normalize_gradient)(const NormGradientRows&);
+  void (*measure_channels)(const ChannelMoments&);
+  void (*scale_channels)(const ChannelScaling&);
+  void (*add_channel_gradients)(const ChannelGradientSums&);
+  void (*channel_input_gradient)(const ChannelInputGradient&);
   void (*softmax)(const SoftmaxRows&);
+  void (*softmax_gradient)(const SoftmaxGradientRows&);
   void (*sum_lines)(const LineSums&);
   void (*scale_lines)(const LineScaling&);
   void (*weigh_scores)(const ScoreBlock&);

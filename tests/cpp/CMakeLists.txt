@@ -65,17 +65,20 @@ add_executable(treadle_tests
   memory_test.cpp
   model_fuzz_test.cpp
   model_test.cpp
+  norm_case.cpp
   norm_test.cpp
   onnx_writer.cpp
   pool_test.cpp
   quantize_four_bits_test.cpp
   quantize_test.cpp
   rearrange_test.cpp
+  reduction_test.cpp
   rnn_case.cpp
   rnn_errors_test.cpp
   rnn_promises_test.cpp
   rnn_test.cpp
   runtime_test.cpp
+  softmax_test.cpp
   threads_test.cpp
   tile_model_test.cpp
   tiles_test.cpp)

@@ -53,7 +53,7 @@ class RandomGraph {
                                   {heads(), heads(), heads()}, {-1, 3, positions, 4});
     const Value joined = g_.reshape(g_.permute(attended, {0, 2, 1, 3}), {-1, positions, 12});
     const Value sum = g_.apply(Function::add, {tokens, g_.linear(joined, image[1])});
-    const Value normal = g_.add(NormSpec{true, 0.5F}, {sum}, g_.shape(sum));
+    const Value normal = g_.add(NormSpec{NormKind::layer, 0.5F}, {sum}, g_.shape(sum));
     return g_.reshape(g_.permute(normal, {0, 2, 1}), image);
   }
 

@@ -1,14 +1,14 @@
-// Norms, softmax and sums, against their definitions in f64.
-#include "ops/norm/norm.hpp"
+// Both passes of the four norms.
+#include "treadle/norm.hpp"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <limits>
+#include <utility>
 
-#include "ops/norm/group_norm.hpp"
-#include "ops/norm/reduction.hpp"
-#include "ops/norm/softmax.hpp"
+#include "norm_case.hpp"
+#include "ops/norm/channel_norm.hpp"
+#include "ops/norm/row_norm.hpp"
 #include "support/calls.hpp"
 #include "support/compare.hpp"
 #include "support/reference.hpp"
@@ -17,255 +17,274 @@
 namespace treadle::test {
 namespace {
 
-Dims summable_shape(Random& random, int least_rank) {
-  while (true) {
-    const Index zeros[5] = {};
-    Dims shape(std::span(zeros, random.between(least_rank, 5)));
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      shape[axis] = random.pick({Index{1}, random.between(2, 5), random.between(2, 20),
-                                 random.between(15, 300), random.between(1, 5000)});
-    }
-    if (element_count(shape) > work_limit() / 200) continue;
-    if (random.one_in(25)) shape[static_cast<int>(random.between(0, shape.rank() - 1))] = 0;
-    return shape;
+constexpr NormKind norm_kinds[] = {NormKind::layer, NormKind::rms, NormKind::group,
+                                   NormKind::batch};
+
+NormSpec spec_of(NormKind kind, const Activation& activation = {}) {
+  return {.kind = kind, .groups = kind == NormKind::group ? 2 : 1, .activation = activation};
+}
+
+/// Of [batch, channels, pixels]: channels first, and last.
+std::array<Dims, 2> image_strides(const Dims& shape) {
+  return {dense_strides(shape), Dims{shape[1] * shape[2], 1, shape[1]}};
+}
+
+/// All that both passes write, but for the running statistics.
+Values run_both_passes(const NormCase& c, const Context& context = {}) {
+  const Norm norm(c.spec);
+  norm.forward(c.input.view(), {c.weight.view(), c.bias.view()}, c.output.view(), context,
+               c.extras());
+  norm.backward(c.gradients(), context);
+  Values all;
+  for (const Tensor& tensor : {c.output, c.mean, c.inverse_deviation, c.input_gradient,
+                               c.weight_gradient, c.bias_gradient, c.residual_gradient}) {
+    const Values values = tensor.values();
+    all.insert(all.end(), values.begin(), values.end());
   }
+  return all;
 }
 
-Index last_size(const Tensor& tensor) { return tensor.shape()[tensor.shape().rank() - 1]; }
-
-Tensor optional_parameter(Random& random, Index size) {
-  return random.one_in(4) ? Tensor() : random.input({size}, random.type());
-}
-
-Tensor around(double mean, Random& random, const Dims& shape, const Dims& strides) {
-  Values values = random.values(element_count(shape));
-  for (double& value : values) value += mean;
-  return Tensor(shape, DataType::f32, strides).assign(values);
-}
-
-/// Each run of `length` values is normalized, and each of `repeats` values shares a parameter.
-Values reference_norm(const NormSpec& spec, const Tensor& input, const Tensor& weight,
-                      const Tensor& bias, Index length, Index repeats) {
-  Values result = input.values();
-  const Values weights = weight.values();
-  const Values biases = bias.values();
-  const auto count = static_cast<double>(length);
-  for (Index first = 0; first < std::ssize(result); first += length) {
-    double* x = result.data() + first;
-    double sum = 0;
-    double squares = 0;
-    for (Index i = 0; spec.centres && i < length; ++i) sum += x[i];
-    for (Index i = 0; i < length; ++i) {
-      x[i] -= sum / count;
-      squares += x[i] * x[i];
-    }
-    for (Index i = 0; i < length; ++i) {
-      x[i] /= std::sqrt(squares / count + spec.epsilon);
-      if (!weights.empty()) x[i] *= weights[(first + i) / repeats % weights.size()];
-      if (!biases.empty()) x[i] += biases[(first + i) / repeats % biases.size()];
-    }
-  }
-  return result;
-}
-
-void check_norm(Random& random, const NormSpec& spec, const Tensor& input) {
-  const Tensor weight = optional_parameter(random, last_size(input));
-  const Tensor bias = optional_parameter(random, last_size(input));
-  const Tensor output = random.output(input.shape(), random.type());
-  SCOPED_TRACE(describe(input));
-  run_planned(random, [&](int workers) {
-    return NormCall(spec, input.view(), weight.view(), bias.view(), output.view(), workers);
+void check_drawn_norms(NormKind kind, int seeds) {
+  for_each_seed(seeds, [&](Random& random) {
+    const NormCase c = NormCase::drawn(random, kind);
+    c.check_forward(random);
+    c.check_backward(random);
   });
-  expect_result("output", output, reference_norm(spec, input, weight, bias, last_size(input), 1),
-                DataType::f32, 1);
 }
 
-void check_group_norm(Random& random, Index groups, const Tensor& input, const Tensor& output) {
-  const GroupNormSpec spec{groups, 1e-5F};
-  const Index channels = input.shape()[1];
-  const Index pixels = element_count(input.shape()) / larger(1, input.shape()[0] * channels);
-  const Tensor weight = optional_parameter(random, channels);
-  const Tensor bias = optional_parameter(random, channels);
-  SCOPED_TRACE(join(describe(input), ", groups ", groups));
-  run_planned(random, [&](int workers) {
-    return GroupNormCall(spec, input.view(), weight.view(), bias.view(), output.view(), workers);
-  });
-  const Index length = channels / groups * pixels;
-  expect_result("output", output,
-                reference_norm({true, spec.epsilon}, input, weight, bias, length, pixels),
-                DataType::f32, 1);
-}
+TEST(Norm, LayerNormMatchesTheDefinition) { check_drawn_norms(NormKind::layer, 50); }
+TEST(Norm, RmsNormMatchesTheDefinition) { check_drawn_norms(NormKind::rms, 20); }
+TEST(Norm, GroupNormMatchesTheDefinition) { check_drawn_norms(NormKind::group, 50); }
+TEST(Norm, BatchNormMatchesTheDefinition) { check_drawn_norms(NormKind::batch, 80); }
 
-void check_softmax(Random& random, const SoftmaxSpec& spec, const Tensor& input) {
-  const Index length = last_size(input);
-  Values expected = input.values();
-  for (Index first = 0; first < std::ssize(expected); first += length) {
-    double* x = expected.data() + first;
-    double maximum = std::numeric_limits<double>::lowest();
-    double total = 0;
-    for (Index i = 0; i < length; ++i) maximum = std::fmax(maximum, x[i]);
-    for (Index i = 0; i < length; ++i) total += std::exp(x[i] - maximum);
-    for (Index i = 0; i < length; ++i) {
-      x[i] = x[i] - maximum - std::log(total);
-      if (!spec.logarithm) x[i] = std::exp(x[i]);
-      if (total == 0 && spec.zeroes_masked_rows) x[i] = 0;
+TEST(Norm, TakesEmptyTensors) {
+  Random random(1);
+  for (const NormKind kind : norm_kinds) {
+    for (const Dims& shape : {Dims{0, 4, 3}, Dims{2, 0, 3}, Dims{2, 4, 0}}) {
+      NormCase c(spec_of(kind, Activation::relu()), Tensor(shape));
+      c.add_gradients(random);
+      c.check_forward(random);
+      c.check_backward(random);
     }
   }
-  const Tensor output = random.output(input.shape(), random.type());
-  SCOPED_TRACE(describe(input));
-  run_planned(random,
-              [&](int workers) { return SoftmaxCall(spec, input.view(), output.view(), workers); });
-  expect_result("output", output, expected, DataType::f32, spec.logarithm ? 1 : 0);
-}
-
-void check_reduction(Random& random, const ReductionSpec& spec, const Tensor& input,
-                     const Dims& shape) {
-  Values expected(element_count(shape));
-  const Values values = input.values();
-  const Dims strides = dense_strides(shape);
-  for (Index number = 0; number < std::ssize(values); ++number) {
-    Index place = 0;
-    Index rest = number;
-    for (int axis = shape.rank() - 1; axis >= 0; rest /= input.shape()[axis--]) {
-      place += rest % shape[axis] * strides[axis];
-    }
-    expected[place] += values[number];
-  }
-  const Index length = std::ssize(values) / larger(1, std::ssize(expected));
-  const double divisor = spec.averages ? static_cast<double>(length) : 1;
-  for (double& value : expected) value /= divisor;
-  const Tensor output = random.output(shape, random.type());
-  SCOPED_TRACE(describe(input));
-  run_planned(random, [&](int workers) {
-    return ReductionCall(spec, input.view(), output.view(), workers);
-  });
-  expect_result("output", output, expected, DataType::f32,
-                length == 0 ? 0 : root(length) / divisor);
-}
-
-TEST(Norm, MatchesTheDefinition) {
-  for_each_seed(60, [](Random& random) {
-    const NormSpec spec{!random.one_in(3), 1e-5F};
-    check_norm(random, spec, random.input(summable_shape(random, 1), random.type()));
-  });
-}
-
-TEST(GroupNorm, MatchesTheDefinition) {
-  for_each_seed(60, [](Random& random) {
-    const Dims shape = summable_shape(random, 2);
-    Index groups = random.between(1, larger(shape[1], 1));
-    while (shape[1] % groups != 0) --groups;
-    const Tensor input = random.input(shape, random.type());
-    check_group_norm(random, groups, input, random.output(shape, random.type()));
-  });
-}
-
-TEST(Softmax, MatchesTheDefinition) {
-  for_each_seed(60, [](Random& random) {
-    const SoftmaxSpec spec{random.one_in(2), random.one_in(2)};
-    const Dims shape = summable_shape(random, 1);
-    const DataType type = random.type();
-    check_softmax(random, spec, random.input(shape, type, random.pick({1, 100})));
-  });
-}
-
-TEST(Reduction, MatchesTheDefinition) {
-  for_each_seed(100, [](Random& random) {
-    Dims shape = summable_shape(random, 1);
-    const Tensor input = random.input(shape, random.type());
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      if (random.one_in(2)) shape[axis] = 1;
-    }
-    check_reduction(random, {random.one_in(2)}, input, shape);
-  });
 }
 
 TEST(Norm, SurvivesALargeMean) {
   Random random(1);
-  for (int repeat = 0; repeat < 3; ++repeat) {
-    check_norm(random, {true, 1e-5F}, Tensor({4}).assign({40000, 40001, 40002, 40003}));
-    check_norm(random, {true, 1e-5F}, around(1e6, random, {2, 777}, {777, 1}));
-    check_norm(random, {true, 1e-5F}, Tensor({100}).fill(0x1p70));
-  }
+  NormCase({}, Tensor({4}).assign({40000, 40001, 40002, 40003})).check_forward(random);
+  NormCase({}, Tensor({100}).fill(0x1p70)).check_forward(random);
+  NormCase({}, values_around(1e6, random, {2, 777}, {777, 1})).check_forward(random);
   const Dims shape{1, 6, 7000};
-  for (const Dims& strides : {Dims{0, 1, 6}, Dims{0, 7000, 1}}) {
-    check_group_norm(random, 2, around(1e6, random, shape, strides),
-                     Tensor(shape, DataType::f32, strides));
+  for (const NormKind kind : {NormKind::group, NormKind::batch}) {
+    for (const Dims& strides : image_strides(shape)) {
+      NormCase(spec_of(kind), values_around(1e6, random, shape, strides)).check_forward(random);
+    }
   }
 }
 
-TEST(Reduction, AddsLongSumsInBlocks) {
-  const Tensor input = Tensor({1 << 20}).fill(0.1F);
-  for (const Index lines : {1, 2}) {
-    const Tensor output({1, lines});
-    const Tensor columns = input.viewed_as({(1 << 20) / lines, lines}, {lines, 1});
-    const ReductionSpec spec;
-    Random random(1);
-    run_planned(random, [&](int workers) {
-      return ReductionCall(spec, columns.view(), output.view(), workers);
-    });
-    EXPECT_TRUE(is_close(output.values(), Values(lines, 0.1), f32_accuracy));
-  }
-}
-
-TEST(Norm, NanAndInfinityStayInTheirRows) {
+TEST(Norm, SurvivesOutliersAtTheStart) {
   Random random(1);
-  const Dims shape{5, 1, 37};
-  Values values = random.values(element_count(shape));
-  values[3] = std::nan("");
-  values[37 + 36] = infinity;
-  values[2 * 37 + 20] = -infinity;
-  std::fill_n(&values[Index{3} * 37], 37, -infinity);
-  const Tensor input = Tensor(shape).assign(values);
-  for (const bool option : {false, true}) {
-    check_norm(random, {option, 1e-5F}, input);
-    check_softmax(random, {option, false}, input);
-    check_softmax(random, {option, true}, input);
-    check_reduction(random, {option}, input, {5, 1, 1});
-    check_reduction(random, {option}, input, {1, 1, 37});
+  const Dims shape{1, 2, 20000};
+  for (const Index outliers : {1, 64, 512}) {
+    Values values(element_count(shape), 0.1);
+    std::fill_n(values.begin(), outliers, 1234.5);
+    for (const Dims& strides : image_strides(shape)) {
+      NormCase c(spec_of(NormKind::batch), Tensor(shape, DataType::f32, strides).assign(values));
+      c.spec.epsilon = 1;
+      c.check_forward(random);
+    }
   }
-  check_group_norm(random, 1, input, Tensor(shape));
+}
+
+TEST(Norm, NanAndInfinityStayInTheirWindows) {
+  Random random(1);
+  const Dims shape{3, 10, 13};
+  for (const NormKind kind : norm_kinds) {
+    for (const Dims& strides : image_strides(shape)) {
+      for (const double poison : {std::nan(""), double{infinity}}) {
+        Values values = random.values(element_count(shape));
+        values[2 * 13 + 12] = poison;
+        NormCase c(spec_of(kind), Tensor(shape, DataType::f32, strides).assign(values));
+        c.add_gradients(random);
+        // The window's own mean may be NaN or infinite.
+        const Tensor mean = std::exchange(c.mean, {});
+        c.check_forward(random);
+        c.mean = mean;
+        run_both_passes(c);
+        c.check_backward(random);
+      }
+    }
+  }
+}
+
+TEST(Norm, RunningStatisticsKeepANanInItsElement) {
+  Random random(1);
+  const Dims shape{2, 3, 9};
+  Values values = random.values(element_count(shape));
+  values[4] = std::nan("");
+  NormCase c({.kind = NormKind::batch, .uses_running_statistics = true},
+             Tensor(shape).assign(values));
+  c.running_mean = Tensor({3}).fill(0.5);
+  c.running_variance = Tensor({3}).fill(2);
+  c.add_gradients(random);
+  c.check_forward(random);
+  c.check_backward(random);
 }
 
 TEST(Norm, IsTheSameOnAnyThreads) {
   Random random(1);
-  const Dims shape{1, 40, 1000};
-  const NormSpec norm{true, 1e-5F};
-  const GroupNormSpec group_norm{4, 1e-5F};
-  const SoftmaxSpec softmax;
-  const ReductionSpec mean;
-  for (const Dims& strides : {Dims{0, 1, 40}, Dims{0, 1000, 1}}) {
-    const Tensor input = around(1, random, shape, strides);
-    const Tensor output(shape, DataType::f32, strides);
-    const Tensor means({1, 40, 1});
-    expect_same_on_any_team(random, output, [&](int workers) {
-      return NormCall(norm, input.view(), {}, {}, output.view(), workers);
-    });
-    expect_same_on_any_team(random, output, [&](int workers) {
-      return GroupNormCall(group_norm, input.view(), {}, {}, output.view(), workers);
-    });
-    expect_same_on_any_team(random, output, [&](int workers) {
-      return SoftmaxCall(softmax, input.view(), output.view(), workers);
-    });
-    expect_same_on_any_team(random, means, [&](int workers) {
-      return ReductionCall(mean, input.view(), means.view(), workers);
-    });
-    check_reduction(random, mean, input, means.shape());
+  // Few long lines are cut into parts, and many short ones go whole to a worker.
+  for (const Dims& shape : {Dims{2, 6, 6000}, Dims{4, 300, 40}}) {
+    for (const NormKind kind : {NormKind::layer, NormKind::group, NormKind::batch}) {
+      for (const Dims& strides : image_strides(shape)) {
+        NormCase c(spec_of(kind, Activation::relu()), values_around(1, random, shape, strides));
+        c.add_gradients(random);
+        expect_same_on_any_threads(
+            random, [&](const Context& context) { return run_both_passes(c, context); });
+        TestExecutor executor(2);
+        run_both_passes(c, {.executor = &executor});
+        EXPECT_EQ(executor.most_workers(), 2);
+        if (is_small()) break;
+      }
+    }
   }
 }
 
+TEST(Norm, ComputesThePreactivationAgainToTheSameBits) {
+  Random random(1);
+  const Dims shape{2, 12, 50};
+  for (const NormKind kind : norm_kinds) {
+    for (const Activation& activation : {Activation::relu(), Activation::silu()}) {
+      NormCase c(spec_of(kind, activation), values_around(1000, random, shape, {600, 1, 12}));
+      c.add_gradients(random);
+      const Values without = run_both_passes(c);
+      c.preactivation = Tensor(shape, DataType::f32, {600, 1, 12});
+      EXPECT_TRUE(same_bits(run_both_passes(c), without));
+    }
+  }
+}
+
+TEST(Norm, WorksInPlace) {
+  Random random(1);
+  const Dims shape{2, 12, 50};
+  for (const NormKind kind : norm_kinds) {
+    for (const Activation& activation : {Activation::relu(), Activation::gelu()}) {
+      NormCase c(spec_of(kind, activation), values_around(0, random, shape, dense_strides(shape)));
+      c.add_gradients(random);
+      c.residual = values_around(0, random, shape, dense_strides(shape));
+      c.preactivation = Tensor(shape);
+      const Values apart = run_both_passes(c);
+      const Values output = c.output.values();
+      c.input_gradient = c.output_gradient;
+      c.output = c.residual;
+      const Values residual = c.residual.values();
+      EXPECT_TRUE(same_bits(run_both_passes(c), apart));
+      c.residual.assign(residual);
+      Norm(c.spec).forward(c.input.view(), {c.weight.view(), c.bias.view()}, c.input.view(), {},
+                           c.extras());
+      EXPECT_TRUE(same_bits(c.input.values(), output));
+    }
+  }
+}
+
+TEST(Norm, CallsNeedNoOutputAndKeepOldRunningStatistics) {
+  Random random(1);
+  const Tensor input = Tensor({2, 2}).assign({1, 10, 3, 30});
+  const Tensor old = Tensor({2}).fill(4);
+  const Tensor mean({2});
+  const Tensor variance({2});
+  run_planned(random, [&](int workers) {
+    return ChannelNormCall({.kind = NormKind::batch, .momentum = 0.5F},
+                           {.input = input.view(),
+                            .running_mean = old.view(),
+                            .running_variance = old.view(),
+                            .new_running_mean = mean.view(),
+                            .new_running_variance = variance.view()},
+                           workers);
+  });
+  EXPECT_EQ(old.values(), (Values{4, 4}));
+  EXPECT_EQ(mean.values(), (Values{3, 12}));
+  EXPECT_EQ(variance.values(), (Values{3, 102}));
+  run_planned(random, [&](int workers) {
+    return RowNormCall({}, {.input = input.view(), .mean = mean.view()}, workers);
+  });
+  EXPECT_EQ(mean.values(), (Values{5.5, 16.5}));
+}
+
+TEST(Norm, RefusesABadSpec) {
+  const auto refuses = [](const NormSpec& spec, std::string_view words) {
+    expect_error([&] { static_cast<void>(Norm(spec)); }, {words});
+  };
+  refuses({.kind = static_cast<NormKind>(4)}, "kind is number 4");
+  refuses({.epsilon = -1}, "epsilon is -1");
+  refuses({.kind = NormKind::group, .groups = 0}, "groups is 0");
+  refuses({.groups = 2}, "groups is 2");
+  refuses({.activation = Activation::clamp(1, 0)}, "activation");
+  refuses({.uses_running_statistics = true}, "uses_running_statistics");
+  refuses({.momentum = infinity}, "momentum is inf");
+}
+
 TEST(Norm, NamesTheBadArgument) {
-  const Tensor tensor({2, 6});
-  const Tensor other({2, 5});
-  const TensorView& good = tensor.view();
+  const Tensor input = Tensor({2, 6}).fill(1);
+  const Tensor output({2, 6});
+  const Tensor other({5});
+  const Tensor per_channel = Tensor({6}).fill(1);
+  const TensorView& x = input.view();
+  const TensorView& y = output.view();
   const TensorView& bad = other.view();
-  expect_error([&] { NormCall({}, good, {}, {}, bad, 1); }, {"output"});
-  expect_error([&] { NormCall({}, good, bad, {}, good, 1); }, {"weight"});
-  expect_error([&] { GroupNormCall({2}, good, {}, bad, good, 1); }, {"bias"});
-  expect_error([&] { GroupNormCall({4}, good, {}, {}, good, 1); }, {"input", "4 groups"});
-  expect_error([&] { GroupNormCall({0}, good, {}, {}, good, 1); }, {"groups"});
-  expect_error([&] { SoftmaxCall({}, {}, good, 1); }, {"input"});
-  expect_error([&] { ReductionCall({}, good, bad, 1); }, {"output"});
+  const TensorView& six = per_channel.view();
+  const Norm layer;
+  const Norm batch({.kind = NormKind::batch, .activation = Activation::relu()});
+  expect_error([&] { layer.forward({}, {}, y); }, {"input is missing"});
+  expect_error([&] { layer.forward(x, {}, {}); }, {"output is missing"});
+  expect_error([&] { layer.forward(x, {}, bad); }, {"output", "[5]", "[2, 6]"});
+  expect_error([&] { layer.forward(x, {bad}, y); }, {"weight", "[5]", "[6]"});
+  expect_error([&] { layer.forward(x, {.scales = six}, y); }, {"scales is given"});
+  expect_error([&] { layer.forward(x, {}, y, {}, {.mean = six}); }, {"mean", "[6]", "[2]"});
+  expect_error([&] { layer.forward(x, {}, y, {}, {.running_mean = six}); },
+               {"running_mean is given", "layer"});
+  expect_error([&] { layer.forward(x, {}, y, {}, {.preactivation = y}); },
+               {"output overlaps preactivation"});
+  expect_error([&] { Norm({NormKind::rms}).forward(x, {}, y, {}, {.mean = bad}); },
+               {"mean is given", "rms"});
+  expect_error([&] { Norm({NormKind::group, 0, 4}).forward(x, {}, y); }, {"input", "4 groups"});
+  expect_error([&] { batch.forward(six, {}, y); }, {"input", "2 or more axes"});
+  expect_error([&] { batch.forward(x, {{}, bad}, y); }, {"bias"});
+  expect_error([&] { batch.forward(x, {six}, y, {}, {.running_mean = six}); },
+               {"running_mean overlaps weight"});
+  expect_error(
+      [&] {
+        batch.forward(input.viewed_as({1, 6}, {6, 1}).view(), {},
+                      output.viewed_as({1, 6}, {6, 1}).view(), {}, {.running_variance = six});
+      },
+      {"input", "more than one value"});
+  expect_error(
+      [&] { Norm({.kind = NormKind::batch, .uses_running_statistics = true}).forward(x, {}, y); },
+      {"running_mean is missing"});
+  expect_error([&] { batch.scratch_bytes({2, -1}, 1); }, {"input", "negative"});
+  expect_error([&] { batch.scratch_bytes({2, 6}, 0); }, {"workers is 0"});
+
+  NormGradients tensors{.output_gradient = x, .input = x, .input_gradient = y};
+  expect_error([&] { batch.backward(tensors); }, {"mean is missing"});
+  tensors.mean = six;
+  expect_error([&] { batch.backward(tensors); }, {"inverse_deviation is missing"});
+  tensors.inverse_deviation = six;
+  tensors.residual_gradient = y;
+  expect_error([&] { batch.backward(tensors); }, {"preactivation is missing"});
+  tensors.preactivation = x;
+  expect_error([&] { batch.backward(tensors); }, {"input_gradient overlaps residual_gradient"});
+  EXPECT_TRUE(output.untouched());
+  EXPECT_EQ(per_channel.values(), Values(6, 1));
+}
+
+TEST(Norm, TracesBothPasses) {
+  Random random(1);
+  NormCase c(spec_of(NormKind::batch), Tensor({2, 3}).fill(1));
+  c.add_gradients(random);
+  const std::string trace = verbose_output([&] { run_both_passes(c); });
+  for (const char* words : {"norm forward", "norm backward", "kind=batch input=[2, 3]"}) {
+    EXPECT_NE(trace.find(words), std::string::npos) << trace;
+  }
 }
 
 }  // namespace

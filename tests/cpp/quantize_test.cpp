@@ -336,7 +336,7 @@ void build_block(GraphCase& g, bool copies) {
     return copies ? g.apply(Function::maximum, {value, value}) : value;
   };
   const graph::Value x = g.input({-1, 2, 88});
-  const graph::Value normed = g.add(NormSpec{true, 1e-5F}, {x}, {-1, 2, 88});
+  const graph::Value normed = g.add(NormSpec{NormKind::layer, 1e-5F}, {x}, {-1, 2, 88});
   const graph::Value wide = g.activate(g.linear(copied(normed), 200), Activation::gelu());
   const graph::Value narrow = g.linear(copied(wide), 88);
   const graph::Value product = g.apply(Function::multiply, {narrow, normed});

@@ -107,7 +107,7 @@ TEST(Past2GiB, TheArenaOfAProgram) {
   Random random(1);
   GraphCase g(random);
   const graph::Value wide = g.linear(g.input({-1, 3}), row_width);
-  const graph::Value normal = g.add(NormSpec{true, 0.5F}, {wide}, g.shape(wide));
+  const graph::Value normal = g.add(NormSpec{NormKind::layer, 0.5F}, {wide}, g.shape(wide));
   g.output(g.linear(g.apply(Function::abs, {normal}), 2));
   const graph::Program program(g.graph);
   GraphCase::Call call = g.call(program, 4);

@@ -8,9 +8,9 @@
 #include "ops/attention/rotary.hpp"
 #include "ops/elementwise/chain.hpp"
 #include "ops/matmul/call.hpp"
-#include "ops/norm/group_norm.hpp"
-#include "ops/norm/norm.hpp"
+#include "ops/norm/channel_norm.hpp"
 #include "ops/norm/reduction.hpp"
+#include "ops/norm/row_norm.hpp"
 #include "ops/norm/softmax.hpp"
 #include "ops/pool/pool.hpp"
 #include "ops/rearrange/pad.hpp"
@@ -65,27 +65,36 @@ struct Define<RotarySpec> : KeepsType {
   }
 };
 
+inline NormTensors norm_tensors(const Operands& operands) {
+  return {.input = operands.input(0),
+          .weight = operands.input(1),
+          .bias = operands.input(2),
+          .output = operands.outputs[0],
+          .rounded = operands.output(1)};
+}
+
 template <>
 struct Define<NormSpec> : KeepsType {
   static constexpr const char* name = "norm";
 
   static Made step(const NormSpec& op, const Operands& operands) {
-    return make<NormCall>(op, operands.input(0), operands.input(1), operands.input(2),
-                          operands.outputs[0], operands.workers, operands.output(1));
+    return make<RowNormCall>(op, norm_tensors(operands), operands.workers);
   }
   static std::string describe(const NormSpec& op, const Graph& graph, const Node& node) {
-    return join(op.centres ? "layer_norm" : "rms_norm", rounding_in(graph, node));
+    return join(name_of(op.kind), "_norm", rounding_in(graph, node));
   }
 };
 
 template <>
-struct Define<GroupNormSpec> : KeepsType {
-  static constexpr const char* name = "group_norm";
+struct Define<ChannelNorm> : KeepsType {
+  static constexpr const char* name = "channel_norm";
   static constexpr ResultLayout layout = ResultLayout::channels_last;
 
-  static Made step(const GroupNormSpec& op, const Operands& operands) {
-    return operands.call<GroupNormCall>(op, operands.input(0), operands.input(1),
-                                        operands.input(2));
+  static Made step(const ChannelNorm& op, const Operands& operands) {
+    return make<ChannelNormCall>(op.spec, norm_tensors(operands), operands.workers);
+  }
+  static std::string describe(const ChannelNorm& op, const Graph& /*graph*/, const Node& /*node*/) {
+    return join(name_of(op.spec.kind), "_norm");
   }
 };
 

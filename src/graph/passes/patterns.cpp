@@ -74,7 +74,7 @@ void recognise_rms_norm(Graph& graph) {
       const Shape& shape = graph[node.output()].shape;
       if (shape.empty() || graph[x].shape != shape) return false;
       if (const std::optional<float> epsilon = rms_epsilon(graph, rewriter, x, factor)) {
-        node.operation = NormSpec{.centres = false, .epsilon = *epsilon};
+        node.operation = NormSpec{.kind = NormKind::rms, .epsilon = *epsilon};
         node.inputs = {x};
         // The norm widens its input itself.
         if (const Node* maker = rewriter.made_by<ChainSpec>(x);

@@ -83,7 +83,7 @@ void recognise_bare_norm(Graph& graph, const Rewriter& rewriter, Node& node) {
   }
   const auto [plain, centre] = m.arguments(x, Function::subtract);
   const bool centres = plain != absent && inside_row_mean(graph, rewriter, centre) == plain;
-  node.operation = NormSpec{centres, *added};
+  node.operation = NormSpec{centres ? NormKind::layer : NormKind::rms, *added};
   node.inputs = {centres ? plain : x};
 }
 

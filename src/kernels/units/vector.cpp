@@ -1,4 +1,4 @@
-// The kernels that run along rows: dot products, recurrent cells, norms, chains, resizing.
+// The kernels that run along rows: dot products, recurrent cells, softmax, chains, resizing.
 #include TREADLE_ISA_HEADER
 
 #include "kernels/cells.hpp"
@@ -6,7 +6,6 @@
 #include "kernels/elementwise.hpp"
 #include "kernels/interpolate.hpp"
 #include "kernels/kernels.hpp"
-#include "kernels/norms.hpp"
 #include "kernels/rotary.hpp"
 #include "kernels/softmax.hpp"
 
@@ -38,11 +37,8 @@ void add_vector(KernelTable& table) {
   table.cell_forward = Cells<Isa>::forward;
   table.cell_backward = Cells<Isa>::backward;
   table.dropout = Cells<Isa>::dropout;
-  table.norms = {.normalize = Norms<Isa>::normalize,
-                 .softmax = Softmax<Isa>::along_rows,
-                 .sum_lines = Norms<Isa>::sum_lines,
-                 .scale_lines = Norms<Isa>::scale_lines,
-                 .weigh_scores = Softmax<Isa>::weigh_scores};
+  table.norms.softmax = Softmax<Isa>::along_rows;
+  table.norms.weigh_scores = Softmax<Isa>::weigh_scores;
   table.rotate_halves = rotate_halves<Isa>;
   table.apply = Elementwise<Isa>::apply;
   table.interpolate = interpolate<Isa>;

@@ -9,7 +9,8 @@ namespace {
 constexpr float usual_epsilon = 1e-12F;
 
 Expr normalised(const Call& c, bool centres, const Expr& x, const Expr& weight, const Expr& bias) {
-  return c.builder().add(NormSpec{centres, c.real("epsilon", usual_epsilon)}, {x, weight, bias});
+  const NormSpec spec{centres ? NormKind::layer : NormKind::rms, c.real("epsilon", usual_epsilon)};
+  return c.builder().add(spec, {x, weight, bias});
 }
 
 template <bool Centres>

@@ -30,7 +30,7 @@ Expr layer_norm(Call& c) {
   Ints shape(x.shape().begin(), x.shape().begin() + axis);
   shape.push_back(product(features));
   const Expr bias = c.optional(2);
-  const NormSpec spec{Centres, epsilon_of(c)};
+  const NormSpec spec{Centres ? NormKind::layer : NormKind::rms, epsilon_of(c)};
   if (c[1].rank() > std::ssize(features) || (bias && bias.rank() > std::ssize(features)) ||
       c[1].type() != x.type()) {
     const Expr scaled =
@@ -51,8 +51,8 @@ Expr grouped_norm(const Call& c, Index groups, const Expr& weight, const Expr& b
       x.rank() <= most_axes
           ? x
           : reshape(x, {x.size(0), x.size(1), product(std::span(x.shape()).subspan(2))});
-  return reshape(c.builder().add(GroupNormSpec{groups, epsilon_of(c)}, {image, weight, bias}),
-                 x.shape());
+  const graph::ChannelNorm norm{{NormKind::group, epsilon_of(c), groups}};
+  return reshape(c.builder().add(norm, {image, weight, bias}), x.shape());
 }
 
 Expr group_norm(Call& c) {

@@ -9,20 +9,26 @@ namespace treadle {
 namespace {
 
 bool continues(const SharedAxis& inner, const SharedAxis& outer) {
-  return outer.steps.input == inner.steps.input * inner.size &&
-         outer.steps.output == inner.steps.output * inner.size;
+  for (int i = 0; i < most_sharing_tensors; ++i) {
+    if (outer.steps[i] != inner.steps[i] * inner.size) return false;
+  }
+  return true;
 }
 
 /// A broadcast axis has no order in memory, so it goes last.
 bool lies_inside(const SharedAxis& a, const SharedAxis& b) {
-  if (a.steps.input == 0 || b.steps.input == 0) return a.steps.input != 0;
-  return std::abs(a.steps.input) < std::abs(b.steps.input);
+  if (a.steps[0] == 0 || b.steps[0] == 0) return a.steps[0] != 0;
+  return std::abs(a.steps[0]) < std::abs(b.steps[0]);
 }
 
 }  // namespace
 
-SharedAxis shared_axis(const Argument& input, const Argument& output, int axis) {
-  return {input.shape[axis], {stride_or(input, axis, 0), stride_or(output, axis, 0)}};
+SharedAxis shared_axis(std::span<const Argument> tensors, int axis) {
+  SharedAxis shared{tensors[0].shape[axis]};
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (axis < tensors[i].shape.rank()) shared.steps[i] = stride_or(tensors[i], axis, 0);
+  }
+  return shared;
 }
 
 void SharedAxes::add(const SharedAxis& axis) {
@@ -58,15 +64,15 @@ Index SharedAxes::positions() const {
   return positions;
 }
 
-AxisSteps SharedAxes::offsets(Index position) const {
-  AxisSteps offsets;
+void SharedAxes::advance(AxisSteps& offsets, Index position) const {
   for (int index = 0; index < count_; ++index) {
     const SharedAxis& axis = axes_[index];
-    offsets.input += position % axis.size * axis.steps.input;
-    offsets.output += position % axis.size * axis.steps.output;
-    position /= axis.size;
+    const Index rest = quotient(position, axis.size);
+    for (int i = 0; i < most_sharing_tensors; ++i) {
+      offsets[i] += (position - rest * axis.size) * axis.steps[i];
+    }
+    position = rest;
   }
-  return offsets;
 }
 
 }  // namespace treadle

@@ -2,94 +2,105 @@
 
 #include <algorithm>
 
-#include "ops/copy_block.hpp"
-#include "runtime/cpu.hpp"
-
 namespace treadle {
 namespace {
 
-/// A piece stays in L1 or near it, since group norm reads it twice.
-constexpr Index piece_elements = 8 * kib;
-/// Across lines each lane is one chain of additions.
-constexpr Index longest_chain = 64;
-/// Lines are cut into parts until there are so many tiles, or those hold a piece each.
-constexpr Index enough_tiles = 128;
+/// A staged piece stays in L1. The others are longer, which spreads the work in f64 more thinly.
+constexpr Index staged_piece_elements = 4 * kib;
+constexpr Index plain_piece_elements = 16 * kib;
+constexpr Index least_tile_elements = 16 * kib;
+/// Each part leaves sums of its own for every line, which must be few beside its elements.
+constexpr Index shortest_part = 256;
+/// Of f32. Rows are cut at its multiples.
+constexpr Index line_floats = cache_line_bytes / sizeof(float);
 
 }  // namespace
 
-Lines::Lines(const Argument& input, const Argument& output, const SharedAxis& inner,
-             const SharedAxes& outer, SharedAxes summed, int workers)
+Lines::Lines(std::span<const Argument> tensors, const SharedAxis& inner, const SharedAxes& outer,
+             SharedAxes summed, const Options& options, int workers)
     : inner_(inner), outer_(outer), along_(summed.take_innermost()), summed_(summed) {
   if (count() == 0) return;
-  input_ = {input.data, input.type, inner.steps.input, along_.size > 1 ? along_.steps.input : 1};
-  output_ = {output.data, output.type, inner.steps.output, along_.steps.output};
-  runs_across_ = inner.steps.input == 1 && along_.steps.input != 1;
-  if (runs_across_) input_.column_stride = along_.steps.input;
+  runs_across_ = inner.steps[0] == 1 && along_.steps[0] != 1;
+  whole_ = runs_across_ ? TensorBlock(tensors, along_, inner) : TensorBlock(tensors, inner, along_);
+  const bool is_staged = whole_.needs_buffers(options.staging);
+  cut(options, is_staged ? staged_piece_elements : plain_piece_elements);
 
-  piece_length_ = std::clamp<Index>(along_.size, 1, runs_across_ ? longest_chain : 2 * kib);
-  pieces_along_ = ceil_div(along_.size, piece_length_);
-  block_ = runs_across_ ? widest_block : smaller(widest_block, piece_elements / piece_length_);
-  block_ = smaller(block_, inner.size);
-  blocks_ = ceil_div(inner.size, block_);
-  const Index most_parts =
-      smaller(pieces_along_ * summed_.positions(), block_ * length() / (2 * piece_elements));
-  parts_ = larger(1, smaller(most_parts, enough_tiles / tiles_per_part()));
+  const Index shortest = larger(shortest_part, least_tile_elements / block_);
+  const Index most_parts = smaller(pieces_along_ * summed_.positions(), length() / shortest);
+  parts_ = larger(1, smaller(most_parts, enough_tiles / strips()));
 
   Layout layout;
-  staged_ = runs_across_ ? Buffers(layout, 1, piece_length_, block_)
-                         : Buffers(layout, 1, block_, piece_length_);
+  if (is_staged) {
+    staged_ = runs_across_ ? Buffers(layout, options.staging.buffers, piece_length_, block_)
+                           : Buffers(layout, options.staging.buffers, block_, piece_length_);
+  }
   const int worthwhile = workers_for(0.5 * static_cast<double>(count() * length()), workers);
   needs_ = {.workers = static_cast<int>(smaller(worthwhile, tiles())),
             .worker_bytes = layout.bytes()};
 }
 
-Lines::Tile Lines::tile(Index number) const {
-  const Index first = number % blocks_ * block_;
-  const Index position = number % tiles_per_part() / blocks_;
-  const AxisSteps offsets = outer_.offsets(position);
-  return {.part = number / tiles_per_part(),
-          .first_line = position * inner_.size + first,
-          .lines = smaller(block_, inner_.size - first),
-          .offsets = {offsets.input + first * inner_.steps.input,
-                      offsets.output + first * inner_.steps.output}};
-}
-
-Range Lines::pieces(const Tile& tile) const {
-  return even_part(pieces_along_ * summed_.positions(), parts_, tile.part);
-}
-
-Lines::Piece Lines::piece(const Tile& tile, Index number) const {
-  const Index first = number % pieces_along_ * piece_length_;
-  const AxisSteps offsets = summed_.offsets(number / pieces_along_);
-  return {.length = smaller(piece_length_, along_.size - first),
-          .input = shifted(input_, tile.offsets.input + offsets.input).from(0, first),
-          .output = shifted(output_, tile.offsets.output + offsets.output).from(0, first)};
-}
-
-Matrix Lines::starts(const Tile& tile) const {
-  return shifted(output_, tile.offsets.output).transposed();
-}
-
-Matrix Lines::place_for(const Matrix& matrix, std::byte* scratch) const {
-  const bool is_contiguous = runs_across_ ? matrix.row_stride == 1 && matrix.column_stride != 1
-                                          : matrix.column_stride == 1;
-  if (is_contiguous && matrix.type == DataType::f32) return matrix;
-  return runs_across_ ? staged_.in(scratch).transposed() : staged_.in(scratch);
-}
-
-void Lines::copy(Index lines, Index length, const Matrix& source, const Matrix& target) const {
-  if (source.data == target.data) return;
+void Lines::cut(const Options& options, Index piece_elements) {
   if (runs_across_) {
-    copy_block(active_kernels(), length, lines, source.transposed(), target.transposed());
+    block_ = round_up(ceil_div(inner_.size, ceil_div(inner_.size, widest_strip)), line_floats);
   } else {
-    copy_block(active_kernels(), lines, length, source, target);
+    const Index wanted = smaller(piece_elements / std::clamp<Index>(along_.size, 1, piece_elements),
+                                 ceil_div(least_tile_elements, larger(length(), 1)));
+    block_ = whole_.transposes(options.staging) ? round_up(wanted, line_floats) : wanted;
+    block_ = smaller(block_, widest_strip);
+    if (options.group <= widest_strip)
+      block_ = larger(options.group, round_down(block_, options.group));
   }
+  block_ = smaller(block_, inner_.size);
+  blocks_ = ceil_div(inner_.size, block_);
+  keeps_groups_ = block_ % options.group == 0;
+
+  const Index longest = smaller(runs_across_ ? options.longest_piece_across : piece_elements,
+                                piece_elements / block_);
+  piece_length_ =
+      along_.size <= longest ? larger(along_.size, 1) : round_down(longest, line_floats);
+  pieces_along_ = ceil_div(along_.size, piece_length_);
 }
 
-LineBlock Lines::read(const Tile& tile, const Piece& piece, std::byte* scratch) const {
-  const Matrix values = place_for(piece.input, scratch);
-  copy(tile.lines, piece.length, piece.input, values);
-  return {tile.lines, piece.length, values};
+Index Lines::scratch_bound(int buffers) {
+  const Index floats = staged_piece_elements + longest_across * largest_row_padding;
+  return buffers * floats * Index{sizeof(float)};
+}
+
+Lines::Tile Lines::tile(Index strip, Index part) const {
+  const Index position = quotient(strip, blocks_);
+  const Index first = (strip - position * blocks_) * block_;
+  Tile tile{part, position * inner_.size + first, smaller(block_, inner_.size - first), {}};
+  for (int i = 0; i < most_sharing_tensors; ++i) tile.offsets[i] = first * inner_.steps[i];
+  outer_.advance(tile.offsets, position);
+  return tile;
+}
+
+Range Lines::pieces(Index part) const {
+  return even_part(pieces_along_ * summed_.positions(), parts_, part);
+}
+
+Index Lines::length_of(Index part) const {
+  const Range range = pieces(part);
+  if (range.size() == 0) return 0;
+  const auto before = [&](Index piece) {
+    return piece / pieces_along_ * along_.size + piece % pieces_along_ * piece_length_;
+  };
+  return before(range.end) - before(range.begin);
+}
+
+TensorBlock Lines::piece(const Tile& tile, Index number) const {
+  const Index position = quotient(number, pieces_along_);
+  const Index first = (number - position * pieces_along_) * piece_length_;
+  const Range along{first, smaller(first + piece_length_, along_.size)};
+  AxisSteps offsets = tile.offsets;
+  summed_.advance(offsets, position);
+  return runs_across_ ? whole_.part(offsets, along, {0, tile.lines})
+                      : whole_.part(offsets, {0, tile.lines}, along);
+}
+
+Matrix Lines::starts(const Tile& tile, int tensor) const {
+  const Matrix matrix = whole_.part(tile.offsets, {0, 0}, {0, 0})[tensor];
+  return runs_across_ ? matrix : matrix.transposed();
 }
 
 }  // namespace treadle

@@ -1,20 +1,30 @@
-// Cuts up a tensor that is summed along some axes. A line is all the elements of one sum.
+// Cuts up tensors that are summed along some axes. A line is all the elements of one sum.
 //
-// A tile is a block of lines and one part of their length, which it visits in pieces short enough
-// to add in f32. Vectors run along the lines or across them, whichever is contiguous. The cuts
-// follow from the shape and strides alone, so sums are the same with any number of workers.
+// A strip is a block of lines, and a tile is one part of a strip's length, which it visits in
+// pieces short enough to add in f32. Vectors run along the lines or across them, whichever is
+// contiguous. The cuts follow from the shape, strides and types alone, so sums are the same with
+// any number of workers.
 #pragma once
 
-#include "kernels/norm_steps.hpp"
+#include "kernels/norm_blocks.hpp"
 #include "ops/buffers.hpp"
-#include "ops/norm/axes.hpp"
+#include "ops/norm/tensor_block.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
 
 class Lines {
  public:
-  static constexpr Index widest_block = 256;
+  static constexpr Index widest_strip = ChannelBlock::most_channels;
+  /// Strips are cut into parts until there are so many tiles, or those would be too short.
+  static constexpr Index enough_tiles = 64;
+  static constexpr Index longest_across = 512;
+
+  struct Options {
+    Staging staging;
+    Index longest_piece_across = longest_across;
+    Index group = 1;  ///< So many lines stay in one strip, if they fit.
+  };
 
   struct Tile {
     Index part;
@@ -23,47 +33,45 @@ class Lines {
     AxisSteps offsets;
   };
 
-  /// A row for each of a tile's lines.
-  struct Piece {
-    Index length;
-    Matrix input;
-    Matrix output;
-  };
-
   Lines() = default;
   /// There is a line for each position of `inner` and `outer`.
-  Lines(const Argument& input, const Argument& output, const SharedAxis& inner,
-        const SharedAxes& outer, SharedAxes summed, int workers);
+  Lines(std::span<const Argument> tensors, const SharedAxis& inner, const SharedAxes& outer,
+        SharedAxes summed, const Options& options, int workers);
+
+  /// The most `worker_bytes`.
+  static Index scratch_bound(int buffers);
 
   Index count() const { return inner_.size * outer_.positions(); }
   Index length() const { return along_.size * summed_.positions(); }
+  Index strips() const { return blocks_ * outer_.positions(); }
   Index parts() const { return parts_; }
-  /// Those of one part, which come before those of the next.
-  Index tiles_per_part() const { return blocks_ * outer_.positions(); }
-  Index tiles() const { return tiles_per_part() * parts_; }
+  Index tiles() const { return strips() * parts_; }
+  /// If so, a line is a column of each piece, and otherwise a row.
+  bool runs_across() const { return runs_across_; }
+  bool keeps_groups() const { return keeps_groups_; }
   const TeamNeeds& needs() const { return needs_; }
 
-  Tile tile(Index number) const;
-  Range pieces(const Tile& tile) const;
-  Piece piece(const Tile& tile, Index number) const;
-  /// The output where each of the tile's lines begins, as one row.
-  Matrix starts(const Tile& tile) const;
-
-  /// The matrix itself if kernels can take it, and else a place for it in scratch.
-  Matrix place_for(const Matrix& matrix, std::byte* scratch) const;
-  /// Does nothing if they are the same.
-  void copy(Index lines, Index length, const Matrix& source, const Matrix& target) const;
-  /// The piece's input, where kernels can take it.
-  LineBlock read(const Tile& tile, const Piece& piece, std::byte* scratch) const;
+  Tile tile(Index strip, Index part) const;
+  Range pieces(Index part) const;
+  /// How many of each line's elements lie in that part.
+  Index length_of(Index part) const;
+  TensorBlock piece(const Tile& tile, Index number) const;
+  /// A tensor where each of the tile's lines begins, as one row.
+  Matrix starts(const Tile& tile, int tensor) const;
+  Matrix spare(const Worker& worker, int which) const {
+    return staged_.in(worker.own_scratch(), which);
+  }
 
  private:
-  Matrix input_;
-  Matrix output_;
+  void cut(const Options& options, Index piece_elements);
+
+  TensorBlock whole_;
   SharedAxis inner_;
   SharedAxes outer_;
   SharedAxis along_;
   SharedAxes summed_;  ///< But for `along_`.
   bool runs_across_ = false;
+  bool keeps_groups_ = false;
   Index block_ = 1;
   Index blocks_ = 0;
   Index piece_length_ = 1;

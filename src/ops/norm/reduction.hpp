@@ -17,7 +17,7 @@ class ReductionCall {
   void run(Worker& worker) const;
 
  private:
-  void add_up(const Lines::Tile& tile, double* totals, std::byte* scratch) const;
+  void add_up(const Lines::Tile& tile, double* totals, const Worker& worker) const;
   void write(const Lines::Tile& tile, const double* totals) const;
 
   const ReductionSpec* spec_;

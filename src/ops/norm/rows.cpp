@@ -1,39 +1,54 @@
 #include "ops/norm/rows.hpp"
 
-#include "base/tensor_matrix.hpp"
-
 namespace treadle {
+namespace {
 
-RowBlocks::RowBlocks(const Argument& input, const Argument& output, double cycles_per_element,
-                     int workers) {
-  check_tensor(input, 1);
-  check_tensor(output, input.shape);
-  const int last = input.shape.rank() - 1;
-  length_ = input.shape[last];
-  const Index elements = row_count(input.shape) * length_;
-  if (elements == 0) return;
+/// A staged block stays in L1.
+constexpr Index staged_row_elements = 4 * kib;
+/// A transposing copy takes whole cache lines of rows, if so many fit in L2.
+constexpr Index transposed_rows = 16;
+constexpr Index longest_transposed_row = 8 * kib;
 
-  for (int axis = 0; axis < last; ++axis) outer_.add(shared_axis(input, output, axis));
-  const SharedAxis rows = outer_.take_innermost();
-  rows_ = rows.size;
-  input_ = {input.data, input.type, rows.steps.input, stride_or(input, last, 1)};
-  output_ = {output.data, output.type, rows.steps.output, stride_or(output, last, 1)};
+}  // namespace
+
+RowBlocks::RowBlocks(std::span<const Argument> tensors, int axis, const Staging& staging,
+                     double cycles_per_element, int workers) {
+  if (std::ranges::none_of(tensors, &Argument::has_elements)) return;
+  for (int other = 0; other < tensors[0].shape.rank(); ++other) {
+    if (other != axis) outer_.add(shared_axis(tensors, other));
+  }
+  whole_ = TensorBlock(tensors, outer_.take_innermost(), shared_axis(tensors, axis));
+  if (rows() == 0) return;
+  const Index width = larger(length(), 1);
+  const Index elements = rows() * width;
   needs_.workers = workers_for(static_cast<double>(elements) * cycles_per_element, workers);
 
-  // A transposing copy takes whole cache lines of rows, if so many fit in L2.
-  const bool transposes = input_.column_stride != 1 || output_.column_stride != 1;
-  if (transposes && length_ <= 8 * kib) row_unit_ = 16;
-  // A staged block stays in L1. The others are long, so that workers follow few streams.
-  const bool is_staged = !input_.has_f32_rows() || !output_.has_f32_rows();
-  const Index share = elements / (Index{4} * needs_.workers);
-  const Index block_elements = is_staged ? 4 * kib : smaller(larger(share, 2 * kib), 64 * kib);
-  const Index block = round_up(ceil_div(block_elements, larger(length_, 16)), row_unit_);
-  blocks_ = ceil_div(rows_, block);
+  if (whole_.transposes(staging) && width <= longest_transposed_row) row_unit_ = transposed_rows;
+  const bool is_staged = whole_.needs_buffers(staging);
+  const Index block_elements = is_staged ? staged_row_elements : 2 * staged_row_elements;
+  const Index height = smaller(most_rows, round_up(ceil_div(block_elements, width), row_unit_));
+  blocks_ = ceil_div(whole_.rows, height);
+  // Tiles are long, so that workers follow few streams.
+  tiles_ = smaller(blocks(), larger(Index{4} * needs_.workers, elements / (64 * kib)));
   if (is_staged) {
     Layout layout;
-    staged_ = Buffers(layout, 1, smaller(block, rows_), length_);
+    staged_ = Buffers(layout, staging.buffers, smaller(height, whole_.rows), length());
     needs_.worker_bytes = layout.bytes();
   }
+}
+
+Index RowBlocks::scratch_bound(Index length, int buffers) {
+  const Index rounding = larger(length, transposed_rows * smaller(length, longest_transposed_row));
+  const Index floats = staged_row_elements + rounding + most_rows * largest_row_padding;
+  return buffers * round_up(floats * Index{sizeof(float)}, cache_line_bytes);
+}
+
+TensorBlock RowBlocks::block(Index number) const {
+  const Index position = quotient(number, blocks_);
+  AxisSteps offsets{};
+  outer_.advance(offsets, position);
+  const Range range = even_part(whole_.rows, blocks_, number - position * blocks_, row_unit_);
+  return whole_.part(offsets, range, {0, length()});
 }
 
 }  // namespace treadle

@@ -1,53 +1,45 @@
-// Brings the last axis of any tensor to a kernel as contiguous rows of f32. Rows that are not so
-// pass through scratch, a block at a time, which transposes whole vectors if the rows are adjacent.
+// Cuts tensors into blocks of whole rows, where a row runs along any one axis. The cuts follow from
+// the shape, strides and types alone.
 #pragma once
 
 #include "ops/buffers.hpp"
-#include "ops/copy_block.hpp"
-#include "ops/norm/axes.hpp"
-#include "runtime/cpu.hpp"
+#include "ops/norm/tensor_block.hpp"
 #include "runtime/team.hpp"
 
 namespace treadle {
 
 class RowBlocks {
  public:
-  /// Checks that both have one shape.
-  RowBlocks(const Argument& input, const Argument& output, double cycles_per_element, int workers);
+  static constexpr Index most_rows = 256;
 
-  Index length() const { return length_; }
-  Index tiles() const { return blocks_ * outer_.positions(); }
+  RowBlocks() = default;
+  /// The tensors have been checked. They have the first one's shape, or that without its last axis.
+  RowBlocks(std::span<const Argument> tensors, int axis, const Staging& staging,
+            double cycles_per_element, int workers);
+
+  /// The most `worker_bytes` for rows of up to that length.
+  static Index scratch_bound(Index length, int buffers);
+
+  Index length() const { return whole_.columns; }
+  Index rows() const { return whole_.rows * outer_.positions(); }
+  Index blocks() const { return blocks_ * outer_.positions(); }
   const TeamNeeds& needs() const { return needs_; }
 
-  /// The number of a tile's first row in a dense output. Its other rows follow `row_step` apart.
-  Index first_dense_row(Index tile) const {
-    return outer_.offsets(tile / blocks_).output / length_ +
-           even_part(rows_, blocks_, tile % blocks_, row_unit_).begin * row_step();
-  }
-  Index row_step() const { return larger(1, output_.row_stride / length_); }
+  /// Runs of blocks that suit the workers.
+  Index tiles() const { return tiles_; }
+  Range blocks_of(Index tile) const { return even_part(blocks(), tiles_, tile); }
 
-  /// Calls `map(rows, input, output)`, whose matrices may be the same.
-  template <class Map>
-  void run_tile(Index tile, std::byte* scratch, const Map& map) const {
-    const Range rows = even_part(rows_, blocks_, tile % blocks_, row_unit_);
-    const AxisSteps offsets = outer_.offsets(tile / blocks_);
-    const Matrix input = shifted(input_, offsets.input).from(rows.begin, 0);
-    const Matrix output = shifted(output_, offsets.output).from(rows.begin, 0);
-    const Matrix from = input.has_f32_rows() ? input : staged_.in(scratch);
-    const Matrix to = output.has_f32_rows() ? output : staged_.in(scratch);
-    if (!input.has_f32_rows()) copy_block(active_kernels(), rows.size(), length_, input, from);
-    map(rows.size(), from, to);
-    if (!output.has_f32_rows()) copy_block(active_kernels(), rows.size(), length_, to, output);
+  TensorBlock block(Index number) const;
+  Matrix spare(const Worker& worker, int which) const {
+    return staged_.in(worker.own_scratch(), which);
   }
 
  private:
-  Matrix input_;
-  Matrix output_;
+  TensorBlock whole_;
   SharedAxes outer_;
-  Index rows_ = 0;
-  Index length_ = 0;
   Index row_unit_ = 1;
   Index blocks_ = 0;
+  Index tiles_ = 0;
   Buffers staged_;
   TeamNeeds needs_;
 };

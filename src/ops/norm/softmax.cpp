@@ -1,19 +1,118 @@
 #include "ops/norm/softmax.hpp"
 
+#include "kernels/norm_blocks.hpp"
+#include "runtime/cpu.hpp"
+#include "runtime/executor.hpp"
+#include "runtime/trace.hpp"
+
 namespace treadle {
+namespace {
+
+constexpr Staging softmax_staging{.tensors = 2, .buffers = 1};
+constexpr Staging softmax_gradient_staging{.tensors = 3, .buffers = 2};
+
+int softmax_axis(const SoftmaxSpec& spec, std::string_view name, const Dims& shape) {
+  if (spec.axis < -shape.rank() || spec.axis >= shape.rank()) {
+    fail(name, " has shape ", shape, ", expected one that has axis ", spec.axis);
+  }
+  return spec.axis < 0 ? spec.axis + shape.rank() : spec.axis;
+}
+
+RowBlocks softmax_rows(const SoftmaxSpec& spec, std::initializer_list<Argument> tensors,
+                       const Staging& staging, int workers) {
+  const Argument& first = *tensors.begin();
+  check_tensor(first);
+  const int axis = softmax_axis(spec, first.name, first.shape);
+  for (const Argument& other : std::span(tensors).subspan(1)) check_tensor(other, first.shape);
+  return {tensors, axis, staging, /*cycles_per_element=*/1.5, workers};
+}
+
+/// `result` may be `source` itself.
+void check_softmax_memory(const Argument& result, const Argument& source) {
+  check_no_overlap({result}, {});
+  if (!same_view(result, source)) check_no_overlap({result}, {source});
+}
+
+}  // namespace
 
 SoftmaxCall::SoftmaxCall(const SoftmaxSpec& spec, const ConstTensorView& input,
                          const TensorView& output, int workers)
-    : spec_(&spec),
-      rows_({"input", input}, {"output", output}, /*cycles_per_element=*/1.5, workers) {}
+    : spec_(spec),
+      rows_(softmax_rows(spec, {{"input", input}, {"output", output}}, softmax_staging, workers)) {}
 
 void SoftmaxCall::run(Worker& worker) const {
-  const auto softmax = [&](Index rows, const Matrix& input, const Matrix& output) {
-    active_kernels().norms.softmax(
-        {rows, rows_.length(), input, output, spec_->logarithm, spec_->zeroes_masked_rows});
-  };
-  worker.phase(rows_.tiles(),
-               [&](Index tile) { rows_.run_tile(tile, worker.own_scratch(), softmax); });
+  enum : std::uint8_t { input, output };
+  worker.phase(rows_.tiles(), [&](Index tile) {
+    const Matrix spare = rows_.spare(worker, 0);
+    const Range blocks = rows_.blocks_of(tile);
+    for (Index number = blocks.begin; number < blocks.end; ++number) {
+      const TensorBlock block = rows_.block(number);
+      const Matrix result = block.place_for(output, spare);
+      active_kernels().norms.softmax({block.rows, block.columns, block.read(input, spare), result,
+                                      spec_.logarithm, spec_.zeroes_masked_rows});
+      block.write(output, result);
+    }
+  });
+}
+
+SoftmaxGradientCall::SoftmaxGradientCall(const SoftmaxSpec& spec,
+                                         const ConstTensorView& output_gradient,
+                                         const ConstTensorView& output,
+                                         const TensorView& input_gradient, int workers)
+    : spec_(spec),
+      rows_(softmax_rows(spec,
+                         {{"output", output},
+                          {"output_gradient", output_gradient},
+                          {"input_gradient", input_gradient}},
+                         softmax_gradient_staging, workers)) {}
+
+void SoftmaxGradientCall::run(Worker& worker) const {
+  enum : std::uint8_t { output, output_gradient, input_gradient };
+  worker.phase(rows_.tiles(), [&](Index tile) {
+    const Matrix spare = rows_.spare(worker, 0);
+    const Range blocks = rows_.blocks_of(tile);
+    for (Index number = blocks.begin; number < blocks.end; ++number) {
+      const TensorBlock block = rows_.block(number);
+      const Matrix result = block.place_for(input_gradient, spare);
+      active_kernels().norms.softmax_gradient({block.rows, block.columns,
+                                               block.read(output_gradient, spare),
+                                               block.read(output, rows_.spare(worker, 1)), result,
+                                               spec_.logarithm, spec_.zeroes_masked_rows});
+      block.write(input_gradient, result);
+    }
+  });
+}
+
+std::size_t Softmax::scratch_bytes(const Dims& input, int workers, Pass pass) const {
+  checked_elements("input", input);
+  check_size("workers", workers, 1);
+  const Index length = input[softmax_axis(spec_, "input", input)];
+  const Staging& staging = pass == Pass::forward ? softmax_staging : softmax_gradient_staging;
+  return TeamNeeds{.workers = static_cast<int>(smaller(workers, max_workers)),
+                   .worker_bytes = RowBlocks::scratch_bound(length, staging.buffers)}
+      .scratch_bytes();
+}
+
+void Softmax::forward(const ConstTensorView& input, const TensorView& output,
+                      const Context& context) const {
+  const Trace trace;
+  const SoftmaxCall call(spec_, input, output, worker_count(context));
+  check_softmax_memory({"output", output}, {"input", input});
+  run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
+  trace.finish("softmax forward", "kernel=vector input=", input.shape, " axis=", spec_.axis,
+               spec_.logarithm ? " logarithm" : "", " workers=", call.needs().workers);
+}
+
+void Softmax::backward(const ConstTensorView& output_gradient, const ConstTensorView& output,
+                       const TensorView& input_gradient, const Context& context) const {
+  const Trace trace;
+  const SoftmaxGradientCall call(spec_, output_gradient, output, input_gradient,
+                                 worker_count(context));
+  check_softmax_memory({"input_gradient", input_gradient}, {"output_gradient", output_gradient});
+  check_no_overlap({{"input_gradient", input_gradient}}, {{"output", output}});
+  run_team(context, call.needs(), [&](Worker& worker) { call.run(worker); });
+  trace.finish("softmax backward", "kernel=vector input=", output.shape, " axis=", spec_.axis,
+               spec_.logarithm ? " logarithm" : "", " workers=", call.needs().workers);
 }
 
 }  // namespace treadle

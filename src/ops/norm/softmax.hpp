@@ -1,4 +1,4 @@
-// Softmax and its logarithm, forward.
+// Softmax and its logarithm. Each call is planned, and one phase of any team that meets its needs.
 #pragma once
 
 #include "ops/norm/rows.hpp"
@@ -6,7 +6,6 @@
 
 namespace treadle {
 
-/// One call, planned. It is one phase of any team that meets its needs.
 class SoftmaxCall {
  public:
   SoftmaxCall(const SoftmaxSpec& spec, const ConstTensorView& input, const TensorView& output,
@@ -16,7 +15,20 @@ class SoftmaxCall {
   void run(Worker& worker) const;
 
  private:
-  const SoftmaxSpec* spec_;
+  SoftmaxSpec spec_;
+  RowBlocks rows_;
+};
+
+class SoftmaxGradientCall {
+ public:
+  SoftmaxGradientCall(const SoftmaxSpec& spec, const ConstTensorView& output_gradient,
+                      const ConstTensorView& output, const TensorView& input_gradient, int workers);
+
+  const TeamNeeds& needs() const { return rows_.needs(); }
+  void run(Worker& worker) const;
+
+ private:
+  SoftmaxSpec spec_;
   RowBlocks rows_;
 };
 

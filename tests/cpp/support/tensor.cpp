@@ -18,6 +18,7 @@ std::span<Word> as_words(std::span<std::byte> bytes) {
 
 template <class Visit>
 void for_each_offset(const TensorView& view, const Visit& visit, int axis = 0, Index base = 0) {
+  if (view.shape.rank() == 0) return visit(base);
   const Index size = view.shape[axis];
   const Index stride = view.strides[axis];
   if (axis + 1 == view.shape.rank()) {
