@@ -8,6 +8,13 @@ namespace {
 constexpr Index box_floats = 8 * kib;
 constexpr Index patch_floats = 64 * kib;
 
+/// Large windows get smaller boxes, so that workers share images rather than each pixel's channels.
+/// A copy keeps its large boxes, which share more of their margins.
+Index box_values(const PoolGeometry& geometry, bool in_place) {
+  constexpr Index box_reads = 256 * kib;
+  return in_place ? smaller(box_floats, box_reads / geometry.correlation.taps()) : box_floats;
+}
+
 Correlation with_kernel(Correlation correlation, const Coordinates& kernel) {
   correlation.kernel = kernel;
   return correlation;
@@ -28,9 +35,10 @@ PoolCall::Tiles::Tiles(const PoolGeometry& geometry, bool reads_in_place, bool h
     : in_place(reads_in_place),
       pieces(geometry.correlation.kernel, PoolLine::most_taps, PoolLine::most_taps),
       channels(geometry.channel_blocks(in_place)),
-      boxes(boxes_for_patches(with_kernel(geometry.correlation, pieces.largest()),
-                              geometry.extents.output, box_floats / larger(1, channels.largest()),
-                              128, patch_floats / larger(1, channels.largest()))) {
+      boxes(boxes_for_patches(
+          with_kernel(geometry.correlation, pieces.largest()), geometry.extents.output,
+          larger(1, box_values(geometry, in_place) / larger(1, channels.largest())), 128,
+          patch_floats / larger(1, channels.largest()))) {
   const Coordinates& box = boxes.largest();
   const Windows windows = with_kernel(geometry.correlation, pieces.largest()).largest_windows(box);
   Layout layout;
