@@ -24,7 +24,8 @@ class AttentionWeights {
       const Words key_word = dropper.key_word(key);
       float* weights = work.weights.floats() + key * work.weights.row_stride;
       for (Index query = 0; query < work.queries; query += lanes) {
-        store<Isa>(weights + query, load<Isa>(weights + query) * dropper.factor(key_word, query));
+        store<Isa>(weights + query,
+                   dropper.unless_dropped(load<Isa>(weights + query), key_word, query));
       }
     }
   }
@@ -48,7 +49,8 @@ class AttentionWeights {
         Vec sum{};
         for (Index column = 0; column < work.length; column += lanes) {
           const Index count = work.length - column;
-          sum = Isa::fma(left.load(column, count), right.load(column, count), sum);
+          const Vec factor = round_to<Isa>(work.left_rounding, left.load(column, count));
+          sum = Isa::fma(factor, right.load(column, count), sum);
         }
         sums[i] = sum;
       }
@@ -80,9 +82,9 @@ class AttentionWeights {
       return Words{} + (hash(number, dropout_.key_stream) | 1);
     }
 
-    TREADLE_INLINE Vec factor(Words key_word, Index query) const {
+    TREADLE_INLINE Vec unless_dropped(Vec x, Words key_word, Index query) const {
       const Words word = (load_bytes<Words>(query_words_ + query) ^ key_word) * key_word;
-      return bits_as<Integers>(word) < dropout_.threshold ? Vec{} : Isa::splat(dropout_.scale);
+      return bits_as<Integers>(word) < dropout_.threshold ? Vec{} : x;
     }
 
    private:
@@ -106,6 +108,7 @@ class AttentionWeights {
   static void differentiate(const ScoreGradients work) {
     const Dropper dropper(Drops ? *work.dropout : WeightDropout{}, Drops ? work.queries : 0);
     const Vec scale = Isa::splat(work.scale);
+    const Vec growth = Isa::splat(Drops ? work.dropout->scale : 1);
     const bool has_full_mask = work.mask && work.mask.column_stride != 0;
     for (Index key = 0; key < work.keys; ++key) {
       const Words key_word = dropper.key_word(key);
@@ -122,7 +125,7 @@ class AttentionWeights {
         }
         const Vec weight = F::template scaled_exp<0>(x - load<Isa>(work.shifts + query)) *
                            load<Isa>(work.factors + query);
-        const Vec kept = Drops ? dropper.factor(key_word, query) : Isa::splat(1);
+        const Vec kept = Drops ? dropper.unless_dropped(growth, key_word, query) : growth;
         const Vec gradient =
             weight * (load<Isa>(work.gradients + at) * kept - load<Isa>(work.centres + query));
         store<Isa>(work.scores + at, weight * kept);

@@ -11,7 +11,8 @@ namespace treadle {
 /// Of a block: one panel of the widest ISA.
 inline constexpr Index most_block_queries = 64;
 
-/// A weight becomes 0 if a hash of its place falls below the threshold, and is scaled if not.
+/// A weight becomes 0 if a hash of its place falls below the threshold. The others count `scale`
+/// times.
 struct WeightDropout {
   std::uint64_t query_stream = 0;  ///< Both are random, and belong to one head.
   std::uint64_t key_stream = 0;
@@ -21,6 +22,7 @@ struct WeightDropout {
   float scale = 1;
 };
 
+/// Only zeroes them. The scale belongs to the totals, where it is not rounded to bf16.
 struct DroppedWeights {
   Index keys;
   Index queries;
@@ -42,6 +44,7 @@ struct RowDots {
   Matrix left;
   Matrix right;
   float* dots;
+  DataType left_rounding;
 };
 
 /// The softmax, backwards. With each query's shift, factor and centre, and dropout's factor d:

@@ -182,13 +182,18 @@ void AttentionCase::check(Random& random) const {
   SCOPED_TRACE(join("query ", describe(query), ", key ", describe(key), ", value ", describe(value),
                     ", mask ", describe(mask), spec.causal ? ", causal, " : ", ", spec.math,
                     ", dropout ", spec.dropout));
-  const AttentionReference reference(
-      query, key, value, spec.scale.value_or(1 / root(n.size)), spec.causal,
-      broadcast_mask(mask, n.scores()),
-      spec.dropout > 0 ? dropout_factors(n.scores(), spec.dropout, seed) : Values());
   // Attention takes its factors as they are, unless instructions round them.
   const bool rounds = traits_of(spec.math).instructions == DataType::bf16 && may_round(Math::fast);
   const DataType rounding = rounds ? DataType::bf16 : DataType::f32;
+  // In training they always do, whereas a few queries alone may take dot products in f32.
+  const auto as_factor = [&](const Tensor& tensor) {
+    if (!rounds || !log_sum_exp.given()) return tensor;
+    return Tensor(tensor.shape(), rounding).assign(tensor.values());
+  };
+  const AttentionReference reference(
+      as_factor(query), as_factor(key), as_factor(value), spec.scale.value_or(1 / root(n.size)),
+      spec.causal, broadcast_mask(mask, n.scores()),
+      spec.dropout > 0 ? dropout_factors(n.scores(), spec.dropout, seed) : Values());
 
   run(random, Pass::forward);
   // The rounding of a value does not shrink when the values cancel.
@@ -197,8 +202,9 @@ void AttentionCase::check(Random& random) const {
   if (!output_gradient.given()) return;
 
   run(random, Pass::backward);
-  const auto expected = reference.gradients(
-      output_gradient.values(), output.type() == DataType::f32 ? Values() : output.values());
+  const auto expected =
+      reference.gradients(as_factor(output_gradient).values(),
+                          output.type() == DataType::f32 ? Values() : output.values());
   // A score's gradient is a difference of two sums over the value's size, which may cancel.
   const double of_scores = root(n.value_size);
   const double of_factors = of_scores * root(n.queries / larger(n.keys, 1)) / root(n.size);

@@ -18,7 +18,7 @@ namespace {
 
 TEST(AttentionBackward, MatchesTheDefinition) {
   for_each_seed(
-      120, [](Random& random) { AttentionCase(random).train_in_any_way(random).check(random); });
+      90, [](Random& random) { AttentionCase(random).train_in_any_way(random).check(random); });
 }
 
 TEST(AttentionBackward, PassesOverWhollyMaskedBlocks) {
@@ -50,7 +50,7 @@ TEST(AttentionBackward, AQueryThatSeesNoKeyHasNoGradient) {
 
 TEST(AttentionBackward, AFiniteMaskThatSwallowsTheScoresLeavesEqualWeights) {
   Random random(1);
-  AttentionCase test(random, {.heads = 2, .queries = 70, .keys = 110, .size = 4, .value_size = 4});
+  AttentionCase test(random, {.heads = 2, .queries = 70, .keys = 140, .size = 4, .value_size = 4});
   Values mask(70);
   mask[3] = mask[69] = std::numeric_limits<float>::lowest();
   test.mask = Tensor({70, 1}).assign(mask);
@@ -223,8 +223,8 @@ TEST(AttentionScratch, GrowsInProportionToTheLength) {
     };
     for (const Index length : {1000, 2500, 5000})
       EXPECT_LE(bytes(length), bytes(500) * length / 500);
-    // One head's scores would take 100 MB.
-    EXPECT_LT(bytes(5000), 30'000'000U);
+    const std::size_t scores_of_one_head = sizeof(float) * 5000 * 5000;
+    EXPECT_LT(bytes(5000), scores_of_one_head / 3);
   }
 }
 

@@ -150,9 +150,10 @@ class AttentionBackwardCall::Sweep {
       query_rows_ = pack_rows(call_.query_, n_.size, at_.query_rows);
       gradient_rows_ = pack_rows(call_.output_gradient_, n_.value_size, at_.gradient_rows);
     }
-    // The mean of the weights' gradients under the softmax, without a pass over the keys.
+    // The mean of the weights' gradients under the softmax, without a pass over the keys. It is
+    // subtracted from those, so it must round the output's gradient as their product does.
     kernels_.attention.dot_rows({count_, n_.value_size, queries_.of(call_.output_gradient_),
-                                 queries_.of(call_.output_), centres_});
+                                 queries_.of(call_.output_), centres_, kernel_.a.type});
   }
 
   /// Even f32 is copied, since the rows of heads that lie side by side share few sets of a cache.

@@ -33,7 +33,7 @@ class AttentionBackwardCall : AttentionPass {
  private:
   class Sweep;
 
-  static constexpr Index longest_block = 96;
+  static constexpr Index longest_block = 128;
 
   /// Some of the work on one key head. A row is a block of the queries of a head that shares it.
   struct Task {

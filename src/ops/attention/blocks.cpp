@@ -67,7 +67,9 @@ void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool ha
   for (Index first = 0; first < visible; first += key_block_) {
     const Range keys{first, smaller(first + key_block_, visible)};
     score(unit, keys, query.panels(), scratch);
-    if (!has_mask_staged) stage_mask(unit.mask.from(0, first), queries, keys.size(), mask);
+    if (mask && !has_mask_staged) {
+      stage_mask(unit.mask.from(0, first), queries, keys.size(), mask);
+    }
     kernels_->norms.weigh_scores({.keys = keys.size(),
                                   .queries = queries,
                                   .scores = scores,
@@ -86,12 +88,14 @@ void AttentionCall::attend_in_blocks(const Unit& unit, const Unit& next, bool ha
     if (first > 0) kernels_->norms.scale_lines({sums, sums.values, corrections});
     add_values(unit, keys, next, scratch);
   }
+  if (log_sum_exp_.first) {
+    kernels_->attention.log_sum_exp({queries, maxima, totals});
+    write_log_sum_exp(unit, maxima);
+  }
+  for (Index i = 0; drops() && i < queries; ++i) totals[i] *= dropout_scale_;
   const bool is_direct = unit.output.has_f32_rows();
   kernels_->norms.scale_lines({sums, is_direct ? unit.output : sums.values, totals});
   if (!is_direct) copy_block(*kernels_, queries, n_.value_size, sums.values, unit.output);
-  if (!log_sum_exp_.first) return;
-  kernels_->attention.log_sum_exp({queries, maxima, totals});
-  write_log_sum_exp(unit, maxima);
 }
 
 /// scores[key, query] = key * query^T, for whole vectors of queries.

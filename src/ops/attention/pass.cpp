@@ -73,6 +73,7 @@ AttentionPass::AttentionPass(const AttentionSpec& spec, const ConstTensorView& q
   }
   heads_per_key_ = n_.heads / larger(n_.key_heads, 1);
   scale_ = spec.scale ? *spec.scale : static_cast<float>(1 / std::sqrt(larger(n_.size, 1)));
+  dropout_scale_ = static_cast<float>(spec.dropout == 1 ? 0 : 1 / (1.0 - spec.dropout));
   query_ = Heads({"query", query});
   key_ = Heads({"key", key});
   value_ = Heads({"value", value});
@@ -132,7 +133,7 @@ WeightDropout AttentionPass::dropout(Index batch, Index head, Range queries, Ran
           .first_query = queries.begin,
           .first_key = keys.begin,
           .threshold = static_cast<std::int32_t>(share == 1 ? 0 : (share - 0.5) * 0x1p32),
-          .scale = static_cast<float>(share == 1 ? 0 : 1 / (1 - share))};
+          .scale = dropout_scale_};
 }
 
 }  // namespace treadle

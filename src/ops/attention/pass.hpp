@@ -53,6 +53,7 @@ class AttentionPass {
   AttentionSizes n_;
   Index heads_per_key_ = 1;
   float scale_ = 1;
+  float dropout_scale_ = 1;
   Heads query_;
   Heads key_;
   Heads value_;
