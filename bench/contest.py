@@ -41,6 +41,8 @@ class Case:
     """Whether the products may be taken in bf16, which sets the tolerance and the peak."""
     in_int8: bool = False
     """Whether to show errors, and to judge by their norm. It also sets the peak."""
+    by_norm: bool = False
+    """Whether to judge by the norm of the error in any case."""
     expected_of: Mapping[str, Sequence[Array]] = dataclasses.field(default_factory=dict)
     """For the rivals that are given another input."""
     against_fastest: bool = False
@@ -134,8 +136,9 @@ def _error(contender: Contender, case: Case) -> float | None:
 def _fastest(ways: Sequence[Contender], case: Case, who: str) -> Contender:
     expected = case.expected_of.get(who, case.expected)
     tolerance = max(case.tolerance, case.rival_tolerance) if who in case.rivals else case.tolerance
+    measure = error_norm if case.in_int8 or case.by_norm else largest_error
     for way in ways:
-        check(way, expected, tolerance, who, error_norm if case.in_int8 else largest_error)
+        check(way, expected, tolerance, who, measure)
     return fastest(ways)
 
 

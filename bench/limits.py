@@ -21,6 +21,8 @@ def peak_flops(threads: int, name: str) -> float:
 
 def read_seconds(size: int, threads: int) -> float:
     """The time to read that many bytes again, from whichever cache or memory holds them."""
+    if not size:
+        return 0
     # Sizes that agree in their first three bits share a measurement.
     unit = 1 << max(size.bit_length() - 3, 0)
     near = size // unit * unit

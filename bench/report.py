@@ -75,11 +75,16 @@ def tabulate(
     *,
     by_model: bool = False,
 ) -> Table:
-    rivals = list(results[0].rivals)
+    rivals = list(dict.fromkeys(rival for result in results for rival in result.rivals))
+    results = [
+        dataclasses.replace(result, rivals=dict.fromkeys(rivals, Outcome()) | dict(result.rivals))
+        for result in results
+    ]
     peak = max(peaks.values())
-    headings = ["Name", "Shape", "Treadle µs", "GFLOP/s", "Of peak", "Of its limit"]
+    headings = ["Name", "Shape", "Treadle µs"]
+    rates = ["GFLOP/s", "Of peak", "Of its limit"] if any(each.flops for each in results) else []
     errors = ["Error"] if results[0].error is not None else []
-    headings += errors
+    headings += rates + errors
     means = ["geometric mean", *[""] * (len(headings) - 1)]
     minima = ["minimum", *means[1:]]
     summary = {}
@@ -95,9 +100,9 @@ def tabulate(
     model_rows = [row for model in models for row in _model_rows(model, headings)]
     peak_text = ", ".join(f"{name} peak {flops / 1e9:.0f} GFLOP/s" for name, flops in peaks.items())
     return Table(
-        f"{title}, {describe_threads(threads)} ({peak_text})",
+        f"{title}, {describe_threads(threads)}" + (f" ({peak_text})" if rates else ""),
         headings,
-        [*(_row(result, peak) for result in results), means, minima, *model_rows],
+        [*(_row(result, peak, len(rates)) for result in results), means, minima, *model_rows],
         {
             "threads": threads,
             "peak_flops": peaks,
@@ -165,7 +170,7 @@ def _ratio(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}"
 
 
-def _row(result: Result, peak: float) -> list[str]:
+def _row(result: Result, peak: float, rates: int) -> list[str]:
     arithmetic_seconds = result.flops / peak
     limit = f"{arithmetic_seconds / result.seconds:.0%} peak"
     if result.read_seconds > arithmetic_seconds:
@@ -180,7 +185,7 @@ def _row(result: Result, peak: float) -> list[str]:
         limit,
     ]
     if not result.flops:  # They were not counted.
-        cells[3:] = "", "", ""
+        cells[3:] = [""] * rates
 
     def error_cells(error: float | None) -> list[str]:
         return [] if result.error is None else ["" if error is None else f"{error:.1e}"]

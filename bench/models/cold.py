@@ -2,14 +2,11 @@
 
 import dataclasses
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-from bench.models import problems
+from bench.models import own_process, problems
 from bench.report import Outcome
 from bench.rivals import INDUCTOR
 from treadle._bench import contenders
@@ -19,24 +16,16 @@ from treadle._bench.problem import Problem
 
 def measure(who: str, problem: Problem, threads: int) -> Outcome:
     """The time from `torch.compile` to the first answer."""
-    line = f'{problem.shape}n"{problem.name}"'
     with tempfile.TemporaryDirectory() as empty:
         # Inductor keeps its precompiled headers under TMPDIR, wherever its cache is.
-        printed = subprocess.run(
-            [sys.executable, "-m", __name__, who, line, str(threads)],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-    if printed.returncode:
-        last_line = printed.stderr.strip().rpartition("\n")[2]
-        return Outcome(excuse="cannot run", detail=last_line or f"status {printed.returncode}")
-    return Outcome(**json.loads(printed.stdout.splitlines()[-1]))
+        folders = {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
+        try:
+            return Outcome(**own_process.run(__name__, problem, who, str(threads), **folders))
+        except CannotRunError as error:
+            return Outcome(excuse="cannot run", detail=str(error))
 
 
-def _measure_here(who: str, line: str, threads: str) -> Outcome:
+def _measure_here(line: str, who: str, threads: str) -> Outcome:
     import torch
 
     from bench.models import in_pytorch, zoo

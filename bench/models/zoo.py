@@ -142,6 +142,7 @@ def _model(name: str) -> torch.nn.Module:
     model: torch.nn.Module = {
         "minilm": lambda: minilm.load().model,
         "bert": lambda: _pretrained(bare, "google-bert/bert-base-uncased"),
+        "distilbert": _seeded_distilbert,
         "vit": lambda: _pretrained(classifier, "google/vit-base-patch16-224"),
         "resnet50": lambda: _pretrained(classifier, "microsoft/resnet-50"),
         "resnet18": lambda: resnet.seeded_classifier(transformers.ResNetConfig(**resnet18)),
@@ -150,6 +151,11 @@ def _model(name: str) -> torch.nn.Module:
         "tts_angular": tts_angular.seeded_model,
     }[name]()
     return model
+
+
+def _seeded_distilbert() -> Any:
+    torch.manual_seed(0)
+    return transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig())
 
 
 def _pretrained(kind: Any, name: str) -> Any:
