@@ -122,9 +122,11 @@ add_sources(treadle_objects capi
   capi/linear.cpp
   capi/matmul.cpp
   capi/model.cpp
+  capi/norm.cpp
   capi/pool.cpp
   capi/rnn.cpp
   capi/runtime.cpp
+  capi/softmax.cpp
   capi/status.cpp)
 
 add_sources(treadle_objects graph

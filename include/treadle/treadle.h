@@ -14,6 +14,7 @@
 #include "treadle/common.h"
 #include "treadle/elementwise.h"
 #include "treadle/embedding.h"
+#include "treadle/norm.h"
 #include "treadle/pool.h"
 
 #ifdef __cplusplus

@@ -10,7 +10,7 @@ nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN treadle
   matmul.cpp model.cpp module.cpp open_calls.cpp program.cpp rnn.cpp rnn_weights.cpp structure.cpp
   torch_storage.cpp
   elementwise.cpp embedding.cpp pool.cpp
-  attention.cpp)
+  attention.cpp norm.cpp)
 treadle_compile_options(_native)
 set_target_properties(_native PROPERTIES UNITY_BUILD ${TREADLE_UNITY} UNITY_BUILD_BATCH_SIZE 5)
 target_link_libraries(_native PRIVATE treadle_static ${CMAKE_DL_LIBS})

@@ -17,6 +17,7 @@ void bind_graph(nanobind::module_& module);
 void bind_integers(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_matmul(nanobind::module_& module);
+void bind_norm(nanobind::module_& module);
 void bind_open_calls(nanobind::module_& module);
 void bind_model(nanobind::module_& module);
 void bind_pool(nanobind::module_& module);

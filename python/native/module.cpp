@@ -86,6 +86,7 @@ NB_MODULE(_native, module) {
   bind_integers(module);
   bind_linear(module);
   bind_matmul(module);
+  bind_norm(module);
   bind_open_calls(module);
   bind_pool(module);
   bind_program(module);

@@ -7,6 +7,9 @@ from typing import Any, TypeAlias
 
 _Activation: TypeAlias = str | tuple[str, float] | tuple[str, float, float] | None
 # The cell's name, the number of weights of each direction of a layer, and `bidirectional`.
+_Arrays: TypeAlias = tuple[object, ...]
+_NormForm: TypeAlias = tuple[str, float, int, object, bool, float]
+_SoftmaxForm: TypeAlias = tuple[bool, bool, int]
 _RnnLayout: TypeAlias = tuple[str, int, bool]
 # Lengths, batch sizes, dropout and its seed.
 _RnnExtras: TypeAlias = tuple[Sequence[int], Sequence[int], float, int] | None
@@ -328,6 +331,16 @@ def attention_backward(
 ) -> tuple[Any, ...]: ...
 def matmul(
     left: object, right: object, math: Math, target: object, threads: int | None, /
+) -> Any: ...
+def norm(
+    form: _NormForm, inputs: _Arrays, running: _Arrays, targets: _Arrays, threads: int | None, /
+) -> tuple[Any, ...]: ...
+def norm_backward(
+    form: _NormForm, inputs: _Arrays, targets: _Arrays, accumulate: bool, threads: int | None, /
+) -> tuple[Any, ...]: ...
+def softmax(input: object, form: _SoftmaxForm, target: object, threads: int | None, /) -> Any: ...
+def softmax_backward(
+    gradient: object, output: object, form: _SoftmaxForm, target: object, threads: int | None, /
 ) -> Any: ...
 def pool(
     input: object, form: tuple[object, ...], target: object, indices: object, threads: int | None, /

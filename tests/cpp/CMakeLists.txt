@@ -38,6 +38,7 @@ add_executable(treadle_tests
   capi_errors_test.cpp
   capi_integers_test.cpp
   capi_model_test.cpp
+  capi_norm_test.cpp
   capi_pool_test.cpp
   capi_test.cpp
   chain_test.cpp
@@ -98,7 +99,7 @@ if(TREADLE_UNITY)
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
   set_source_files_properties(capi_errors_test.cpp capi_integers_test.cpp capi_model_test.cpp
     capi_test.cpp cpu_quota_test.cpp model_fuzz_test.cpp model_test.cpp onnx_writer.cpp
-    capi_attention_test.cpp capi_pool_test.cpp
+    capi_attention_test.cpp capi_norm_test.cpp capi_pool_test.cpp
     support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 

@@ -10,8 +10,10 @@ from treadle.ops._elementwise import elementwise, elementwise_backward
 from treadle.ops._embedding import embedding, embedding_backward
 from treadle.ops._linear import linear, linear_backward, pack_linear
 from treadle.ops._matmul import matmul
+from treadle.ops._norm import norm, norm_backward
 from treadle.ops._pool import pool, pool_backward
 from treadle.ops._rnn import pack_rnn, rnn, rnn_backward
+from treadle.ops._softmax import softmax, softmax_backward
 
 __all__ = [
     "PackedConv",
@@ -28,6 +30,8 @@ __all__ = [
     "linear",
     "linear_backward",
     "matmul",
+    "norm",
+    "norm_backward",
     "pack_conv",
     "pack_linear",
     "pack_rnn",
@@ -35,4 +39,6 @@ __all__ = [
     "pool_backward",
     "rnn",
     "rnn_backward",
+    "softmax",
+    "softmax_backward",
 ]

@@ -1,4 +1,4 @@
-"""The `out` and the result of `linear_backward` and `conv_backward`."""
+"""The `out` and the result of `linear_backward`, `conv_backward` and `norm_backward`."""
 
 from collections.abc import Mapping
 

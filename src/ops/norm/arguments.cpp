@@ -5,10 +5,6 @@
 namespace treadle {
 namespace {
 
-Dims parameter_shape(const NormSpec& spec, const Dims& input) {
-  return {input[runs_along_rows(spec) ? input.rank() - 1 : 1]};
-}
-
 void check_absent(const Argument& tensor, const NormSpec& spec) {
   if (!tensor.given) return;
   fail(tensor.name, " is given, expected none for a norm of kind ", name_of(spec.kind));
@@ -45,11 +41,15 @@ Dims statistics_shape_of(const NormSpec& spec, const Dims& input) {
   return {input[0], spec.groups};
 }
 
+Dims parameter_shape_of(const NormSpec& spec, const Dims& input) {
+  return {input[runs_along_rows(spec) ? input.rank() - 1 : 1]};
+}
+
 void check_norm(const NormSpec& spec, const NormTensors& tensors) {
   check_tensor({"input", tensors.input});
   const Dims& shape = tensors.input.shape;
   const Dims statistics = statistics_shape_of(spec, shape);
-  const Dims parameters = parameter_shape(spec, shape);
+  const Dims parameters = parameter_shape_of(spec, shape);
   check_optional({"weight", tensors.weight}, parameters);
   check_optional({"bias", tensors.bias}, parameters);
   check_optional({"residual", tensors.residual}, shape);
@@ -73,7 +73,7 @@ void check_norm(const NormSpec& spec, const NormGradients& tensors) {
   check_tensor({"input", tensors.input});
   const Dims& shape = tensors.input.shape;
   const Dims statistics = statistics_shape_of(spec, shape);
-  const Dims parameters = parameter_shape(spec, shape);
+  const Dims parameters = parameter_shape_of(spec, shape);
   check_tensor({"output_gradient", tensors.output_gradient}, shape);
   check_optional({"weight", tensors.weight}, parameters);
   check_optional({"bias", tensors.bias}, parameters);

@@ -27,6 +27,8 @@ const char* name_of(NormKind kind);
 
 /// Checks that the spec suits that input.
 Dims statistics_shape_of(const NormSpec& spec, const Dims& input);
+/// That of the weight and the bias, for an input that suits the spec.
+Dims parameter_shape_of(const NormSpec& spec, const Dims& input);
 
 /// These check all but overlaps.
 void check_norm(const NormSpec& spec, const NormTensors& tensors);
