@@ -24,11 +24,11 @@ class ChannelNorms {
     const auto pixels = static_cast<double>(pixels_in(work.block));
     const auto before = static_cast<double>(work.pixels_before);
     const double inverse = 1 / pixels;
-    float centres[ChannelBlock::most_channels] = {};
-    Sums sums;
-    if (work.pixels_before == 0) guess_means(work, sums);
-    for (Index c = 0; c < channels; ++c) centres[c] = static_cast<float>(work.means[c]);
-    add_deviations(work.block, centres, sums);
+    Deviations deviations;
+    const auto& [centres, sums] = deviations;
+    if (work.pixels_before == 0) guess_means(work, deviations);
+    for (Index c = 0; c < channels; ++c) deviations.centres[c] = static_cast<float>(work.means[c]);
+    add_deviations(work.block, deviations);
     const double share = pixels / (before + pixels);
     for (Index c = 0; c < channels; ++c) {
       const double excess = sums.values[c] * inverse;
@@ -65,6 +65,11 @@ class ChannelNorms {
   struct Sums {
     float values[ChannelBlock::most_channels];
     float products[ChannelBlock::most_channels];
+  };
+
+  struct Deviations {
+    float centres[ChannelBlock::most_channels];
+    Sums sums;
   };
 
   /// One vector of a block's matrices.
@@ -112,55 +117,77 @@ class ChannelNorms {
     return block.channels_last ? block.rows : block.columns;
   }
 
-  /// Calls `body(rows, column, count)` for each vector of channels in each band.
-  template <class Body>
-  TREADLE_INLINE static void in_bands(const ChannelBlock& block, const Body& body) {
+  /// Calls `body(channels, in_rows)` for each vector of channels in each band, and `in_rows(step)`
+  /// calls `step` for each of its places. The hardware's prefetcher cannot follow that, so each
+  /// step fetches the next vector, in memory's order, of a later band of `streams`.
+  template <class Body, class... Streams>
+  TREADLE_INLINE static void in_bands(const ChannelBlock& block, const Body& body,
+                                      const Streams&... streams) {
+    const Index rows_ahead = larger(band_rows, quotient(2 * kib, block.columns));
+    const bool has_gaps = block.input.row_stride != block.columns;
     for (Index first = 0; first < block.rows; first += band_rows) {
-      const Range rows{first, smaller(first + band_rows, block.rows)};
-      for_each_vector<Isa>(block.columns, [&](Index column, Index count)
-                                              TREADLE_LAMBDA { body(rows, column, count); });
+      const Index rows = smaller(band_rows, block.rows - first);
+      Index later_row = first + rows_ahead;
+      Index later = 0;
+      for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+        body(Channels{column, true, count}, [&](const auto& step) TREADLE_LAMBDA {
+          for (Index row = 0; row < rows; ++row) {
+            (__builtin_prefetch(row_of(streams, later_row) + later + row * Isa::lanes), ...);
+            step(Place{first + row, column, count});
+          }
+        });
+        later += band_rows * Isa::lanes;
+        if (has_gaps && later >= block.columns) {
+          later = 0;
+          ++later_row;
+        }
+      });
     }
   }
 
-  /// `step_for(channels)` returns the function of a place in those channels.
-  template <class StepFor>
-  TREADLE_INLINE static void visit(const ChannelBlock& block, const StepFor& step_for) {
+  /// `step_for(channels)` returns the function of a place in those channels. That is never held as
+  /// a constant, which g++ would keep in memory. `streams` are what it touches beside the input.
+  template <class StepFor, class... Streams>
+  TREADLE_INLINE static void visit(const ChannelBlock& block, const StepFor& step_for,
+                                   const Streams&... streams) {
     if (block.channels_last) {
-      return in_bands(block, [&](Range rows, Index column, Index count) TREADLE_LAMBDA {
-        const auto step = step_for(Channels{column, true, count});
-        for (Index row = rows.begin; row < rows.end; ++row) step(Place{row, column, count});
-      });
+      const auto in_band = [&](const Channels& channels, const auto& in_rows)
+                               TREADLE_LAMBDA { in_rows(step_for(channels)); };
+      return in_bands(block, in_band, block.input, streams...);
     }
     for (Index row = 0; row < block.rows; ++row) {
-      const auto step = step_for(Channels{row, false, 1});
+      auto step = step_for(Channels{row, false, 1});
       for_each_vector<Isa>(block.columns, [&](Index column, Index count)
                                               TREADLE_LAMBDA { step(Place{row, column, count}); });
     }
   }
 
   /// The same, where the steps give pairs to sum.
-  template <class StepFor>
-  TREADLE_INLINE static void add(const ChannelBlock& block, Sums& sums, const StepFor& step_for) {
+  template <class StepFor, class... Streams>
+  TREADLE_INLINE static void add(const ChannelBlock& block, Sums& sums, const StepFor& step_for,
+                                 const Streams&... streams) {
     if (block.channels_last) {
-      return in_bands(block, [&](Range rows, Index column, Index count) TREADLE_LAMBDA {
-        const auto step = step_for(Channels{column, true, count});
+      for (Index column = 0; column < block.columns; column += Isa::lanes) {
+        store<Isa>(sums.values + column, Vec{});
+        store<Isa>(sums.products + column, Vec{});
+      }
+      const auto in_band = [&](const Channels& channels, const auto& in_rows) TREADLE_LAMBDA {
+        auto step = step_for(channels);
         Vec values{};
         Vec products{};
-        for (Index row = rows.begin; row < rows.end; ++row) {
-          const Pair pair = step(Place{row, column, count});
+        in_rows([&](const Place& place) TREADLE_LAMBDA {
+          Pair pair = step(place);
           values += pair.value;
           products = Isa::fma(pair.value, pair.factor, products);
-        }
-        if (rows.begin > 0) {
-          values += load<Isa>(sums.values + column);
-          products += load<Isa>(sums.products + column);
-        }
-        store<Isa>(sums.values + column, values);
-        store<Isa>(sums.products + column, products);
-      });
+        });
+        store<Isa>(sums.values + channels.first, values + load<Isa>(sums.values + channels.first));
+        store<Isa>(sums.products + channels.first,
+                   products + load<Isa>(sums.products + channels.first));
+      };
+      return in_bands(block, in_band, block.input, streams...);
     }
     for (Index row = 0; row < block.rows; ++row) {
-      const auto step = step_for(Channels{row, false, 1});
+      auto step = step_for(Channels{row, false, 1});
       const auto line =
           Fold::template add<true>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
             return step(Place{row, column, count});
@@ -170,10 +197,9 @@ class ChannelNorms {
     }
   }
 
-  [[gnu::noinline]] static void add_deviations(const ChannelBlock block, const float* centres,
-                                               Sums& sums) {
-    add(block, sums, [&](const Channels& channels) TREADLE_LAMBDA {
-      return [&, centre = channels.read(centres)](const Place& place) TREADLE_LAMBDA {
+  [[gnu::noinline]] static void add_deviations(const ChannelBlock block, Deviations& deviations) {
+    add(block, deviations.sums, [&](const Channels& channels) TREADLE_LAMBDA {
+      return [&, centre = channels.read(deviations.centres)](const Place& place) TREADLE_LAMBDA {
         const Vec deviation = place.read(block.input) - centre;
         return Pair{deviation, deviation};
       };
@@ -181,15 +207,16 @@ class ChannelNorms {
   }
 
   /// The mean of an eighth of the pixels is within three deviations of that of all.
-  TREADLE_INLINE static void guess_means(const ChannelMoments& work, Sums& sums) {
-    static constexpr float zeros[ChannelBlock::most_channels] = {};
+  TREADLE_INLINE static void guess_means(const ChannelMoments& work, Deviations& deviations) {
+    const Index channels = channels_in(work.block);
+    for (Index c = 0; c < channels; ++c) deviations.centres[c] = 0;
     ChannelBlock sample = work.block;
     Index& pixels = sample.channels_last ? sample.rows : sample.columns;
     pixels = smaller(pixels, round_up(ceil_div(pixels, 8), Isa::lanes));
-    add_deviations(sample, zeros, sums);
+    add_deviations(sample, deviations);
     const double inverse = 1 / static_cast<double>(pixels);
-    for (Index c = 0, channels = channels_in(sample); c < channels; ++c) {
-      work.means[c] = static_cast<float>(sums.values[c] * inverse);
+    for (Index c = 0; c < channels; ++c) {
+      work.means[c] = static_cast<float>(deviations.sums.values[c] * inverse);
       work.squares[c] = 0;
     }
   }
@@ -198,13 +225,18 @@ class ChannelNorms {
   static void scale_as(const ChannelScaling work) {
     const Vec min = Isa::splat(work.bounds.apply ? work.bounds.min : minus_infinity);
     const Vec max = Isa::splat(work.bounds.apply ? work.bounds.max : -minus_infinity);
-    visit(work.block, [&](const Channels& channels) TREADLE_LAMBDA {
+    const auto step_for = [&](const Channels& channels) TREADLE_LAMBDA {
       return [&, map = Map(work.map, channels)](const Place& place) TREADLE_LAMBDA {
         Vec y = map(place.read(work.block.input));
         if constexpr (HasResidual) y += place.read(work.residual);
         place.write(work.output, Isa::at_most(Isa::at_least(y, min), max));
       };
-    });
+    };
+    if constexpr (HasResidual) {
+      visit(work.block, step_for, work.output, work.residual);
+    } else {
+      visit(work.block, step_for, work.output);
+    }
   }
 
   template <class Body>
@@ -225,29 +257,40 @@ class ChannelNorms {
 
   template <Mask Kind>
   static void add_gradients_as(const ChannelGradientSums work, Sums& sums) {
-    add(work.of.block, sums, [&](const Channels& channels) TREADLE_LAMBDA {
+    const auto step_for = [&](const Channels& channels) TREADLE_LAMBDA {
       return [&, map = Map(work.of.map, channels)](const Place& place) TREADLE_LAMBDA {
         const Vec x = place.read(work.of.block.input);
         const Vec g = masked<Kind>(work.of, map, place, x);
         if (work.copy) place.write(work.copy, g);
         return Pair{g, x - map.centre};
       };
-    });
+    };
+    if constexpr (Kind == Mask::given) {
+      add(work.of.block, sums, step_for, work.of.gradient, work.of.preactivation,
+          work.copy ? work.copy : work.of.gradient);
+    } else {
+      add(work.of.block, sums, step_for, work.of.gradient);
+    }
   }
 
   template <Mask Kind>
   static void input_gradient_as(const ChannelInputGradient work) {
     const bool has_slopes = work.slopes != nullptr;
-    visit(work.of.block, [&](const Channels& channels) TREADLE_LAMBDA {
-      const Map map(work.of.map, channels);
+    const auto step_for = [&](const Channels& channels) TREADLE_LAMBDA {
       const Vec slope = has_slopes ? channels.read(work.slopes) : Vec{};
       const Vec shift = has_slopes ? channels.read(work.shifts) : Vec{};
-      return [&, map, slope, shift](const Place& place) TREADLE_LAMBDA {
+      return [&, map = Map(work.of.map, channels), slope,
+              shift](const Place& place) TREADLE_LAMBDA {
         const Vec x = place.read(work.of.block.input);
         const Vec rest = has_slopes ? Isa::fma(x - map.centre, slope, shift) : Vec{};
         place.write(work.result, Isa::fma(masked<Kind>(work.of, map, place, x), map.factor, rest));
       };
-    });
+    };
+    if constexpr (Kind == Mask::given) {
+      visit(work.of.block, step_for, work.of.gradient, work.result, work.of.preactivation);
+    } else {
+      visit(work.of.block, step_for, work.of.gradient, work.result);
+    }
   }
 };
 

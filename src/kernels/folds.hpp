@@ -52,7 +52,7 @@ struct Folds {
       in_chains({first, smaller(first + block, length)},
                 [&](int chain, Index column, Index count) TREADLE_LAMBDA {
                   if constexpr (WithProducts) {
-                    const Pair pair = term(column, count);
+                    Pair pair = term(column, count);
                     const Vec x = first_lanes(pair.value, count);
                     values[chain] += x;
                     products[chain] = Isa::fma(x, first_lanes(pair.factor, count), products[chain]);

@@ -41,6 +41,10 @@ struct NormGradientRows {
   float* bias_sums;
 };
 
+/// Both passes of softmax also take up to so many rows, of up to that length, whose row stride
+/// is 1.
+inline constexpr Index most_rows_across = 256;
+
 struct SoftmaxGradientRows {
   Index rows;
   Index length;
@@ -53,7 +57,7 @@ struct SoftmaxGradientRows {
 
 /// Some pixels of some channels. The arrays that come with it have a value for each channel.
 struct ChannelBlock {
-  static constexpr Index most_channels = 256;
+  static constexpr Index most_channels = 1024;
 
   Index rows;
   Index columns;

@@ -15,7 +15,7 @@ struct ChannelGradientSums;
 struct ChannelInputGradient;
 struct SoftmaxGradientRows;
 
-/// Along contiguous rows.
+/// Rows are contiguous, or else adjacent and within `most_rows_across` of norm_blocks.hpp.
 struct SoftmaxRows {
   Index rows;
   Index length;

@@ -14,20 +14,27 @@ class RowNorms {
  public:
   static void normalize(const NormRows& given) {
     const NormRows work = given;
-    // A row is measured before the previous one is written, which hides the root and the division.
-    Moments next = moments_of(work, 0);
-    for (Index row = 0; row < work.rows; ++row) {
-      const Moments moments = next;
-      if (row + 1 < work.rows) next = moments_of(work, row + 1);
-      const float* input = row_of(work.input, row);
-      float* output = row_of(work.output, row);
-      for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
-        const Vec x = load<Isa>(input + column, count);
-        Vec y = (x - moments.centre - moments.excess) * moments.factor;
-        if (work.weight != nullptr) y *= load<Isa>(work.weight + column, count);
-        if (work.bias != nullptr) y += load<Isa>(work.bias + column, count);
-        store<Isa>(output + column, y, count);
-      });
+    // Short rows are measured several at a time, so that their roots and divisions overlap.
+    const Index batch = larger(1, smaller(most_batched, quotient(kib, larger(work.length, 1))));
+    for (Index first = 0; first < work.rows; first += batch) {
+      const Index end = smaller(first + batch, work.rows);
+      Moments all[most_batched];
+      for (Index row = first; row < end; ++row) all[row - first] = moments_of(work, row);
+      for (Index row = first; row < end; ++row) {
+        const Vec centre = Isa::splat(all[row - first].centre);
+        const Vec excess = Isa::splat(all[row - first].excess);
+        const Vec factor = Isa::splat(all[row - first].factor);
+        const float* input = row_of(work.input, row);
+        const float* later = row_of(work.input, row + batch);
+        float* output = row_of(work.output, row);
+        for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
+          __builtin_prefetch(later + column);
+          Vec y = (load<Isa>(input + column, count) - centre - excess) * factor;
+          if (work.weight != nullptr) y *= load<Isa>(work.weight + column, count);
+          if (work.bias != nullptr) y += load<Isa>(work.bias + column, count);
+          store<Isa>(output + column, y, count);
+        });
+      }
     }
   }
 
@@ -70,6 +77,8 @@ class RowNorms {
   }
 
  private:
+  static constexpr Index most_batched = 16;
+
   /// The mean is centre + excess, since one f32 cannot hold a large mean closely enough.
   struct Moments {
     float centre;
@@ -77,9 +86,9 @@ class RowNorms {
     float factor;
   };
 
-  [[gnu::noinline]] static Moments moments_of(const NormRows& work, Index row) {
+  TREADLE_INLINE static Moments moments_of(const NormRows& work, Index row) {
     if (work.statistics != RowStatistics::given) {
-      const Moments exact = measure(work, row);
+      Moments exact = measure(work, row);
       work.means[row] = exact.centre + exact.excess;
       work.inverse_deviations[row] = exact.factor;
       if (work.statistics == RowStatistics::exact) return exact;

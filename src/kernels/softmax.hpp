@@ -4,6 +4,7 @@
 #include "kernels/folds.hpp"
 #include "kernels/functions.hpp"
 #include "kernels/norm_steps.hpp"
+#include "kernels/softmax_across.hpp"
 
 namespace treadle::kernels {
 
@@ -16,6 +17,7 @@ class Softmax {
 
  public:
   static void along_rows(const SoftmaxRows& work) {
+    if (work.input.column_stride != 1) return SoftmaxAcross<Isa>::forward(work);
     work.may_flush ? weigh_rows<0>(work) : weigh_rows<F::headroom>(work);
   }
 

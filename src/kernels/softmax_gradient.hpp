@@ -4,6 +4,7 @@
 #include "kernels/folds.hpp"
 #include "kernels/functions.hpp"
 #include "kernels/norm_blocks.hpp"
+#include "kernels/softmax_across.hpp"
 
 namespace treadle::kernels {
 
@@ -13,6 +14,7 @@ template <class Isa>
 void softmax_gradient(const SoftmaxGradientRows& given) {
   using Vec = typename Isa::Vec;
   using Fold = Folds<Isa>;
+  if (given.output.column_stride != 1) return SoftmaxAcross<Isa>::backward(given);
   const SoftmaxGradientRows work = given;
   for (Index row = 0; row < work.rows; ++row) {
     const float* gradient = row_of(work.output_gradient, row);

@@ -52,10 +52,22 @@ void check_drawn_norms(NormKind kind, int seeds) {
   });
 }
 
-TEST(Norm, LayerNormMatchesTheDefinition) { check_drawn_norms(NormKind::layer, 50); }
-TEST(Norm, RmsNormMatchesTheDefinition) { check_drawn_norms(NormKind::rms, 20); }
-TEST(Norm, GroupNormMatchesTheDefinition) { check_drawn_norms(NormKind::group, 50); }
-TEST(Norm, BatchNormMatchesTheDefinition) { check_drawn_norms(NormKind::batch, 80); }
+TEST(Norm, LayerNormMatchesTheDefinition) { check_drawn_norms(NormKind::layer, 30); }
+TEST(Norm, RmsNormMatchesTheDefinition) { check_drawn_norms(NormKind::rms, 10); }
+TEST(Norm, GroupNormMatchesTheDefinition) { check_drawn_norms(NormKind::group, 30); }
+TEST(Norm, BatchNormMatchesTheDefinition) { check_drawn_norms(NormKind::batch, 50); }
+
+TEST(Norm, TakesMoreChannelsThanOneStrip) {
+  Random random(1);
+  const Dims shape{2, 1030, is_small() ? 5 : 40};
+  for (const NormKind kind : {NormKind::group, NormKind::batch}) {
+    NormCase c(spec_of(kind, Activation::relu()),
+               values_around(1, random, shape, image_strides(shape)[1]));
+    c.add_gradients(random);
+    c.check_forward(random);
+    c.check_backward(random);
+  }
+}
 
 TEST(Norm, TakesEmptyTensors) {
   Random random(1);

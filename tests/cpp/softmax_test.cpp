@@ -86,19 +86,32 @@ TEST(Softmax, MatchesTheDefinition) {
 
 TEST(Softmax, NanAndInfinityStayInTheirRows) {
   Random random(1);
-  const Dims shape{5, 37};
+  const Dims shape{21, 37};
   Values values = random.values(element_count(shape));
   values[3] = std::nan("");
   values[37 + 36] = infinity;
   values[2 * 37 + 20] = -infinity;
   std::fill_n(&values[Index{3} * 37], 37, -infinity);
   const Tensor rows = Tensor(shape).assign(values);
-  const Tensor columns = Tensor({37, 5}).assign(transpose(values, 5, 37));
+  const Tensor columns = Tensor({37, 21}).assign(transpose(values, 21, 37));
   for (const bool logarithm : {false, true}) {
     for (const bool zeroes : {false, true}) {
       check_softmax(random, {logarithm, zeroes}, rows);
       check_softmax(random, {logarithm, zeroes, 0}, columns);
     }
+  }
+}
+
+TEST(Softmax, ALogarithmNearZeroKeepsItsDigits) {
+  Values values(40, 0);
+  std::fill_n(values.begin(), 20, -20);
+  const Tensor input = Tensor({2, 20}).assign(values);
+  // Vectors run along the first view's rows, and across the second's.
+  for (const Dims& shape : {Dims{2, 1}, Dims{2, 20}}) {
+    const Tensor output(shape);
+    Softmax({.logarithm = true, .axis = 0})
+        .forward(input.viewed_as(shape, {20, 1}).view(), output.view());
+    EXPECT_TRUE(is_close({output.values().back()}, {-std::log1p(std::exp(-20))}, f32_accuracy));
   }
 }
 

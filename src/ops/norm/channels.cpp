@@ -26,7 +26,7 @@ Channels::Channels(const NormSpec& spec, std::span<const Argument> tensors, cons
   (is_batch ? summed : outer).add(shared_axis(tensors, 0));
   for (int axis = 2; axis < shape.rank(); ++axis) summed.add(shared_axis(tensors, axis));
   lines_ = Lines(tensors, shared_axis(tensors, 1), outer, summed,
-                 {.staging = staging, .group = width_}, workers);
+                 {.staging = staging, .takes_long_pieces = true, .group = width_}, workers);
   group_elements_ = width_ * lines_.length();
   needs_ = lines_.needs();
   // Strips across the channels share the pixels' memory, which is best read in order.

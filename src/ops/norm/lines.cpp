@@ -10,7 +10,10 @@ constexpr Index staged_piece_elements = 4 * kib;
 constexpr Index plain_piece_elements = 16 * kib;
 constexpr Index least_tile_elements = 16 * kib;
 /// Each part leaves sums of its own for every line, which must be few beside its elements.
-constexpr Index shortest_part = 256;
+constexpr Index shortest_part = 192;
+/// The lengths of pieces that vectors run across.
+constexpr Index short_across = 64;
+constexpr Index long_across = 512;
 /// Of f32. Rows are cut at its multiples.
 constexpr Index line_floats = cache_line_bytes / sizeof(float);
 
@@ -23,46 +26,60 @@ Lines::Lines(std::span<const Argument> tensors, const SharedAxis& inner, const S
   runs_across_ = inner.steps[0] == 1 && along_.steps[0] != 1;
   whole_ = runs_across_ ? TensorBlock(tensors, along_, inner) : TensorBlock(tensors, inner, along_);
   const bool is_staged = whole_.needs_buffers(options.staging);
-  cut(options, is_staged ? staged_piece_elements : plain_piece_elements);
+  cut(options, is_staged);
 
   const Index shortest = larger(shortest_part, least_tile_elements / block_);
   const Index most_parts = smaller(pieces_along_ * summed_.positions(), length() / shortest);
   parts_ = larger(1, smaller(most_parts, enough_tiles / strips()));
+
+  // Each lane has a sum of its own, so narrower strips for more workers change no bit.
+  const int worthwhile = workers_for(0.5 * static_cast<double>(count() * length()), workers);
+  if (runs_across_ && worthwhile > 1 && tiles() < Index{2} * worthwhile) {
+    const Index wanted = ceil_div(Index{2} * worthwhile, parts_ * outer_.positions());
+    set_strips(smaller(block_, round_up(ceil_div(inner.size, wanted), 4 * line_floats)), options);
+  }
 
   Layout layout;
   if (is_staged) {
     staged_ = runs_across_ ? Buffers(layout, options.staging.buffers, piece_length_, block_)
                            : Buffers(layout, options.staging.buffers, block_, piece_length_);
   }
-  const int worthwhile = workers_for(0.5 * static_cast<double>(count() * length()), workers);
   needs_ = {.workers = static_cast<int>(smaller(worthwhile, tiles())),
             .worker_bytes = layout.bytes()};
 }
 
-void Lines::cut(const Options& options, Index piece_elements) {
-  if (runs_across_) {
-    block_ = round_up(ceil_div(inner_.size, ceil_div(inner_.size, widest_strip)), line_floats);
-  } else {
-    const Index wanted = smaller(piece_elements / std::clamp<Index>(along_.size, 1, piece_elements),
-                                 ceil_div(least_tile_elements, larger(length(), 1)));
-    block_ = whole_.transposes(options.staging) ? round_up(wanted, line_floats) : wanted;
-    block_ = smaller(block_, widest_strip);
-    if (options.group <= widest_strip)
-      block_ = larger(options.group, round_down(block_, options.group));
+void Lines::cut(const Options& options, bool is_staged) {
+  const Index piece_elements = is_staged ? staged_piece_elements : plain_piece_elements;
+  // Wide strips read the memory in order, but leave fewer tiles and a staged piece too few rows.
+  const bool is_wide = runs_across_ && !is_staged && options.takes_long_pieces;
+  const Index widest = is_wide ? widest_strip : staged_piece_elements / line_floats;
+  Index width = round_up(ceil_div(inner_.size, ceil_div(inner_.size, widest)), line_floats);
+  if (!runs_across_) {
+    width = smaller(piece_elements / std::clamp<Index>(along_.size, 1, piece_elements),
+                    ceil_div(least_tile_elements, larger(length(), 1)));
+    if (whole_.transposes(options.staging)) width = round_up(width, line_floats);
+    width = smaller(width, widest);
+    if (options.group <= widest) width = larger(options.group, round_down(width, options.group));
   }
-  block_ = smaller(block_, inner_.size);
-  blocks_ = ceil_div(inner_.size, block_);
-  keeps_groups_ = block_ % options.group == 0;
+  set_strips(width, options);
 
-  const Index longest = smaller(runs_across_ ? options.longest_piece_across : piece_elements,
-                                piece_elements / block_);
+  Index longest = piece_elements / block_;
+  if (is_wide) longest = larger(longest, short_across);
+  if (runs_across_)
+    longest = smaller(longest, options.takes_long_pieces ? long_across : short_across);
   piece_length_ =
       along_.size <= longest ? larger(along_.size, 1) : round_down(longest, line_floats);
   pieces_along_ = ceil_div(along_.size, piece_length_);
 }
 
+void Lines::set_strips(Index width, const Options& options) {
+  block_ = smaller(width, inner_.size);
+  blocks_ = ceil_div(inner_.size, block_);
+  keeps_groups_ = block_ % options.group == 0;
+}
+
 Index Lines::scratch_bound(int buffers) {
-  const Index floats = staged_piece_elements + longest_across * largest_row_padding;
+  const Index floats = staged_piece_elements + long_across * largest_row_padding;
   return buffers * floats * Index{sizeof(float)};
 }
 

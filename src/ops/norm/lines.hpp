@@ -2,8 +2,8 @@
 //
 // A strip is a block of lines, and a tile is one part of a strip's length, which it visits in
 // pieces short enough to add in f32. Vectors run along the lines or across them, whichever is
-// contiguous. The cuts follow from the shape, strides and types alone, so sums are the same with
-// any number of workers.
+// contiguous. The cuts of a line follow from the shape, strides and types alone, so sums are the
+// same with any number of workers.
 #pragma once
 
 #include "kernels/norm_blocks.hpp"
@@ -18,11 +18,11 @@ class Lines {
   static constexpr Index widest_strip = ChannelBlock::most_channels;
   /// Strips are cut into parts until there are so many tiles, or those would be too short.
   static constexpr Index enough_tiles = 64;
-  static constexpr Index longest_across = 512;
 
   struct Options {
     Staging staging;
-    Index longest_piece_across = longest_across;
+    /// Across lines, its kernels cut their own chains of additions and fetch ahead.
+    bool takes_long_pieces = false;
     Index group = 1;  ///< So many lines stay in one strip, if they fit.
   };
 
@@ -63,7 +63,8 @@ class Lines {
   }
 
  private:
-  void cut(const Options& options, Index piece_elements);
+  void cut(const Options& options, bool is_staged);
+  void set_strips(Index width, const Options& options);
 
   TensorBlock whole_;
   SharedAxis inner_;

@@ -24,9 +24,7 @@ Lines lines_of(const Argument& input, const Argument& output, int workers) {
          " with 1 for each axis that is summed");
   }
   const SharedAxis inner = kept.take_innermost();
-  // Across lines, each lane is one chain of additions.
-  const Lines::Options options{.staging = {.tensors = 1, .buffers = 1}, .longest_piece_across = 64};
-  return {tensors, inner, kept, summed, options, workers};
+  return {tensors, inner, kept, summed, {.staging = {.tensors = 1, .buffers = 1}}, workers};
 }
 
 }  // namespace

@@ -17,22 +17,31 @@ RowBlocks::RowBlocks(std::span<const Argument> tensors, int axis, const Staging&
   for (int other = 0; other < tensors[0].shape.rank(); ++other) {
     if (other != axis) outer_.add(shared_axis(tensors, other));
   }
-  whole_ = TensorBlock(tensors, outer_.take_innermost(), shared_axis(tensors, axis));
+  const SharedAxis inner = outer_.take_innermost();
+  const SharedAxis along = shared_axis(tensors, axis);
+  rows_ = inner.size;
+  length_ = along.size;
+  runs_across_ = staging.takes_rows_across && inner.steps[0] == 1 && rows_ >= transposed_rows &&
+                 length_ <= most_rows_across && std::ranges::count(along.steps, 1) == 0;
+  whole_ = runs_across_ ? TensorBlock(tensors, along, inner) : TensorBlock(tensors, inner, along);
   if (rows() == 0) return;
   const Index width = larger(length(), 1);
   const Index elements = rows() * width;
   needs_.workers = workers_for(static_cast<double>(elements) * cycles_per_element, workers);
 
-  if (whole_.transposes(staging) && width <= longest_transposed_row) row_unit_ = transposed_rows;
+  if (runs_across_ || (whole_.transposes(staging) && width <= longest_transposed_row)) {
+    row_unit_ = transposed_rows;
+  }
   const bool is_staged = whole_.needs_buffers(staging);
   const Index block_elements = is_staged ? staged_row_elements : 2 * staged_row_elements;
   const Index height = smaller(most_rows, round_up(ceil_div(block_elements, width), row_unit_));
-  blocks_ = ceil_div(whole_.rows, height);
+  blocks_ = ceil_div(rows_, height);
   // Tiles are long, so that workers follow few streams.
   tiles_ = smaller(blocks(), larger(Index{4} * needs_.workers, elements / (64 * kib)));
   if (is_staged) {
     Layout layout;
-    staged_ = Buffers(layout, staging.buffers, smaller(height, whole_.rows), length());
+    staged_ = runs_across_ ? Buffers(layout, staging.buffers, length_, smaller(height, rows_))
+                           : Buffers(layout, staging.buffers, smaller(height, rows_), length_);
     needs_.worker_bytes = layout.bytes();
   }
 }
@@ -47,8 +56,9 @@ TensorBlock RowBlocks::block(Index number) const {
   const Index position = quotient(number, blocks_);
   AxisSteps offsets{};
   outer_.advance(offsets, position);
-  const Range range = even_part(whole_.rows, blocks_, number - position * blocks_, row_unit_);
-  return whole_.part(offsets, range, {0, length()});
+  const Range range = even_part(rows_, blocks_, number - position * blocks_, row_unit_);
+  return runs_across_ ? whole_.part(offsets, {0, length_}, range)
+                      : whole_.part(offsets, range, {0, length_});
 }
 
 }  // namespace treadle

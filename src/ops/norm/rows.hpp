@@ -2,6 +2,7 @@
 // the shape, strides and types alone.
 #pragma once
 
+#include "kernels/norm_blocks.hpp"
 #include "ops/buffers.hpp"
 #include "ops/norm/tensor_block.hpp"
 #include "runtime/team.hpp"
@@ -10,7 +11,7 @@ namespace treadle {
 
 class RowBlocks {
  public:
-  static constexpr Index most_rows = 256;
+  static constexpr Index most_rows = most_rows_across;
 
   RowBlocks() = default;
   /// The tensors have been checked. They have the first one's shape, or that without its last axis.
@@ -20,8 +21,8 @@ class RowBlocks {
   /// The most `worker_bytes` for rows of up to that length.
   static Index scratch_bound(Index length, int buffers);
 
-  Index length() const { return whole_.columns; }
-  Index rows() const { return whole_.rows * outer_.positions(); }
+  Index length() const { return length_; }
+  Index rows() const { return rows_ * outer_.positions(); }
   Index blocks() const { return blocks_ * outer_.positions(); }
   const TeamNeeds& needs() const { return needs_; }
 
@@ -29,6 +30,8 @@ class RowBlocks {
   Index tiles() const { return tiles_; }
   Range blocks_of(Index tile) const { return even_part(blocks(), tiles_, tile); }
 
+  /// If so, a row is a column of each block.
+  bool runs_across() const { return runs_across_; }
   TensorBlock block(Index number) const;
   Matrix spare(const Worker& worker, int which) const {
     return staged_.in(worker.own_scratch(), which);
@@ -36,7 +39,10 @@ class RowBlocks {
 
  private:
   TensorBlock whole_;
+  Index rows_ = 0;  ///< At each position of `outer_`.
+  Index length_ = 0;
   SharedAxes outer_;
+  bool runs_across_ = false;
   Index row_unit_ = 1;
   Index blocks_ = 0;
   Index tiles_ = 0;

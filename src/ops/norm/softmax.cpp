@@ -8,8 +8,8 @@
 namespace treadle {
 namespace {
 
-constexpr Staging softmax_staging{.tensors = 2, .buffers = 1};
-constexpr Staging softmax_gradient_staging{.tensors = 3, .buffers = 2};
+constexpr Staging softmax_staging{.tensors = 2, .buffers = 1, .takes_rows_across = true};
+constexpr Staging softmax_gradient_staging{.tensors = 3, .buffers = 2, .takes_rows_across = true};
 
 int softmax_axis(const SoftmaxSpec& spec, std::string_view name, const Dims& shape) {
   if (spec.axis < -shape.rank() || spec.axis >= shape.rank()) {
@@ -25,6 +25,11 @@ RowBlocks softmax_rows(const SoftmaxSpec& spec, std::initializer_list<Argument> 
   const int axis = softmax_axis(spec, first.name, first.shape);
   for (const Argument& other : std::span(tensors).subspan(1)) check_tensor(other, first.shape);
   return {tensors, axis, staging, /*cycles_per_element=*/1.5, workers};
+}
+
+/// A matrix of a block, with a row for each softmax.
+Matrix oriented(const RowBlocks& rows, const Matrix& matrix) {
+  return rows.runs_across() ? matrix.transposed() : matrix;
 }
 
 /// `result` may be `source` itself.
@@ -48,8 +53,10 @@ void SoftmaxCall::run(Worker& worker) const {
     for (Index number = blocks.begin; number < blocks.end; ++number) {
       const TensorBlock block = rows_.block(number);
       const Matrix result = block.place_for(output, spare);
-      active_kernels().norms.softmax({block.rows, block.columns, block.read(input, spare), result,
-                                      spec_.logarithm, spec_.zeroes_masked_rows});
+      active_kernels().norms.softmax({rows_.runs_across() ? block.columns : block.rows,
+                                      rows_.length(), oriented(rows_, block.read(input, spare)),
+                                      oriented(rows_, result), spec_.logarithm,
+                                      spec_.zeroes_masked_rows});
       block.write(output, result);
     }
   });
@@ -74,10 +81,11 @@ void SoftmaxGradientCall::run(Worker& worker) const {
     for (Index number = blocks.begin; number < blocks.end; ++number) {
       const TensorBlock block = rows_.block(number);
       const Matrix result = block.place_for(input_gradient, spare);
-      active_kernels().norms.softmax_gradient({block.rows, block.columns,
-                                               block.read(output_gradient, spare),
-                                               block.read(output, rows_.spare(worker, 1)), result,
-                                               spec_.logarithm, spec_.zeroes_masked_rows});
+      active_kernels().norms.softmax_gradient(
+          {rows_.runs_across() ? block.columns : block.rows, rows_.length(),
+           oriented(rows_, block.read(output_gradient, spare)),
+           oriented(rows_, block.read(output, rows_.spare(worker, 1))), oriented(rows_, result),
+           spec_.logarithm, spec_.zeroes_masked_rows});
       block.write(input_gradient, result);
     }
   });

@@ -14,7 +14,8 @@ inline constexpr Index largest_row_padding = 2 * cache_line_bytes / sizeof(float
 struct Staging {
   int tensors;  ///< So many, from the first on, go to kernels as matrices.
   int buffers;
-  bool is_forced = false;  ///< It needs them whatever the types and strides.
+  bool is_forced = false;          ///< It needs them whatever the types and strides.
+  bool takes_rows_across = false;  ///< Its kernels need no transposing of short, adjacent rows.
 };
 
 struct TensorBlock {
