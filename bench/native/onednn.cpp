@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdlib>
 #include <new>
@@ -87,6 +88,19 @@ void OnednnJob::bind_result(int role, const Descriptor& plain, void* data,
                             const Descriptor& chosen) {
   bind_input(role, plain, data, chosen);
   if (chosen != plain) copies_.back().is_result = true;
+}
+
+bool OnednnJob::rebind(int role) {
+  const auto& earlier = stages_.front().arguments;
+  const auto found = std::ranges::find(earlier, role, &dnnl_exec_arg_t::arg);
+  if (found == earlier.end()) return false;
+  stages_.back().arguments.push_back(*found);
+  return true;
+}
+
+void OnednnJob::run_first_stage_once() {
+  OnednnJob::run(1);
+  stages_.erase(stages_.begin());
 }
 
 void OnednnJob::reorder_weights() {

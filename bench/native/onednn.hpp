@@ -51,9 +51,13 @@ class OnednnJob : public Job {
   /// These two use `data` itself if oneDNN chose its layout, and else a copy beside the weights.
   void bind_input(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
   void bind_result(int role, const Descriptor& plain, void* data, const Descriptor& chosen);
+  /// Gives it the first primitive's argument in that role, if there is one.
+  bool rebind(int role);
 
-  /// The last step of the set-up. All weights go into one block, as Treadle's do.
+  /// It follows the last of those. All weights go into one block, as Treadle's do.
   void reorder_weights();
+  /// For a forward pass that only prepares the backward one. Later calls leave it out.
+  void run_first_stage_once();
 
  private:
   struct Stage {

@@ -40,7 +40,8 @@ def check(entry, expected):
 
 def test_a_suite_is_chosen_by_its_name_or_its_start():
     assert suites.select(["rnn-b", "linear-packed"]) == ["linear-packed", "rnn-bf16"]
-    assert suites.select(["r", "linear", "matmul", "conv", "model", "f", "g"]) == list(suites.NAMES)
+    starts = ["r", "linear", "matmul", "conv", "model", "f", "g", "o", "a", "e"]
+    assert suites.select(starts) == list(suites.NAMES)
     assert suites.select(["packed"]) == []
 
 

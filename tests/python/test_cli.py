@@ -81,6 +81,11 @@ def test_info_and_the_other_commands_with_numpy_alone():
         "--dt=u8:s8:u8 g2ic4oc6ih9oh9kh4 ic5oc4iw9kw3 --deconv ic3oc4ih5oh10kh3sh2ph1",
         "--dt=s8:s8:s32 2x3x40:1x40x5 --wtag=acb 2x3x40:2x40x5",
         "--rnn --cfg=u8u8u8f32 --alg=VANILLA_LSTM,LBR_GRU t3sic70",
+        "--bnorm --flags=CH,CHR,GC --dir=FWD_I,BWD_DW --dt=f32,bf16 mb3ic4iw7",
+        "--lnorm --flags=CH,CHM --dir=FWD_D,BWD_DW 2x3x40 --gnorm --dir=BWD_D g2ic6iw7",
+        "--softmax --alg=SOFTMAX,LOGSOFTMAX --dir=FWD_D,BWD_D --sdt=f32,bf16 2x9x3",
+        "--pool --alg=max,avg_np,avg_p --dir=FWD_D,BWD_D ic3ih8oh4kh3sh2ph0",
+        "--eltwise --alg=relu,clip,gelu_erf --alpha=0.5 --beta=2 --dir=BWD_D --dt=bf16 900",
     ],
 )
 def test_every_layer_is_timed_on_treadle_and_on_pytorch(inputs, timed, capsys):

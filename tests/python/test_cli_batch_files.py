@@ -139,8 +139,8 @@ def test_match_sees_each_value_of_a_list():
 
 
 def test_what_match_leaves_out_is_not_skipped():
-    workload = batch("--match=one --pool ic2ih4kh2none ic2ih4kh2ntwo", "--match=one", "sic2dhc3")
-    assert {reason: skip.calls for reason, skip in workload.skipped.items()} == {"pool": 1}
+    workload = batch("--match=one --lrn ic2ih4ls3none ic2ih4ls3ntwo", "--match=one", "sic2dhc3")
+    assert {reason: skip.calls for reason, skip in workload.skipped.items()} == {"lrn": 1}
     with pytest.raises(BenchError, match="no problem fits --match"):
         run(["--match=one", "ic2oc3"], 1, as_json=False)
 

@@ -159,10 +159,10 @@ def test_what_is_skipped_is_counted_and_named():
         ("cannot read 'oc'", 1, "given:6"),
         ("graph", 1, "given:7"),
     ]
-    batch = "--eltwise 2x3x4 5x6\n--ip --cfg=u8s8f32 --dir=BWD_D ic2oc3n*4\n"
+    batch = "--shuffle 2x3x4 5x6\n--ip --cfg=u8s8f32 --dir=BWD_D ic2oc3n*4\n"
     batch += "--rnn --alg=VANILLA_GRU sic2"
     assert skipped(saved(batch)) == {
-        "eltwise": (2, "given:1"),
+        "shuffle": (2, "given:1"),
         "a gradient in int8": (4, "given:2"),
         "--alg=VANILLA_GRU": (1, "given:3"),
     }

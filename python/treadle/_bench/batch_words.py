@@ -86,4 +86,6 @@ def _continues(word: str, piece: str) -> bool:
 
 def _is_more_of_a_name(word: str, piece: str) -> bool:
     """A name without quotes takes the rest of its line, up to the next option or problem."""
+    if piece.isdigit() and "n" not in word:  # A shape of one axis.
+        return False
     return not (is_option(word) or is_option(piece) or _KEYS_OR_SHAPE.match(piece))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from treadle._bench import batch_words, matching, text
+from treadle._bench import batch_words, matching, operations, text
 from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem, parse_problem
 
@@ -17,17 +17,17 @@ _DEEPEST_NESTING = 32
 _MOST_INCLUDES = 10_000
 _MOST_PROBLEMS = 100_000
 
-DRIVERS = ("conv", "deconv", "ip", "matmul", "rnn")
+DRIVERS = ("conv", "deconv", "ip", "matmul", "rnn", *operations.DRIVERS)
 OTHER_DRIVERS = (
-    *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "lnorm", "lrn", "pool"),
-    *("prelu", "reduction", "reorder", "resampling", "shuffle", "softmax", "sum", "zeropad"),
-    *("gated_mlp", "sdpa"),
+    *("binary", "brgemm", "concat", "gated_mlp", "graph", "lrn", "prelu", "reduction", "reorder"),
+    *("resampling", "sdpa", "shuffle", "sum", "zeropad"),
 )
-_SYNONYMS = {"cfg": "dt", "prop": "dir", "bia_dt": "bia-dt"}
+_SYNONYMS = {"cfg": "dt", "sdt": "dt", "prop": "dir", "bia_dt": "bia-dt"}
 _SIZE_OPTIONS = ("mb", "l", "t")
 _LIST_OPTIONS = (
     *_SIZE_OPTIONS,
     *("dir", "dt", "bia-dt", "alg", "direction", "activation", "with-peephole"),
+    *("flags", "axis", "alpha", "beta"),
 )
 _MATMUL_LIST_OPTIONS = (*_LIST_OPTIONS, "stag", "wtag")
 USED_OPTIONS = ("driver", *_MATMUL_LIST_OPTIONS, "with-projection", "match", "grouped", "encoding")
@@ -110,7 +110,7 @@ class Reader:
                 self.unmatched += 1
             return
         problem = parse_problem(word, self.options, place)
-        keys = _MATMUL_LIST_OPTIONS if problem.factors else _LIST_OPTIONS
+        keys = _MATMUL_LIST_OPTIONS if problem.operator == "matmul" else _LIST_OPTIONS
         lists = {key: self.options[key].split(",") for key in keys if key in self.options}
         self._problems += math.prod(map(len, lists.values()))
         if self._problems > _MOST_PROBLEMS:
@@ -147,10 +147,12 @@ class Reader:
 def _resized(problem: Problem) -> Problem:
     """`--mb`, `--l` and `--t` override a problem's own sizes, unless they are 0."""
     sizes = dict(problem.sizes)
-    for key in {"rnn": _SIZE_OPTIONS, "matmul": ()}.get(problem.operator, ("mb",)):
+    for key in {"rnn": _SIZE_OPTIONS, "matmul": (), "lnorm": ()}.get(problem.operator, ("mb",)):
         value = problem.options.get(key, "0")
         if not re.fullmatch("[0-9]{1,18}", value):
             raise WorkloadError(problem.place, f"--{key} is {value[:60]!r}; expected an integer")
         if int(value):
             sizes[key] = int(value)
+    if len(problem.factors) == 1 and "mb" in sizes:
+        return dataclasses.replace(problem, factors=((sizes["mb"], *problem.factors[0][1:]),))
     return dataclasses.replace(problem, sizes=sizes)

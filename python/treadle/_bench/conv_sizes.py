@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem
 
-_AXIS_KEYS = [kind + axis for axis in "dhw" for kind in "ioksdp"]
+AXIS_KEYS = [kind + axis for axis in "dhw" for kind in "ioksdp"]
 
 
 class Axis(NamedTuple):
@@ -56,14 +56,10 @@ class Sizes:
 
 
 def sizes(problem: Problem) -> Sizes:
-    problem.check_keys(required=("ic", "oc"), optional=("g", "mb", *_AXIS_KEYS))
-    problem.check_positive(or_zero=[key for key in _AXIS_KEYS if key[0] in "dp"])
+    problem.check_keys(required=("ic", "oc"), optional=("g", "mb", *AXIS_KEYS))
     given = problem.sizes
-    transposed = problem.operator == "deconv"
-    axis = _transposed_axis if transposed else _axis
-    axes = tuple(axis(problem, letter) for letter in _axis_letters(given))
-    batch, groups = given.get("mb", 2), given.get("g", 1)
-    result = Sizes(batch, groups, given["ic"], given["oc"], axes, transposed)
+    batch, groups, transposed = given.get("mb", 2), given.get("g", 1), problem.operator == "deconv"
+    result = Sizes(batch, groups, given["ic"], given["oc"], axes(problem), transposed)
     if result.in_channels % result.groups or result.out_channels % result.groups:
         raise WorkloadError(problem.place, f"g is {result.groups}; it must divide ic and oc")
     for shape in result.input_shape, result.weight_shape, result.output_shape:
@@ -71,9 +67,16 @@ def sizes(problem: Problem) -> Sizes:
     return result
 
 
-def _axis_letters(given: Mapping[str, int]) -> str:
+def axes(problem: Problem) -> tuple[Axis, ...]:
+    """Of a convolution or a pool."""
+    problem.check_positive(or_zero=[key for key in AXIS_KEYS if key[0] in "dp"])
+    axis = _transposed_axis if problem.operator == "deconv" else _axis
+    return tuple(axis(problem, letter) for letter in axis_letters(problem.sizes))
+
+
+def axis_letters(given: Mapping[str, int]) -> str:
     """Whose keys each axis takes. A height alone means a square, and a depth alone a cube."""
-    named = "".join(axis for axis in "dhw" if any(k[1] == axis for k in given.keys() & _AXIS_KEYS))
+    named = "".join(axis for axis in "dhw" if any(k[1] == axis for k in given.keys() & AXIS_KEYS))
     return {"": "w", "h": "hh", "d": "ddd", "dh": "dhh", "dw": "dhw"}.get(named, named)
 
 
@@ -81,9 +84,7 @@ def _axis_keys(problem: Problem, letter: str) -> tuple[dict[str, int], int, int,
     """The axis's sizes by their first letters, its stride and dilation, and its kernel's reach."""
     problem.check_keys(required=(f"i{letter}", f"k{letter}"), optional=problem.sizes)
     given = {
-        key[0]: problem.sizes[key]
-        for key in _AXIS_KEYS
-        if key in problem.sizes and key[1] == letter
+        key[0]: problem.sizes[key] for key in AXIS_KEYS if key in problem.sizes and key[1] == letter
     }
     dilation = given.get("d", 0) + 1
     return given, given.get("s", 1), dilation, (given["k"] - 1) * dilation + 1

@@ -5,8 +5,9 @@ import math
 import re
 from dataclasses import dataclass
 
-from treadle._bench import conv_sizes, machine, rnn_sizes
+from treadle._bench import conv_sizes, machine, operations, rnn_sizes
 from treadle._bench.errors import UnsupportedError, WorkloadError
+from treadle._bench.operations import Operation
 from treadle._bench.problem import Problem
 from treadle._bench.product_sizes import linear_sizes, matmul_shape
 
@@ -50,7 +51,7 @@ class MatmulSizes:
     """Whether each factor lies in memory with its last two axes swapped."""
 
 
-Sizes = conv_sizes.Sizes | rnn_sizes.Sizes | LinearSizes | MatmulSizes
+Sizes = conv_sizes.Sizes | rnn_sizes.Sizes | LinearSizes | MatmulSizes | Operation
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def layer_of(problem: Problem) -> Layer:
     data_type, pass_ = _data_type(problem), problem.option("dir", _PASSES)
     sizes, elements, flops = _sizes(problem)
     _check_limits(problem, elements, flops)
+    if isinstance(sizes, Operation):
+        return _operation_layer(problem, sizes, data_type, pass_)
     default_bias = "f32" if problem.options.get("dir", "FWD_B").upper().endswith("B") else "undef"
     bias = not problem.options.get("bia-dt", default_bias).lower().endswith("undef")
     if data_type in (INT8, INT8_WEIGHTS):
@@ -78,6 +81,16 @@ def layer_of(problem: Problem) -> Layer:
             raise UnsupportedError(problem.place, "a ReLU cell's gradient, which cannot be checked")
         bias = True
     return Layer(sizes, data_type, pass_, bias)
+
+
+def _operation_layer(problem: Problem, operation: Operation, data_type: str, pass_: Pass) -> Layer:
+    if data_type in (INT8, INT8_WEIGHTS):
+        raise UnsupportedError(problem.place, f"{problem.operator} in int8")
+    if pass_ == Pass.WEIGHT_GRADIENT:
+        raise UnsupportedError(problem.place, f"{problem.operator} with a weight gradient alone")
+    if pass_ == Pass.BACKWARD and not (operation.weight or operation.bias):
+        pass_ = Pass.INPUT_GRADIENT
+    return Layer(operation, data_type, pass_, operation.bias)
 
 
 def _int8_sizes(problem: Problem, sizes: Sizes, data_type: str, pass_: Pass) -> Sizes:
@@ -129,6 +142,11 @@ def _sizes(problem: Problem) -> tuple[Sizes, int, float]:
             rows, depth = rnn.steps * rnn.batch, rnn.input_size + rnn.width
             elements = rows * (gates + depth) + gates * depth
             return rnn, elements, 2 * rows * gates * depth
+        case driver if driver in operations.DRIVERS:
+            operation = operations.operation(problem)
+            size = math.prod(operation.shape)
+            taps = math.prod(axis.output * axis.kernel / axis.input for axis in operation.axes)
+            return operation, 2 * size, size * taps
     conv = conv_sizes.sizes(problem)
     padded = [axis.input + axis.padding + max(axis.padding_end, 0) for axis in conv.axes]
     shapes = (conv.batch, conv.in_channels, *padded), conv.weight_shape, conv.output_shape

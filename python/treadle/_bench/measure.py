@@ -8,10 +8,21 @@ from dataclasses import dataclass
 import torch
 
 from treadle import _native
-from treadle._bench import contenders, conv_sizes, int8, modules, rnn_sizes, timing, torch_calls
+from treadle._bench import (
+    contenders,
+    conv_sizes,
+    functions,
+    int8,
+    modules,
+    rnn_sizes,
+    timing,
+    torch_calls,
+)
 from treadle._bench.contenders import Array, Contender, Entry
 from treadle._bench.errors import CannotRunError, WrongAnswerError, refusing
 from treadle._bench.layers import INT8, INT8_WEIGHTS, Layer, MatmulSizes, Pass
+from treadle._bench.on_ops import on_ops
+from treadle._bench.operations import Operation
 from treadle._bench.torch_calls import Call
 from treadle._bridge.matmul import matmul
 
@@ -78,11 +89,15 @@ def _reference(layer: Layer, call: Call, dtype: torch.dtype, threads: int) -> Se
 def _ways(layer: Layer, call: Call, threads: int, *, on_treadle: bool) -> list[Contender]:
     """Each way that may be a side's fastest, after its first call."""
     sizes = layer.sizes
-    is_conv = isinstance(sizes, conv_sizes.Sizes)
+    takes_images = isinstance(sizes, conv_sizes.Sizes) or (
+        isinstance(sizes, Operation) and sizes.takes_images
+    )
 
     def make(channels_last: bool) -> Call:
         own = torch_calls.converted(call, _TYPES[layer.data_type])
-        if is_conv:
+        if isinstance(own.module, functions.Function) and on_treadle:
+            own.module.compute = on_ops
+        if takes_images:
             return modules.in_memory_format(own, channels_last=channels_last)
         if isinstance(sizes, MatmulSizes) and on_treadle:
             product = modules.Product(lambda left, right: matmul.run((left, right), None, False))
@@ -95,7 +110,7 @@ def _ways(layer: Layer, call: Call, threads: int, *, on_treadle: bool) -> list[C
         return way
 
     ways: list[Contender] = []
-    for channels_last in (False, True) if is_conv else (False,):
+    for channels_last in (False, True) if takes_images else (False,):
         entry = _entry(layer, functools.partial(make, channels_last), on_treadle=on_treadle)
         if isinstance(sizes, rnn_sizes.Sizes) and sizes.cell == "lstm" and not on_treadle:
             entry = torch_calls.with_and_without_onednn(entry)
@@ -105,11 +120,12 @@ def _ways(layer: Layer, call: Call, threads: int, *, on_treadle: bool) -> list[C
 
 
 def _entry(layer: Layer, make: Callable[[], Call], *, on_treadle: bool) -> Entry:
+    optimized = on_treadle and not isinstance(layer.sizes, Operation)
     if layer.pass_ == Pass.FORWARD:
-        return torch_calls.inference(make, optimized=on_treadle)
+        return torch_calls.inference(make, optimized=optimized)
     return torch_calls.training_pass(
         make,
-        optimized=on_treadle,
+        optimized=optimized,
         of_input=layer.pass_ in (Pass.INPUT_GRADIENT, Pass.BACKWARD),
         of_weights=layer.pass_ in (Pass.WEIGHT_GRADIENT, Pass.BACKWARD),
     )

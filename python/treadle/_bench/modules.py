@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from treadle._bench import conv_sizes, rnn_sizes
+from treadle._bench import conv_sizes, functions, rnn_sizes
 from treadle._bench.layers import Layer, LinearSizes, MatmulSizes
+from treadle._bench.operations import Operation
 from treadle._bench.torch_calls import Call
 
 
@@ -35,6 +36,8 @@ def seeded(layer: Layer) -> Call:
             hidden, cell = (torch.rand(*leading, size) for size in (sizes.width, sizes.hidden_size))
             sequence = torch.randn(sizes.steps, sizes.batch, sizes.input_size)
             return Call(rnn(sizes), (sequence, (hidden, cell) if sizes.cell == "lstm" else hidden))
+        case Operation():
+            return functions.seeded(sizes)
         case conv_sizes.Sizes():
             return conv(sizes, torch.randn(sizes.input_shape).movedim(-1, 1), bias=layer.bias)
 
@@ -74,12 +77,13 @@ def conv(sizes: conv_sizes.Sizes, image: Tensor, *, bias: bool = True) -> Call:
 
 
 def in_memory_format(call: Call, *, channels_last: bool) -> Call:
-    """A convolution's image and, in place, its weight."""
+    """Its image and, in place, a convolution's weight."""
 
     def arranged(tensor: Tensor) -> Tensor:
         axis = -1 if channels_last else 1
         moved = tensor.detach().movedim(1, axis)
         return moved.clone(memory_format=torch.contiguous_format).movedim(axis, 1)
 
-    call.module.weight = nn.Parameter(arranged(call.module.get_parameter("weight")))
+    if not isinstance(call.module, functions.Function):
+        call.module.weight = nn.Parameter(arranged(call.module.get_parameter("weight")))
     return Call(call.module, tuple(map(arranged, call.arguments)))

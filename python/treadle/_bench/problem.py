@@ -12,6 +12,8 @@ _SHAPE = f"{_SIZE}(?:x{_SIZE})*"
 _PAIR = re.compile(rf"_*([a-mo-z][a-z]*)(-?{_SIZE})_*")
 _FACTORS = re.compile(rf"({_SHAPE}):({_SHAPE})(?::{_SHAPE})?_*")
 _LETTERED_FACTORS = re.compile(rf"(?:m?b({_SIZE})_?)?m({_SIZE})_?n({_SIZE})_?k({_SIZE})_*")
+_ONE_SHAPE = re.compile(rf"({_SHAPE})_*")
+_EPSILON = re.compile(r"^([^n]*?)eps[0-9.]+(?:e[-+]?[0-9]+)?f?_*")
 _NAME = re.compile(rf'n("?)([^"]*?)(?:\*({_SIZE}))?\1(?:\*({_SIZE}))?')
 _MOST_ELEMENTS = 2**30
 _RNN_KEYS = {"l", "t", "sic", "slc", "dhc", "dic"}
@@ -30,7 +32,7 @@ class Problem:
     """What the `--key=value` lines above it have set."""
     place: str
     factors: tuple[tuple[int, ...], ...] = ()
-    """The two shapes of a matmul, which has no keys."""
+    """In place of keys: a matmul's two shapes, or the one of a layer norm, softmax or eltwise."""
     written_name: str = ""
     """With its `n`, quotes and count."""
 
@@ -88,6 +90,10 @@ class Problem:
 def parse_problem(text: str, options: Mapping[str, str], place: str) -> Problem:
     sizes: dict[str, int] = {}
     factors, rest = _parse_factors(text)
+    if options.get("driver") in ("bnorm", "gnorm"):
+        rest = _EPSILON.sub(r"\1", rest)
+    elif options.get("driver") in ("lnorm", "softmax", "eltwise") and not factors:
+        factors, rest = _parse_shape(text)
     end = 0
     while not factors and (pair := _PAIR.match(rest, end)):
         if pair[1] in sizes:
@@ -113,4 +119,10 @@ def _parse_factors(text: str) -> tuple[tuple[tuple[int, ...], ...], str]:
     if product := _LETTERED_FACTORS.match(text):
         *batch, rows, columns, depth = (int(size) for size in product.groups() if size)
         return ((*batch, rows, depth), (*batch, depth, columns)), text[product.end() :]
+    return (), text
+
+
+def _parse_shape(text: str) -> tuple[tuple[tuple[int, ...], ...], str]:
+    if shape := _ONE_SHAPE.match(text):
+        return (tuple(map(int, shape[1].split("x"))),), text[shape.end() :]
     return (), text

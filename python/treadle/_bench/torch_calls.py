@@ -91,7 +91,9 @@ def training_pass(
         call = make()
         if optimized:
             optimize(call.module, freeze=False)
-        inputs = [each.requires_grad_(of_input) for each in _flatten(call.arguments)]
+        # Without weights, only the input can make the forward pass record.
+        records_input = of_input or not list(call.module.parameters())
+        inputs = [each.requires_grad_(records_input) for each in _flatten(call.arguments)]
         call.module.requires_grad_(of_weights or not of_input)
         leaves = [each for each in (*inputs, *call.module.parameters()) if each.requires_grad]
 
@@ -101,7 +103,8 @@ def training_pass(
         @functools.cache  # On the first run, under the switches of the contender that makes it.
         def recorded() -> tuple[torch.Tensor, torch.Tensor]:
             output = forward()[0]
-            values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+            # With the input's seed, it would equal the input, and a norm's gradient would cancel.
+            values = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
             return output, torch.empty_like(output).copy_(values.bfloat16())
 
         def backward() -> Sequence[torch.Tensor]:

@@ -6,6 +6,7 @@ then: engine, primitive, implementation, propagation, tensors, attributes, auxil
 
 import re
 
+from treadle._bench import operations
 from treadle._bench.errors import UnsupportedError, WorkloadError
 from treadle._bench.problem import Problem, parse_problem
 
@@ -23,6 +24,18 @@ _DRIVERS = {
     "inner_product": "ip",
     "matmul": "matmul",
     "rnn": "rnn",
+    "batch_normalization": "bnorm",
+    "group_normalization": "gnorm",
+    "eltwise": "eltwise",
+    # oneDNN 2 has several names for these.
+    **dict.fromkeys(("layer_normalization", "layer_normalization_v2"), "lnorm"),
+    **dict.fromkeys(("softmax", "softmax_v2", "logsoftmax"), "softmax"),
+    **dict.fromkeys(("pooling", "pooling_v2"), "pool"),
+}
+_AUXILIARY_KEYS = {
+    "eltwise": ("alg", "alpha", "beta"),
+    "softmax": ("alg", "axis"),
+    "pool": ("alg",),
 }
 _DIRECTIONS = {
     "undef": "FWD_I",
@@ -69,7 +82,10 @@ def problem_of(call: str, place: str) -> Problem:
     if ":sparse:" in tensors:
         kind = "grouped" if ":sparse:grouped" in tensors else "sparse"
         raise UnsupportedError(place, f"a {kind} {primitive}")
-    options |= _tensor_options(tensors, place)
+    if options["driver"] in operations.DRIVERS:
+        options |= _operation_options(options["driver"], tensors, auxiliary, place)
+    else:
+        options |= _tensor_options(tensors, place)
     for attribute in re.findall(r"attr-[a-z-]+", " ".join(attributes)):
         if attribute != "attr-scratchpad":
             options[attribute] = ""
@@ -93,6 +109,17 @@ def _tensor_options(tensors: str, place: str) -> dict[str, str]:
         "stag": layouts["src"],
         "wtag": layouts["wei"],
     }
+
+
+def _operation_options(driver: str, tensors: str, auxiliary: str, place: str) -> dict[str, str]:
+    """From, say, `alg:eltwise_relu alpha:0.1 beta:0`. Its first tensor has the type of its data."""
+    if not (first := _TENSOR.match(tensors)):
+        raise WorkloadError(place, f"cannot read the type of the data in {tensors[:60]!r}")
+    given = dict(re.findall(r"(\w+):(\S*)", auxiliary))
+    keys = _AUXILIARY_KEYS.get(driver, ("flags",))
+    if missing := [key for key in keys if key not in given]:
+        raise WorkloadError(place, f"cannot read {missing[0]} in {auxiliary[:60]!r}")
+    return {"dt": first[2], **{key: given[key] for key in keys}}
 
 
 def _rnn_options(auxiliary: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -20,6 +20,7 @@ from treadle._cli.extras import require
 
 _HARMLESS_OPTIONS = re.compile(
     r"attr-.*|d?tag|strides|bia_mask|runtime_dims_masks|trivial-strides|(skip-)?impl"
+    r"|inplace|stat_tag|ss_dt|ddt"
     r"|mode|mode-modifier|engine|verbose|(max-ms|fix-times)-per-prb|perf-template"
 )
 """Of benchdnn's other options, those that may be pasted with a problem. The rest are mistakes."""
@@ -62,7 +63,7 @@ def read(inputs: Sequence[str]) -> Workload:
                 not batch_words.is_option(word)
                 and reader.options.get("driver") not in benchdnn.OTHER_DRIVERS
             ):
-                _check_is_problem(word)
+                _check_is_problem(word, reader.options)
             workload.add_problems(reader.take(word, place))
             for key in reader.options.keys() - benchdnn.USED_OPTIONS:
                 if word.startswith(f"--{key}=") and not _HARMLESS_OPTIONS.fullmatch(key):
@@ -71,9 +72,9 @@ def read(inputs: Sequence[str]) -> Workload:
     return workload
 
 
-def _check_is_problem(word: str) -> None:
+def _check_is_problem(word: str, options: Mapping[str, str]) -> None:
     try:
-        parse_problem(word, {}, word)
+        parse_problem(word, options, word)
     except WorkloadError as error:
         raise WorkloadError(word, f"no such file, and not a problem: {error.reason}") from error
 

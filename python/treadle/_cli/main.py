@@ -26,7 +26,8 @@ Without a model, each INPUT is one of:
   -                   either of them, on standard input
   a problem           of benchdnn, such as mb1ic64ih56oc64kh3ph1 or 12x128x64:12x64x128
   an option           of benchdnn, for what follows it: --conv, --deconv, --ip, --matmul, --rnn,
-                      --dir=, --dt=, --mb=, --alg=, --direction=, --match=, --batch=, --reset
+                      --bnorm, --gnorm, --lnorm, --softmax, --pool, --eltwise, --dir=, --dt=,
+                      --mb=, --alg=, --flags=, --axis=, --direction=, --match=, --batch=, --reset
 
 Examples:
   treadle bench model.onnx --size sequence_length=128 --quantize int8

@@ -10,6 +10,7 @@ import rich.table
 
 from treadle._bench import rnn_sizes
 from treadle._bench.layers import Layer
+from treadle._bench.operations import Operation
 from treadle._bench.text import printable
 from treadle._bench.workload import Use, Workload
 
@@ -24,6 +25,8 @@ def row(layer: Layer, use: Use, treadle: float, pytorch: float) -> Report:
     if isinstance(sizes := layer.sizes, rnn_sizes.Sizes):
         cell = sizes.cell if sizes.gates > 1 else f"rnn_{sizes.cell}"
         operator = f"bi{cell}" if sizes.directions == 2 else cell
+    elif isinstance(sizes, Operation):
+        operator = sizes.kind
     return {
         "name": use.first.name,
         "operator": operator,

@@ -1,0 +1,1 @@
+"""Norms, softmax, pooling, activations, attention and embedding lookup, in both passes."""
