@@ -56,9 +56,6 @@ class ChannelNorms {
   }
 
  private:
-  /// With the channels last, so many pixels share one loading of the coefficients.
-  static constexpr Index band_rows = 8;
-
   /// Where the preactivation comes from that decides whether a gradient passes.
   enum class Mask : std::uint8_t { none, given, computed };
 
@@ -117,12 +114,20 @@ class ChannelNorms {
     return block.channels_last ? block.rows : block.columns;
   }
 
+  /// With the channels last, so many pixels share one loading of the coefficients. Rows that lie a
+  /// multiple of 4 KiB apart meet in one set of L1, which holds only two of each tensor.
+  TREADLE_INLINE static Index band_rows_of(const ChannelBlock& block) {
+    const Index bytes = block.input.row_bytes();
+    return bytes % (4 * kib) == 0 ? 2 : bytes % (2 * kib) == 0 ? 4 : 8;
+  }
+
   /// Calls `body(channels, in_rows)` for each vector of channels in each band, and `in_rows(step)`
   /// calls `step` for each of its places. The hardware's prefetcher cannot follow that, so each
   /// step fetches the next vector, in memory's order, of a later band of `streams`.
   template <class Body, class... Streams>
   TREADLE_INLINE static void in_bands(const ChannelBlock& block, const Body& body,
                                       const Streams&... streams) {
+    const Index band_rows = band_rows_of(block);
     const Index rows_ahead = larger(band_rows, quotient(2 * kib, block.columns));
     const bool has_gaps = block.input.row_stride != block.columns;
     for (Index first = 0; first < block.rows; first += band_rows) {

@@ -25,7 +25,7 @@ class RowNorms {
         const Vec excess = Isa::splat(all[row - first].excess);
         const Vec factor = Isa::splat(all[row - first].factor);
         const float* input = row_of(work.input, row);
-        const float* later = row_of(work.input, row + batch);
+        const float* later = row_of(work.input, smaller(row + batch, work.rows - 1));
         float* output = row_of(work.output, row);
         for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
           __builtin_prefetch(later + column);

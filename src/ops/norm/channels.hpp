@@ -30,8 +30,9 @@ class Channels {
 
     template <class Body>
     void for_each_group(const Body& body) const {
-      constexpr Index least_groups = 32;
-      const Index tiles = smaller(worker_.team_size(), ceil_div(groups_.size(), least_groups));
+      constexpr Index least_lines = 64;
+      const Index lines = groups_.size() * larger(channels_.width_, 1);
+      const Index tiles = smaller(worker_.team_size(), ceil_div(lines, least_lines));
       worker_.phase(tiles, [&](Index tile) {
         const Range part = even_part(groups_.size(), tiles, tile);
         for (Index i = part.begin; i < part.end; ++i) body(channels_.group(groups_.begin + i));

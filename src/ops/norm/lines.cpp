@@ -63,7 +63,7 @@ void Lines::cut(const Options& options, bool is_staged) {
   }
   set_strips(width, options);
 
-  Index longest = piece_elements / block_;
+  Index longest = is_staged || runs_across_ ? piece_elements / block_ : piece_elements;
   if (is_wide) longest = larger(longest, short_across);
   if (runs_across_)
     longest = smaller(longest, options.takes_long_pieces ? long_across : short_across);
