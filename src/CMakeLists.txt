@@ -163,6 +163,7 @@ add_sources(treadle_objects passes
   graph/passes/rounding.cpp
   graph/passes/spelled.cpp
   graph/passes/tidy.cpp
+  graph/passes/training.cpp
   graph/passes/weights.cpp)
 add_sources(treadle_objects operators
   ops/conv/bands.cpp

@@ -66,6 +66,11 @@ void bind_choices(nb::module_& module) {
   nb::enum_<PoolKind>(module, "PoolKind")
       .value("max", PoolKind::max)
       .value("average", PoolKind::average);
+  nb::enum_<NormKind>(module, "NormKind")
+      .value("layer", NormKind::layer)
+      .value("rms", NormKind::rms)
+      .value("group", NormKind::group)
+      .value("batch", NormKind::batch);
   nb::enum_<PadMode>(module, "PadMode")
       .value("constant", PadMode::constant)
       .value("reflect", PadMode::reflect)
@@ -115,6 +120,38 @@ Described conv(Math math, Quantize quantize, Index in_channels, Index out_channe
                           .quantize = quantize}}};
 }
 
+/// The convolution in the other direction, on the same weights.
+Described conv_input_gradient(const Described& layer) {
+  ConvSpec spec = std::get<ConvOp>(layer.operation).spec;
+  std::swap(spec.in_channels, spec.out_channels);
+  spec.transposed = !spec.transposed;
+  spec.output_padding = {};
+  return {ConvOp{.spec = spec, .is_gradient = true}};
+}
+
+/// Of the operation that a node of the forward pass would have.
+Described gradient(const Described& forward) {
+  const Operation& op = forward.operation;
+  if (const auto* conv = std::get_if<ConvOp>(&op)) return {ConvWeightGradient{conv->spec}};
+  if (const auto* norm = std::get_if<TrainingNorm>(&op)) return {NormGradient{norm->spec}};
+  if (const auto* softmax = std::get_if<SoftmaxSpec>(&op)) return {SoftmaxGradient{*softmax}};
+  if (const auto* pool = std::get_if<PoolSpec>(&op)) return {PoolGradient{*pool}};
+  return {AttentionGradient{std::get<TrainingAttention>(op).spec}};
+}
+
+Described embedding_gradient(std::optional<Index> padding_index) {
+  return {EmbeddingGradient{{padding_index}}};
+}
+
+Described training_norm(NormKind kind, float epsilon, Index groups, float momentum,
+                        bool uses_running_statistics) {
+  return {TrainingNorm{{kind, epsilon, groups, {}, uses_running_statistics, momentum}}};
+}
+
+Described training_attention(Math math, std::optional<float> scale, bool causal, float dropout) {
+  return {TrainingAttention{{.scale = scale, .causal = causal, .math = math, .dropout = dropout}}};
+}
+
 Described rnn(Math math, Quantize quantize, std::string_view cell, Index input_size,
               Index hidden_size, Index projection_size, Index layers, bool bidirectional) {
   return {RnnOp{.spec = {.cell = parse_cell(cell).cell,
@@ -127,7 +164,7 @@ Described rnn(Math math, Quantize quantize, std::string_view cell, Index input_s
                          .quantize = quantize}}};
 }
 
-Described attention(Math math, float scale, bool causal, bool ignores_padding) {
+Described attention(Math math, std::optional<float> scale, bool causal, bool ignores_padding) {
   return {AttentionSpec{scale, causal, math, ignores_padding}};
 }
 
@@ -147,6 +184,11 @@ Described resize(ResizeMode mode, bool aligns_corners, double first_scale, doubl
 
 Described function(Function chosen) { return {one_function(chosen)}; }
 Described activation(nb::handle chosen) { return {one_activation(parse_activation(chosen))}; }
+Described activation_gradient(nb::handle chosen) {
+  ChainSpec chain = one_function(Function::activation_gradient);
+  chain.instructions[0].activation = parse_activation(chosen);
+  return {chain};
+}
 Described constant(float value) { return {one_constant(value)}; }
 
 void bind_operations(nb::module_& module) {
@@ -160,7 +202,7 @@ void bind_operations(nb::module_& module) {
       .def_static("rnn", &rnn)
       .def_static("matmul", &plain<MatmulSpec, Math>)
       .def_static("attention", &attention)
-      .def_static("batch_norm", &plain<BatchNorm, float>)
+      .def_static("batch_norm", &plain<BatchNorm, float, bool>)
       .def_static("scalar", &plain<ScalarSpec, ScalarFunction>)
       .def_static("gather", &plain<GatherSpec, bool>)
       .def_static("index_copy", &plain<IndexCopySpec, int>)
@@ -176,7 +218,13 @@ void bind_operations(nb::module_& module) {
       .def_static("concat", &plain<ConcatSpec, int>)
       .def_static("function", &function)
       .def_static("activation", &activation)
-      .def_static("constant", &constant);
+      .def_static("activation_gradient", &activation_gradient)
+      .def_static("constant", &constant)
+      .def_static("training_norm", &training_norm)
+      .def_static("training_attention", &training_attention)
+      .def_static("embedding_gradient", &embedding_gradient)
+      .def("gradient", &gradient)
+      .def("input_gradient", &conv_input_gradient);
 }
 
 /// An element type and a shape.

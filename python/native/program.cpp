@@ -35,7 +35,7 @@ using graph::Recipe;
 /// What the caller supplies, which is the same for all programs.
 struct Host {
   nb::dict entries;   ///< Of the registry of packed weights.
-  nb::object mode;    ///< mode(math, key) is a recipe's mode in the registry.
+  nb::object mode;    ///< mode(math, key, quantizes) is a recipe's mode in the registry.
   nb::object packed;  ///< packed(pack, tensors, mode) packs through the registry, or raises.
   nb::object align;   ///< align(tensor) moves a weight to an aligned address.
   TensorMakers makers;
@@ -108,7 +108,7 @@ class BoundProgram {
       const Math math =
           std::visit([](const auto& layer) { return layer.spec().math; }, recipe.layer);
       const std::string key = recipe.key();
-      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size())));
+      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size()), recipe.quantize() != Quantize::none));
     }
   }
 

@@ -109,7 +109,10 @@ Exprs Builder::add_node(const Operation& operation, const Exprs& inputs,
                         const std::vector<TensorType>& results) {
   const Definition& definition = definition_of(operation);
   for (const Expr& input : inputs) {
-    if (input && definition.needs_floats && !is_float(input.type()) && !has_blocks(operation)) {
+    if (!input || is_float(input.type())) continue;
+    const bool is_mask =
+        input.type() == DataType::boolean && std::holds_alternative<ChainSpec>(operation);
+    if (definition.needs_floats && !is_mask && !has_blocks(operation)) {
       refuse(definition.name, " on ", input.type(), " is not supported");
     }
   }

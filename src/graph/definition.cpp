@@ -3,6 +3,7 @@
 #include <array>
 
 #include "graph/definitions/floats.hpp"
+#include "graph/definitions/gradients.hpp"
 #include "graph/definitions/integers.hpp"
 #include "graph/definitions/layers.hpp"
 #include "graph/definitions/scalars.hpp"

@@ -57,6 +57,7 @@ struct Definition {
   bool takes_any_inputs;  ///< As many as it is given, and none absent.
   bool needs_floats;      ///< Of the types that the vector kernels take.
   bool may_overwrite_residual;
+  bool has_optional_outputs;  ///< Any but the first may be absent.
   /// Its output keeps most of its first input, as a cache does. A caller may give both one place.
   bool continues_input;
   ResultLayout layout;

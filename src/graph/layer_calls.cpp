@@ -29,15 +29,39 @@ Product weights_of(const LinearOp& op, const Argument& weight, const Argument& b
   return plain_product(op.math, weight.shape[1], weight.shape[0], as_rows(weight), as_rows(bias));
 }
 
+/// Throws unless the layer whose input gradient `spec` computes turns `output` into `input`.
+void check_gradient_shape(const ConvSpec& spec, const Dims& input, const Dims& output) {
+  const int rank = spec.kernel.rank() + 2;
+  bool fits = input.rank() == rank && output.rank() == rank && input[0] == output[0] &&
+              input[1] == spec.in_channels && output[1] == spec.out_channels;
+  for (int axis = 0; fits && axis < spec.kernel.rank(); ++axis) {
+    const Index reach = (spec.kernel[axis] - 1) * spec.dilation[axis] + 1;
+    const Index fine = (spec.transposed ? output : input)[axis + 2];
+    const Index coarse = (spec.transposed ? input : output)[axis + 2];
+    const Index slack = fine + spec.padding[axis] + spec.padding_end[axis] - reach;
+    fits = coarse > 0 && (coarse - 1) * spec.stride[axis] <= slack;
+  }
+  if (!fits) fail("output_gradient has shape ", input, ", expected that of an input of ", output);
+}
+
 /// The weight, once all the tensors have been checked.
 Argument checked_weight(const ConvOp& op, const Conv& conv, const Operands& operands) {
   const Argument weight("weight", operands.input(slot::weight));
   if (!op.packed)
     Internals::of(conv).check_weights({operands.input(slot::weight), operands.input(slot::bias)});
-  const Dims shape = conv.output_shape(operands.input(slot::input).shape);
+  const Dims& input = operands.input(slot::input).shape;
+  const Dims shape = op.is_gradient ? operands.outputs[0].shape : conv.output_shape(input);
+  if (op.is_gradient) check_gradient_shape(op.spec, input, shape);
   check_tensor({"output", operands.outputs[0]}, shape);
   check_optional({"residual", operands.input(slot::residual)}, shape);
   return weight;
+}
+
+Argument checked_weight_gradient(const Conv& conv, const Operands& operands) {
+  const Argument gradient("weight_gradient", operands.outputs[0]);
+  check_tensor({"output_gradient", operands.input(0)}, conv.output_shape(operands.input(1).shape));
+  check_tensor(gradient, Internals::of(conv).weight_shape());
+  return gradient;
 }
 
 }  // namespace
@@ -58,13 +82,21 @@ Product product_of(const LinearOp& op, std::size_t part, const Operands& operand
   check_optional(residual, {rows, product.columns});
   product.residual = as_rows(residual);
   product.activation = op.activation;
+  product.differentiates = op.differentiates;
   return applied(product, rows, as_rows(input), as_rows(output));
 }
 
 LinearCall::LinearCall(std::span<const LinearOp> parts, const Operands& operands) {
   parts_.reserve(parts.size());
   for (const LinearOp& op : parts) {
-    const Product product = product_of(op, parts_.size(), operands);
+    Product product = product_of(op, parts_.size(), operands);
+    if (parts.size() == 1) {
+      const ConstTensorView view =
+          op.differentiates ? operands.input(slot::preactivation) : ConstTensorView(operands.output(1));
+      const Argument preactivation("preactivation", view);
+      check_optional(preactivation, {product.rows, product.columns});
+      product.preactivation = as_rows(preactivation);
+    }
     const ProductPlan plan =
         plan_product(active_kernels(), product, operands.workers, std::ssize(parts));
     parts_.push_back({product, plan});
@@ -160,6 +192,17 @@ void SeparableCall::run(Worker& worker) const {
   worker.upcoming = later;
   project.run(worker);
 }
+
+ConvWeightGradientCall::ConvWeightGradientCall(const Conv& conv, const Operands& operands)
+    : gathered_{Image::of({"input", operands.input(conv.spec().transposed ? 0 : 1)})},
+      scattered_{Image::of({"output_gradient", operands.input(conv.spec().transposed ? 1 : 0)})},
+      gradient_(Internals::of(conv).gathering(), checked_weight_gradient(conv, operands)),
+      call_(Internals::of(conv).gathering(),
+            {Internals::of(conv).gathering(), conv.spec().algorithm, conv.spec().winograd},
+            {pixel_sizes(operands.input(conv.spec().transposed ? 0 : 1).shape),
+             pixel_sizes(operands.input(conv.spec().transposed ? 1 : 0).shape)},
+            Depthwise::can_add_gradient_in_place(Internals::of(conv).gathering(), gathered_),
+            operands.workers) {}
 
 RnnCall::RnnCall(const RnnOp& op, const Rnn& rnn, const Operands& operands)
     : weights_(op.packed ? std::vector<RnnWeights>()

@@ -5,6 +5,7 @@
 
 #include "graph/step.hpp"
 #include "ops/conv/bands.hpp"
+#include "ops/conv/weight_gradient.hpp"
 #include "ops/rnn/forward_call.hpp"
 
 namespace treadle::graph {
@@ -66,6 +67,22 @@ class SeparableCall {
  private:
   std::array<std::optional<ConvCall>, 3> calls_;  ///< The first may be missing.
   std::optional<Bands> bands_;
+};
+
+class ConvWeightGradientCall {
+ public:
+  ConvWeightGradientCall(const Conv& conv, const Operands& operands);
+
+  const TeamNeeds& needs() const { return call_.needs(); }
+  std::string kernel() const { return join(call_.algorithm(), " ", call_.kernel()); }
+  void run(Worker& worker) const { call_.run(worker, gathered_, scattered_, gradient_, false); }
+
+ private:
+  /// The input and the output's gradient, or the reverse for a transposed layer.
+  Source gathered_;
+  Source scattered_;
+  Filter gradient_;
+  WeightGradient call_;
 };
 
 class RnnCall {

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "graph/gradient_operations.hpp"
 #include "graph/sizes.hpp"
 #include "ops/attention/spec.hpp"
 #include "ops/elementwise/spec.hpp"
@@ -53,6 +54,7 @@ inline constexpr std::size_t weight = 1;
 inline constexpr std::size_t bias = 2;
 inline constexpr std::size_t residual = 3;
 inline constexpr std::size_t count = 4;
+inline constexpr std::size_t preactivation = 4;  ///< Of a LinearOp that `differentiates`.
 // The further ones of an IntegerLayer.
 inline constexpr std::size_t input_scale = 4;
 inline constexpr std::size_t input_zero_point = 5;
@@ -64,13 +66,16 @@ inline constexpr std::size_t integer_count = 8;
 /// input [rows, in], weight [out, in], bias? [out], residual? [rows, out]
 ///
 /// With `quantize`, its input and its output may be rounded rows. With `blocks`, it has the inputs
-/// of an IntegerLayer in the shapes of `BlockFormat`, and they must be frozen.
+/// of an IntegerLayer in the shapes of `BlockFormat`, and they must be frozen. A second output
+/// gets the values before the activation.
 struct LinearOp {
   Math math = Math::f32;
   Activation activation = {};
   Packed packed = {};
   Quantize quantize = Quantize::none;
   std::optional<BlockFormat> blocks = {};
+  /// It multiplies by the activation's derivative at a fifth input, rather than activating.
+  bool differentiates = false;
 };
 
 /// input [rows, in]. The output is *rounded rows*: bytes in the layout of `RoundedRows`.
@@ -94,6 +99,8 @@ struct ConvOp {
   ConvSpec spec;
   std::optional<float> epsilon = {};  ///< Of the batch norm that packing folds into the weights.
   Packed packed = {};
+  /// It is another's input gradient, and has that input's size, which strides may leave open.
+  bool is_gradient = false;
 };
 
 /// Packed convolutions that each read the one before: pointwise?, depthwise and pointwise. It has
@@ -132,6 +139,7 @@ struct RnnOp {
 /// input [batch, channels, ...], mean, variance, weight?, bias?
 struct BatchNorm {
   float epsilon = 0;
+  bool has_inverse_deviation = false;  ///< In the variance's place.
 };
 
 /// A group norm or a batch norm. A bare `NormSpec` is a layer norm or an RMS norm.
@@ -154,12 +162,13 @@ using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, Merged
                                RotarySpec,        // input, cosines, sines
                                NormSpec,  // input, weight?, bias?; a second output is rounded rows
                                ChannelNorm,  // input, weight?, bias?
-                               SoftmaxSpec, ReductionSpec, PoolSpec, PadSpec, ResizeSpec,  // input
+                               PoolSpec,  // input; a second output is the indices
+ SoftmaxSpec, ReductionSpec, PadSpec, ResizeSpec,  // input
                                ConcatSpec, ChainSpec, ScalarSpec,                          // any
                                GatherSpec,                      // data, indices
                                ScatterSpec, IndexCopySpec,      // data, indices, updates
                                FoldSpec, RankSpec, PlacesSpec,  // input
-                               SizeValues, IotaSpec, RandomSpec>;
+                               SizeValues, IotaSpec, RandomSpec, TrainingNorm, NormGradient, TrainingAttention, AttentionGradient, ConvWeightGradient, SoftmaxGradient, PoolGradient, EmbeddingGradient>;
 
 /// Whether it is a product on a file's weights of 4 bits, which runs only once it is packed.
 inline bool has_blocks(const Operation& operation) {

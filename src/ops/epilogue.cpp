@@ -62,6 +62,10 @@ void finish_piece(const KernelTable& kernels, const Epilogue& piece, Index strid
     kernels.of(spare.type).add({piece.rows, piece.columns, values, residual, spare});
     values = spare;
   }
+  if (piece.differentiates) {
+    return kernels.activation_gradient(
+        {piece.rows, piece.columns, values, piece.preactivation, piece.output, piece.activation});
+  }
   if (piece.preactivation) converted(values, piece.preactivation);
   Epilogue rest{piece.rows, piece.columns, values, {}, {}, piece.output, piece.activation};
   if (finish_in_one_pass(kernels, rest)) return;
@@ -102,7 +106,8 @@ void finish(const KernelTable& kernels, const Epilogue& block) {
                            .preactivation = block.preactivation.from(row, column),
                            .output = block.output.from(row, column),
                            .activation = block.activation,
-                           .quantization = block.quantization};
+                           .quantization = block.quantization,
+.differentiates = block.differentiates};
       finish_piece(kernels, piece, width);
     }
   }

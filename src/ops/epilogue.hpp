@@ -15,6 +15,8 @@ struct Epilogue {
   Matrix output = {};
   Activation activation = {};
   Quantization quantization = {};  ///< Of a u8 or s8 output. An s32 one gets s32 values alone.
+  /// For a backward pass: output = (values + residual) * activation'(preactivation), which is read.
+  bool differentiates = false;
 };
 
 void finish(const KernelTable& kernels, const Epilogue& block);

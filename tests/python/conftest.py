@@ -7,7 +7,7 @@ import torch
 from treadle._bridge import holders, internals
 from treadle._compile import fallback
 
-pytest.register_assert_rewrite("compiling", "convolution", "differential", "support")
+pytest.register_assert_rewrite("compiling", "convolution", "differential", "support", "training")
 
 fallback.raises_failures = True
 # Where a worker of pytest-xdist waits for orders. One that arrived would make weights pack again.

@@ -12,7 +12,7 @@ import treadle
 from compiling import MODEL_ERROR, compiled
 from random_graphs import random_graph
 from support import BF16_ERROR, F16_ERROR, counting
-from treadle._compile import fallback, inference
+from treadle._compile import fallback, programs
 
 COMPILERS = {
     "optimize": lambda model, freeze: treadle.optimize(model, freeze=freeze, compile=True),
@@ -31,7 +31,7 @@ def share_that_treadle_ran(seeds):
     ran = []
     with (
         # Otherwise PyTorch would get the elementwise work on tensors as small as these.
-        mock.patch.object(inference, "_FEW_ELEMENTS", 0),
+        mock.patch.object(programs, "_FEW_ELEMENTS", 0),
         mock.patch.object(fallback, "raises_failures", True),  # `tests/stress` has no conftest.
     ):
         for graph, compiler in itertools.product(map(random_graph, seeds), COMPILERS):

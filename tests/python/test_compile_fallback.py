@@ -50,9 +50,9 @@ def test_a_failure_in_the_backward_graph(monkeypatch):
     monkeypatch.setattr(fallback, "raises_failures", False)
     model, x = mlp(), torch.randn(3, 24)
     stock = copy.deepcopy(model)
-    with runs(linear=2):
+    with runs(program=1):
         loss = compiled(model)(x).sum()
-        monkeypatch.setattr(training, "_swap", fail)
+        monkeypatch.setattr(training, "compile_backward", fail)
         loss.backward()
     stock(x).sum().backward()
     assert_close(model[0].weight.grad, stock[0].weight.grad)

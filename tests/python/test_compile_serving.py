@@ -19,7 +19,7 @@ import treadle
 from compiling import twins
 from support import assert_close, counting, mlp, run_python, runs
 from treadle._bridge import frozen
-from treadle._compile import backend, inference, turns
+from treadle._compile import backend, programs, turns
 
 
 @pytest.fixture
@@ -111,13 +111,13 @@ def test_what_tracing_left_behind_does_not_keep_a_model_alive():
 
 
 def test_a_deleted_models_programs_are_collected(monkeypatch):
-    runners, partition_runner = [], inference.partition_runner
+    runners, partition_runner = [], programs.partition_runner
 
     def spy(partition):
         runners.append(weakref.ref(runner := partition_runner(partition)))
         return runner
 
-    monkeypatch.setattr(inference, "partition_runner", spy)
+    monkeypatch.setattr(programs, "partition_runner", spy)
     twins(mlp())[0](torch.randn(3, 24))
     gc.collect()
     assert [runner() for runner in runners] == [None]

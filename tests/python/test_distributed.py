@@ -1,5 +1,6 @@
 """The example of distributed training, with this file as the program of two ranks on loopback."""
 
+import copy
 import os
 import socket
 import subprocess
@@ -8,9 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch.nn.parallel import DistributedDataParallel
 
+import treadle
+from compiling import heavy_work_left
 from examples import distributed
 from support import assert_close, counting
+from treadle._compile.observe import observe
 
 RANKS = range(2)
 FORMATS = (torch.contiguous_format, torch.channels_last)
@@ -69,6 +75,47 @@ def test_two_ranks_get_the_gradients_of_one_process(tmp_path):
                 assert_close(gradient, parameter.grad)
             for layer, count in {"conv": 2, "rnn": 1, "linear": 1}.items():
                 assert calls[layer] == calls[f"{layer}_backward"] == count
+
+
+@pytest.fixture
+def _group_of_one(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
+
+
+class Residual(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.outer = torch.nn.Linear(256, 1024), torch.nn.Linear(1024, 256)
+
+    def forward(self, x):
+        return x + self.outer(self.inner(x).relu())
+
+
+@pytest.mark.usefixtures("_group_of_one")
+def test_reductions_overlap_a_compiled_backward_pass():
+    def note_reduction(seen, bucket):
+        programs_before.append(len(seen.runs))
+        return noop_hook(None, bucket)
+
+    model, programs_before = torch.nn.Sequential(*(Residual() for _ in range(3))), []
+    stock, x = copy.deepcopy(model), torch.randn(5, 256)
+    parallel = DistributedDataParallel(treadle.optimize(model, compile=True), bucket_cap_mb=1)
+    with observe() as seen:
+        parallel.register_comm_hook(seen, note_reduction)
+        parallel(x).sum().backward()  # The first pass has one bucket.
+        model.zero_grad()
+        del seen.events[:], programs_before[:]
+        parallel(x).sum().backward()
+    stock(x).sum().backward()
+    for ours, theirs in zip(model.parameters(), stock.parameters(), strict=True):
+        assert_close(ours.grad, theirs.grad)
+    assert not heavy_work_left(seen)
+    assert "graph" not in {node.op for node in seen.left}
+    assert programs_before[0] < programs_before[1] < len(seen.runs)
 
 
 @pytest.mark.parametrize(

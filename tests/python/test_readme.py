@@ -6,14 +6,16 @@ from pathlib import Path
 import numpy as np
 
 from onnx_models import dense_layer, rows, save
+from support import runs
 from treadle import _native
 from treadle._cli.main import main
 
-README = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+PROJECT = Path(__file__).parents[2]
+README = (PROJECT / "README.md").read_text(encoding="utf-8")
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.MULTILINE | re.DOTALL)
+def blocks(language, text=README):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def test_the_python_code_trains_compiles_reports_and_loads(capsys, monkeypatch, tmp_path):
@@ -23,6 +25,12 @@ def test_the_python_code_trains_compiles_reports_and_loads(capsys, monkeypatch, 
         exec(code, {})
     assert (Counter(_native.call_counts()) - before).keys() >= {"conv_backward", "program", "model"}
     assert "conv + relu" in capsys.readouterr().out
+
+
+def test_the_training_guide_runs_both_passes_as_programs():
+    guide = (PROJECT / "docs" / "training.md").read_text(encoding="utf-8")
+    with runs(program=6):
+        exec(blocks("python", guide)[0], {})
 
 
 def test_the_commands_that_need_no_download_run(capsys, monkeypatch, tmp_path):

@@ -86,6 +86,13 @@ def packed(
     return result
 
 
+def watch_ahead(weights: Iterable[torch.Tensor]) -> None:
+    """Before an autograd node holds them, which would look like an export."""
+    with _packing:
+        for weight in weights:
+            watching.watch([weight])
+
+
 def _watch(weights: list[torch.Tensor]) -> bool:
     return watching.watch(weights) or (onnx_export.release_last_graph() and watching.watch(weights))
 

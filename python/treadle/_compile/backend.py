@@ -1,7 +1,5 @@
 """The entry point that `torch.compile(backend="treadle")` finds."""
 
-import functools
-import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -10,31 +8,26 @@ from typing import Any, NamedTuple, Protocol
 from torch.fx import GraphModule
 
 from treadle._bridge.internals import in_transform
-from treadle._compile import (
-    causes,
-    eager_graph,
-    fallback,
-    internals,
-    patches,
-    training,
-)
+from treadle._compile import causes, eager_graph, fallback, internals, patches, trunk
 from treadle._compile.aliases import check_views_of_written_inputs, check_writes_through_expansions
+from treadle._compile.attention_dropout import keep_attention_whole
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.encoder_layer import cast_encoder_layers
-from treadle._compile.inference import compile_inference
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.lowering import stored_graph
 from treadle._compile.lowering.direct import has_only_known_calls, lower
 from treadle._compile.lowering.internals import static_input_places
 from treadle._compile.options import Options
 from treadle._compile.precompiled import Precompiled
+from treadle._compile.programs import compile_inference
 from treadle._compile.randomness import remove_idle_dropout, unused_draws_returned
 from treadle._compile.recurrent import keep_recurrent_layers_whole
 from treadle._compile.second_order import refusing_second_derivatives
 from treadle._compile.strides import check_strides_are_eagers, keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
+from treadle._compile.training import TrainingStep, watching_frozen
 
 keep_recurrent_layers_whole()
 keep_padding_zero()
@@ -61,7 +54,7 @@ class _Result(NamedTuple):
     call: Callable[..., Any]
     bare: Runner | None  # What lies inside AOTAutograd's wrappers, if they have nothing to do.
     stored: bytes | str  # The graph, if that was asked for, or why it cannot be stored.
-    is_compiled: bool = True
+    is_compiled: bool = True  # All of it.
 
 
 def backend(
@@ -70,12 +63,12 @@ def backend(
     settings = Options.parse(options)
     patches.guard_empty_hooks()
     is_ahead_of_time = internals.precompiling_backend.get() is not None
-    compiled, _, stored, is_compiled = _compile(gm, example_inputs, settings, is_ahead_of_time)
+    compiled, _, stored, _ = _compile(gm, example_inputs, settings, is_ahead_of_time)
     # Dynamo has no guard on dual tensors, and a Program would drop their tangents.
     transformed = fallback.in_pytorch(gm.forward, "it runs under forward-mode AD or torch.func")
 
     def call(*inputs: Any) -> Any:
-        return (transformed if is_compiled and in_transform() else compiled)(*inputs)
+        return (transformed if in_transform() else compiled)(*inputs)
 
     return Precompiled(call, stored, settings) if is_ahead_of_time else call
 
@@ -134,7 +127,11 @@ def _compile(
     global graph_count
     graph_count += 1
     try:
-        result = _translate(gm, example_inputs, settings, stores)
+        eager_graph.check_meaning_survives(gm)
+        if trunk.has_branches(gm):
+            result = _translate_trunk(gm, example_inputs, settings)
+        else:
+            result = _translate(gm, example_inputs, settings, stores)
     except Exception as failure:
         reason = fallback.reason_for(failure)
         if isinstance(failure, eager_graph.MeaningError):
@@ -144,13 +141,22 @@ def _compile(
     return result
 
 
+def _translate_trunk(gm: GraphModule, example_inputs: Sequence[Any], settings: Options) -> _Result:
+    reason = "several of its outputs need gradients"
+    if (parts := trunk.split(gm)) is None:
+        raise eager_graph.MeaningError(reason)
+    run_trunk = _translate(parts.trunk, example_inputs, settings, stores=False).call
+    eager_graph.swap_layers(parts.branches, settings)
+    call = parts.joined(run_trunk, fallback.in_pytorch(parts.branches.forward, reason))
+    return _Result(call, None, reason, is_compiled=False)
+
+
 def _translate(
     gm: GraphModule, example_inputs: Sequence[Any], settings: Options, stores: bool
 ) -> _Result:
-    eager_graph.check_meaning_survives(gm)
     bare: Runner | None = None
     stored: bytes | str = "it needs gradients"
-    trains = False
+    trains, step = False, TrainingStep(settings, example_inputs)
 
     def for_lowered(graph: GraphModule, obstacle: str | None = None) -> Runner:
         nonlocal stored
@@ -171,22 +177,17 @@ def _translate(
         trains = True
         _check_trace(gm, graph)
         internals.keep_saved_tensors()
-        if settings.freeze:
-            _warn_of_gradients()
-        return training.swap_operators(graph, settings)
+        return step.forward(graph)
 
     def for_backward(graph: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        try:
-            return training.swap_operators(graph, settings)
-        except Exception as failure:  # It comes in the first backward pass, long after `_compile`.
-            run = fallback.in_pytorch(graph.forward, fallback.reason_for(failure))
-            return internals.boxed(lambda inputs: run(*inputs))
+        return step.backward(graph)
 
     check_writes_through_expansions(gm.graph)
     keep_interpolation_whole(gm)
     keep_strides_through_tracing(gm)
     cast_encoder_layers(gm)
     remove_idle_dropout(gm)
+    keep_attention_whole(gm)
     reset = internals.set_aot_autograd()
     try:
         with unused_draws_returned(gm) as extras:
@@ -199,12 +200,15 @@ def _translate(
                     inference_compiler=for_inference,
                     fw_compiler=for_forward,
                     bw_compiler=for_backward,
+                    partition_fn=step.partition,
                 )
                 compiled = compiler(gm, example_inputs)
     finally:
         reset()
     if trains:
         compiled = refusing_second_derivatives(compiled)
+    if trains and settings.freeze:
+        compiled = watching_frozen(compiled, static_input_places(gm))
     if extras:
         unused = "it draws random numbers that it does not use"
         return _Result(lambda *inputs: compiled(*inputs)[:-extras], None, unused)
@@ -216,7 +220,7 @@ def _unboxed(run: Runner) -> Callable[..., Any]:
 
 
 def _aot_autograd(**compilers: Callable[..., Any]) -> Any:
-    if (make := internals.aot_autograd()) is None:
+    if (make := internals.aot_autograd()) is None or internals.default_partition() is None:
         raise eager_graph.MeaningError(eager_graph.UNKNOWN_RELEASE)
     return make(**compilers)
 
@@ -233,12 +237,3 @@ def _stored(recorded: GraphModule, traced: GraphModule) -> bytes | str:
 def _check_trace(recorded: GraphModule, traced: GraphModule) -> None:
     check_views_of_written_inputs(recorded.graph, traced.graph)
     check_strides_are_eagers(traced.graph)
-
-
-@functools.cache
-def _warn_of_gradients() -> None:
-    warnings.warn(
-        "a model that was compiled with freeze needs gradients, so it runs layer by layer;"
-        " for inference, call it under torch.no_grad()",
-        stacklevel=1,
-    )

@@ -39,11 +39,16 @@ from treadle._native import DataType, Expr, Function, Math, Operation, Quantize,
 _MAX_RANK = 8
 _ROUNDINGS = {torch.bfloat16: Function.round_to_bf16, torch.float16: Function.round_to_f16}
 
-# A node's kind is the static method of `Operation` that describes it.
-ELEMENTWISE = ("function", "activation", "constant")
+# A node's kind is the static method of `Operation` that describes it. A gradient's goes on with a
+# method of that operation, as in "pool.gradient".
+ELEMENTWISE = ("function", "activation", "activation_gradient", "constant")
 VIEWS = ("reshape", "permute", "slice", "expand")
 SCALAR = ("scalar", "gather", "fold", "iota")  # These have no vector kernels.
-_OF_ANY_TYPE = (*VIEWS, *SCALAR, "concat", "index_copy")
+_WITH_INDICES_OR_SEEDS = (
+    *("pool", "pool.gradient", "embedding_gradient"),
+    *("training_attention", "training_attention.gradient"),
+)
+_OF_ANY_TYPE = (*VIEWS, *SCALAR, *ELEMENTWISE, *_WITH_INDICES_OR_SEEDS, "concat", "index_copy")
 
 
 class Switch(NamedTuple):
@@ -82,6 +87,7 @@ class Builder:
     def begin(self, result: Any, label: str) -> None:
         """Turns to a node. `result` describes what to arrive at: a Value, or a list of them."""
         self.result = result
+        self.gives_statistics = False  # Whether any result but the first is used.
         self.quantize = self.options.quantize  # The node itself may ask for it too.
         self._last_chain: Value | None = None
         self.native.set_label(label)
@@ -145,8 +151,10 @@ class Builder:
         self, kind: str, attributes: Sequence[Any], inputs: Sequence[Any], results: Sequence[Value]
     ) -> list[Value]:
         chosen = [self._math(each) if isinstance(each, Switch) else each for each in attributes]
+        name, _, method = kind.partition(".")
+        operation = getattr(Operation, name)(*chosen)
         made = self.native.add_node(
-            getattr(Operation, kind)(*chosen),
+            getattr(operation, method)() if method else operation,
             [value and self.expr(value) for value in inputs],
             [self._typed(result) for result in results],
         )
@@ -276,12 +284,19 @@ class Builder:
 
     def apply(self, name: str, *operands: Any) -> Value:
         """One of `Function`. The result is float32, as are all values on the way to a node's."""
-        values = [self.operand(operand) for operand in operands]
+        is_mask = [isinstance(each, Value) and each.dtype is torch.bool for each in operands]
+        values = [x if mask else self.operand(x) for x, mask in zip(operands, is_mask, strict=True)]
         return self.add("function", [Function[name]], values, broadcast(values), torch.float32)
 
     def activate(self, activation: object, operand: Any) -> Value:
         value = self.operand(operand)
         return self.add("activation", [activation], [value], value.shape, torch.float32)
+
+    def through_activation(self, activation: object, gradient: Value, x: Value) -> Value:
+        """The gradient by `x`, from that by its activation."""
+        operands = [self.operand(gradient), self.operand(x)]
+        shape = broadcast(operands)
+        return self.add("activation_gradient", [activation], operands, shape, torch.float32)
 
     def cast(self, value: Value, dtype: torch.dtype, shape: Shape | None = None) -> Value:
         """Between float types. A chain that was just added writes that type and `shape` itself."""

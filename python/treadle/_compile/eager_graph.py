@@ -1,8 +1,6 @@
-"""Graphs whose meaning AOTAutograd would change. They run as Dynamo recorded them, under autograd.
+"""Graphs, or their ends, whose meaning AOTAutograd would change.
 
-AOTAutograd makes one node of a whole graph. So an activation that leaves the graph, as through a
-hook, would get none of the gradient that flows through its other outputs. And the weights behind an
-output that the loss leaves out would get zeros, where eager gives them no gradient.
+They run as Dynamo recorded them, under autograd.
 """
 
 import operator
@@ -20,7 +18,7 @@ from treadle._compile import internals
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
-from treadle._compile.training import conv_form
+from treadle._compile.trunk import needs_gradient
 
 UNKNOWN_RELEASE = "this release of PyTorch traces graphs in a way that Treadle cannot read"
 
@@ -34,10 +32,8 @@ def check_meaning_survives(gm: GraphModule) -> None:
         raise MeaningError(UNKNOWN_RELEASE)
     if any(map(internals.assigns_data, gm.graph.nodes)):
         raise MeaningError("it assigns to a tensor's .data")
-    outputs = sum(map(_needs_gradient, gm.graph.output_node().all_input_nodes))
-    if outputs > 1:
-        raise MeaningError("several of its outputs need gradients")
-    if outputs and any(map(internals.reads_data, gm.graph.nodes)):
+    outputs = gm.graph.output_node().all_input_nodes
+    if any(map(needs_gradient, outputs)) and any(map(internals.reads_data, gm.graph.nodes)):
         raise MeaningError("it needs gradients, and uses a tensor's .data")
 
 
@@ -47,11 +43,6 @@ def swap_layers(gm: GraphModule, options: Options) -> None:
         if node.op == "call_function" and node.target in _LAYERS and not is_excluded(node):
             _swap(node, options)
     gm.recompile()
-
-
-def _needs_gradient(node: Node) -> bool:
-    example = node.meta.get("example_value")
-    return isinstance(example, Tensor) and example.requires_grad
 
 
 def _swap(node: Node, options: Options) -> None:
@@ -138,7 +129,8 @@ def _run_conv(
     stride, dilation, padding, extra = (
         (size,) if isinstance(size, int) else size for size in sizes
     )
-    form = conv_form(options, stride, padding, dilation, transposed, extra, groups)
+    lists = map(tuple, (stride, dilation, padding, padding, extra))
+    form = *lists, groups, transposed, options.winograd
     return conv.try_run(tensors, None, options.fast_math, False, *form)
 
 

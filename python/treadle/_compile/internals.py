@@ -131,6 +131,9 @@ SerializableCallable: Any = find("_dynamo.aot_compile_types:SerializableCallable
 def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
     """The function that will compile what Dynamo is tracing, and its `options`."""
     backend = precompiling_backend.get() or _innermost_backend(tracer.output.compiler_fn)
+    # Under DistributedDataParallel, Dynamo gives the backend a piece of the graph for each bucket.
+    if (of_pieces := getattr(getattr(backend, "__self__", None), "backend_compile_fn", None)) is not None:
+        backend = _innermost_backend(of_pieces)
     return getattr(backend, "compiler_fn", backend), getattr(backend, "kwargs", {}).get("options")
 
 
@@ -183,6 +186,42 @@ def aot_autograd() -> Any:
         )
 
     return find("_dynamo.backends.common:aot_autograd", None, describes_graphs)
+
+
+@functools.cache
+def default_partition() -> Any:
+    """What cuts a joint graph into its forward and backward graphs, or None."""
+    probe = probes.takes("joint_module", "_joint_inputs", "num_fwd_outputs")
+    return find("_functorch.partitioners:default_partition", None, probe)
+
+
+def is_backward(node: Any) -> bool:
+    """For a node of a joint graph."""
+    return bool(node.meta.get("partitioner_tag") == "is_backward")
+
+
+def unwritten_parameters(joint: Any, examples: Sequence[Any]) -> set[Any]:
+    """The inputs of a joint graph that are parameters among Dynamo's, and that it only reads."""
+    if (outputs := joint.output_node().meta.get("desc")) is None:
+        return set()
+    written = [getattr(output, "mutated_input", None) for output in outputs]
+    return {
+        node
+        for node in joint.find_nodes(op="placeholder")
+        if type(origin := node.meta.get("desc")).__name__ == "PlainAOTInput"
+        and origin not in written
+        and isinstance(examples[origin.idx], torch.nn.Parameter)
+    }
+
+
+def inherit_sources(part: Any, gm: Any) -> None:
+    """Tells AOTAutograd where Dynamo found the inputs of a graph that has those of `gm`."""
+    part.meta.update(gm.meta)
+    for name in {"_param_name_to_source", "_source_to_user_stacks"} & vars(gm).keys():
+        setattr(part, name, getattr(gm, name))
+    inputs = (each.graph.find_nodes(op="placeholder") for each in (part, gm))
+    for copy, original in zip(*inputs, strict=True):
+        copy._dynamo_source = getattr(original, "_dynamo_source", None)
 
 
 _operator_class = find("_ops:OpOverload", type(None))
@@ -358,6 +397,11 @@ def input_expressions(gm: Any, marker: str) -> list[str]:
 def current_tracer() -> Any:
     """Dynamo's, while it traces a function on this thread or compiles its graph. Otherwise None."""
     return None if _innermost_backend is None else getattr(_current_tracer, "current_tx", None)
+
+
+def traced_graph() -> Any:
+    """All that Dynamo has traced, of which the backend may have been given a piece. Or None."""
+    return getattr(getattr(current_tracer(), "output", None), "graph", None)
 
 
 def root_tracer() -> Any:

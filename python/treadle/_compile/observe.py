@@ -1,4 +1,4 @@
-"""Tells `report` and the tests who did the work of compiled inference graphs."""
+"""Tells `report` and the tests who did the work of compiled graphs."""
 
 import contextlib
 from collections.abc import Iterator

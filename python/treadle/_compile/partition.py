@@ -1,6 +1,6 @@
 """One of Treadle's stages. Its nodes are translated again for each choice of math."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,13 +13,15 @@ from treadle._bridge.moving import align_storage
 from treadle._bridge.precision import MATHS
 from treadle._compile.builder import Builder
 from treadle._compile.caches import Cache
+from treadle._compile.layouts import channels_last_strides
 from treadle._compile.schedule import Stage
 from treadle._compile.translation import Translations
 from treadle._native import Math
 
 
-def _registry_mode(math: Math, key: bytes) -> tuple[object, ...]:
-    return math, next((dtype for dtype in MATHS if MATHS[dtype] is math), torch.float32), key
+def _registry_mode(math: Math, key: bytes, quantizes: bool) -> tuple[object, ...]:
+    dtype = next((dtype for dtype in MATHS if MATHS[dtype] is math), torch.float32)
+    return math, dtype, key, quantizes
 
 
 class UnwatchedError(Exception):
@@ -40,17 +42,25 @@ class Partition:
     """Its arguments are `inputs`, then `symbols`."""
 
     def __init__(
-        self, stage: Stage, translations: Translations, caches: Mapping[Node, Cache]
+        self,
+        stage: Stage,
+        translations: Translations,
+        caches: Mapping[Node, Cache],
+        channels_last: Collection[Node],
     ) -> None:
+        """The results in `channels_last` get that layout, and the others their traced strides."""
         self._caches = caches
         self._translations = translations
-        self._nodes = _with_free_nodes(stage.nodes, translations)
-        self._results = stage.results
-        done = [translations.done[node] for node in self._nodes]
-        made = set(self._nodes)
+        self._channels_last = channels_last
+        self.nodes = _with_free_nodes(stage.nodes, translations)
+        self.results = stage.results
+        done = [translations.done[node] for node in self.nodes]
+        made = set(self.nodes)
         operands = (operand for each in done for operand in each.inputs.items())
         self.inputs = {node: value for node, value in operands if node not in made}
-        self.symbols = list(dict.fromkeys(symbol for each in done for symbol in each.symbols))
+        # If PyTorch has to run these nodes, it may need any symbol.
+        read = (symbol for each in done for symbol in each.symbols)
+        self.symbols = list(dict.fromkeys((*read, *translations.symbols)))
         self.switches = list(dict.fromkeys(switch for each in done for switch in each.switches))
         self.kinds = {kind for each in done for kind in each.kinds}
 
@@ -63,18 +73,24 @@ class Partition:
             b.number_of(symbol)
         for node, value in self.inputs.items():
             b.add_input(node, value, packs and node in translations.frozen)
-        for node in self._nodes:
+        for node in self.nodes:
             translations.done[node].build(b)
-        results = [translations.done[node] for node in self._results]
+        results = [translations.done[node] for node in self.results]
         return _native.Program(
             b.native,
-            [b.tensors[node] for node in self._results],
-            [[b.number_of(stride) for stride in result.strides] for result in results],
+            [b.tensors[node] for node in self.results],
+            [self._strides(b, node) for node in self.results],
             tuple(result.result.dtype for result in results),
             [node in translations.lasting for node in self.inputs],
-            [self._continuation(node) for node in self._results],
+            [self._continuation(node) for node in self.results],
             _HOST,
         )
+
+    def _strides(self, b: Builder, node: Node) -> list[int]:
+        done = self._translations.done[node]
+        if node in self._channels_last:
+            return [b.size(stride) for stride in channels_last_strides(done.result.shape)]
+        return [b.number_of(stride) for stride in done.strides]
 
     def _continuation(self, node: Node) -> tuple[int | None, bool] | None:
         if node not in self._caches:

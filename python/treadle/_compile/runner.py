@@ -1,11 +1,12 @@
-"""What runs on each call of a compiled inference graph."""
+"""What runs on each call of a compiled graph."""
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from torch import get_num_threads
+import torch
+from torch import Tensor, get_num_threads
 from torch.fx import GraphModule, Interpreter, Node
 
 from treadle._bridge.precision import choose_math
@@ -19,29 +20,14 @@ from treadle._native import Error, Math, Program
 REASON = "treadle_reason"
 
 
-class _DeclinedError(Exception):
-    """A Program did not take this call."""
-
-
-def graph_runner(rewritten: GraphModule, original: GraphModule) -> Callable[[list[Any]], Any]:
-    """A function of the list of the graph's inputs.
-
-    A call that a Program declines starts again in PyTorch, as the graph writes to no input but
-    what it would write again. So PyTorch is the source of errors for bad input.
-    """
-    forward = rewritten.forward
+def graph_runner(gm: GraphModule) -> Callable[[list[Any]], Any]:
+    """A function of the list of the graph's inputs."""
+    forward = gm.forward
 
     def run(inputs: list[Any]) -> Any:
-        observation = observe.current.get()
-        try:
-            if observation is None:
-                return forward(*inputs)
-            return _Observer(rewritten, observation).run(*inputs)
-        except _DeclinedError as refusal:
-            reason = str(refusal)
-        if observation is None:
-            return original.forward(*inputs)
-        return _Observer(original, observation, reason).run(*inputs)
+        if (observation := observe.current.get()) is None:
+            return forward(*inputs)
+        return _Observer(gm, observation).run(*inputs)
 
     return run
 
@@ -55,7 +41,7 @@ class _Observer(Interpreter):
         self._reason = reason
 
     def run_node(self, n: Node) -> Any:
-        if not (reason := n.meta.get(REASON, is_operator(n) and self._reason)):
+        if not (reason := n.meta.get(REASON) or (is_operator(n) and self._reason)):
             return super().run_node(n)
         arguments, keywords = self.fetch_args_kwargs_from_env(n)
         start = time.perf_counter()
@@ -66,8 +52,15 @@ class _Observer(Interpreter):
         return result
 
 
-def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
-    """A function of the partition's arguments. Raises Error if no call would be Treadle's."""
+def partition_runner(
+    partition: Partition, stand_in: Callable[[], GraphModule]
+) -> Callable[..., Sequence[Any]]:
+    """A function of the partition's arguments. Raises Error if no call would be Treadle's.
+
+    A call that the Program declines goes to `stand_in()`, which has the same nodes. So PyTorch is
+    the source of errors for bad input.
+    """
+    numbers = {at for at, node in enumerate(partition.inputs) if not _is_tensor(node)}
     switches = partition.switches
     usual = tuple(
         choose_math(dtype, bool(fast), family, quantize)
@@ -76,7 +69,8 @@ def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
     program_for = functools.cache(partition.program)
     program_for(usual)
 
-    def run_program(*arguments: Any) -> Sequence[Any]:
+    def run_program(*given: Any) -> Any:
+        arguments = _with_tensors(given, numbers) if numbers else given
         try:
             maths = tuple([choose_math(*switch) for switch in switches])
             try:
@@ -84,9 +78,23 @@ def partition_runner(partition: Partition) -> Callable[..., Sequence[Any]]:
             except UnwatchedError:
                 return _run(program_for(maths, packs=False), arguments, maths)
         except Error as refusal:
-            raise _DeclinedError(refusal) from None
+            reason = str(refusal)
+        if (observation := observe.current.get()) is None:
+            return stand_in().forward(*given)
+        return _Observer(stand_in(), observation, reason).run(*given)
 
     return run_program
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(node.meta["val"], Tensor)
+
+
+def _with_tensors(given: Sequence[Any], numbers: Collection[int]) -> tuple[Any, ...]:
+    return tuple(
+        torch.as_tensor(each, dtype=torch.float32, device="cpu") if place in numbers else each
+        for place, each in enumerate(given)
+    )
 
 
 def _run(program: Program, arguments: tuple[Any, ...], maths: tuple[Math, ...]) -> Sequence[Any]:

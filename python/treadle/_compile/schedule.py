@@ -3,16 +3,25 @@
 PyTorch's nodes run as early as they can and Treadle's as late, so that few Programs result.
 Views and constants are in no stage: whoever needs one makes it. So a Program returns only whole
 tensors, and aliases are PyTorch's own.
+
+A Program holds all of its inputs and outputs while it runs. So a backward graph keeps its order,
+and a large one is cut into several, between which it frees what was saved for it.
 """
 
 import operator
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from torch import Tensor
 from torch.fx import Graph, Node
 
+from treadle._compile.internals import hint
 from treadle._compile.simplify import is_pure
 from treadle._compile.translation import Translations
+
+_MOST_PIECES = 16
+_LEAST_FREED_BYTES = 4 << 20
 
 
 @dataclass
@@ -22,17 +31,24 @@ class Stage:
     results: list[Node] = field(default_factory=list)  # Those that a later stage reads.
 
 
-def schedule(graph: Graph, translations: Translations) -> list[Stage]:
-    """Even stages are PyTorch's. The graph's inputs and its output node are in none."""
+def schedule(
+    graph: Graph, translations: Translations, freed: Collection[Node] | None = None
+) -> list[Stage]:
+    """Even stages are PyTorch's. The graph's inputs and its output node are in none.
+
+    A backward graph names the inputs that are `freed` after their last use.
+    """
     sources = _sources(graph, translations)
-    numbers = _earliest(sources, translations)
+    cuts = None if freed is None else _cuts(sources, translations, freed)
+    numbers = _earliest(sources, translations, cuts)
     output = graph.output_node()
     numbers[output] = 2 * (max(numbers.values()) // 2 + 1)
     readers: dict[Node, list[Node]] = {node: [] for node in sources}
     for node, needed in sources.items():
         for source in needed:
             readers[source].append(node)
-    _postpone(numbers, readers, translations)
+    if freed is None:
+        _postpone(numbers, readers, translations)
 
     stages = [Stage(number % 2 == 1) for number in range(numbers[output] + 1)]
     for node in sources:
@@ -73,17 +89,46 @@ def _has_effect(node: Node, translations: Translations) -> bool:
     return node in translations.reasons and not is_pure(node)
 
 
-def _earliest(sources: dict[Node, set[Node]], translations: Translations) -> dict[Node, int]:
+def _cuts(
+    sources: dict[Node, set[Node]], translations: Translations, freed: Collection[Node]
+) -> set[Node]:
+    """The nodes that start a new Program. They are layers, since what follows one may be fused."""
+    last_readers = {source: node for node, needed in sources.items() for source in needed}
+    freed_by: Counter[Node] = Counter()
+    for node in freed:
+        if node in last_readers and isinstance(example := node.meta.get("val"), Tensor):
+            freed_by[last_readers[node]] += hint(example.numel()) * example.element_size()
+    enough = max(freed_by.total() // _MOST_PIECES, _LEAST_FREED_BYTES)
+    cuts, held = set(), 0
+    for node in sources:
+        done = translations.done.get(node)
+        if held >= enough and done is not None and done.switches:
+            cuts.add(node)
+            held = 0
+        held += freed_by[node]
+    return cuts
+
+
+def _earliest(
+    sources: dict[Node, set[Node]], translations: Translations, cuts: set[Node] | None
+) -> dict[Node, int]:
+    """With `cuts`, Treadle's nodes keep their order."""
     numbers: dict[Node, int] = {}
     last_effect = 0  # Random numbers are drawn, and checks made, in the graph's order.
+    last_program = 0
     for node, needed in sources.items():
         number = max((numbers[source] for source in needed), default=0)
-        has_effect = _has_effect(node, translations)
+        is_treadles, has_effect = node in translations.done, _has_effect(node, translations)
         if has_effect:
             number = max(number, last_effect)
-        numbers[node] = number + (number % 2 != (node in translations.done))
+        keeps_order = cuts is not None and is_treadles and node.target is not operator.getitem
+        if cuts is not None and keeps_order:
+            number = max(number, last_program + (node in cuts))
+        numbers[node] = number + (number % 2 != is_treadles)
         if has_effect:
             last_effect = numbers[node]
+        if keeps_order:
+            last_program = numbers[node]
     return numbers
 
 

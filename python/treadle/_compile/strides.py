@@ -1,6 +1,7 @@
 """Gives traced results eager's strides, for the operators whose fake kernels choose others.
 
-A Program writes its outputs with the traced strides, and later views rely on them.
+A Program writes its outputs with the traced strides, and later views rely on them. The statistics
+of norms likewise get eager's types, so that either side can take the other's backward pass.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 def keep_eager_strides(applies: Callable[[], bool]) -> None:
     """Wherever `applies()`."""
-    patches.correct_fake_results(_CORRECTIONS, applies)
+    patches.correct_fake_results(_CORRECTIONS | _TYPE_CORRECTIONS, applies)
 
 
 def check_strides_are_eagers(graph: Graph) -> None:
@@ -80,8 +81,18 @@ def _in_format_of(result: Tensor, input: Tensor, *_: Any) -> Tensor:
     return result.contiguous()
 
 
-def _batch_norm(results: Sequence[Tensor], input: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return _in_format_of(results[0], input), *results[1:]
+def _with_statistics(results: Sequence[Tensor], input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """They have the type of a norm's parameters."""
+    dtype = next((each.dtype for each in rest if isinstance(each, Tensor)), input.dtype)
+    return results[0], *(part.to(dtype) if input.is_cpu else part for part in results[1:])
+
+
+def _batch_norm(results: Sequence[Tensor], input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    return _with_statistics((_in_format_of(results[0], input), *results[1:]), input, *rest)
+
+
+def _norm_gradients(results: Sequence[Any], _: Tensor, input: Tensor, *__: Any) -> tuple[Any, ...]:
+    return None if results[0] is None else results[0].to(input.dtype), *results[1:]
 
 
 def _contiguous(result: Tensor, *_: Any) -> Tensor:
@@ -115,4 +126,9 @@ _CORRECTIONS: dict[object, Callable[..., Any]] = {
     aten.log_sigmoid_forward.default: _log_sigmoid,
     aten.pow.Scalar: _contiguous,
     aten.roll.default: _roll,
+}
+_TYPE_CORRECTIONS: dict[object, Callable[..., Any]] = {
+    aten.native_layer_norm.default: _with_statistics,
+    aten.native_group_norm.default: _with_statistics,
+    aten.native_group_norm_backward.default: _norm_gradients,
 }

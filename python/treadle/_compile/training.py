@@ -1,151 +1,79 @@
-"""Graphs that need gradients: products and convolutions run on Treadle's operators, one by one."""
+"""Graphs that need gradients. AOTAutograd traces both passes as one, and each becomes Programs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
-from treadle._bridge.conv import conv, conv_backward
-from treadle._bridge.layer_gradients import in_places
-from treadle._bridge.linear import linear
-from treadle._bridge.matmul import matmul
-from treadle._bridge.memory_format import gives_channels_last
-from treadle._compile.exclusion import is_excluded
-from treadle._compile.internals import boxed, hint
-from treadle._compile.ops.products import fits_output_padding
+from treadle._bridge import frozen
+from treadle._compile import fallback, internals, joint
+from treadle._compile.layouts import in_order, mark_images, order_of
+from treadle._compile.marks import TRAINED, is_image
 from treadle._compile.options import Options
-
-aten = torch.ops.aten
-
-# The axes of a result, from the largest stride to the smallest.
-_Order = tuple[int, ...]
+from treadle._compile.programs import Compiled, compile_backward, compile_forward, lasting_inputs
 
 
-def swap_operators(gm: GraphModule, options: Options) -> Callable[..., Any]:
-    """A forward or backward graph, as a function of the list of its inputs."""
-    for node in gm.graph.nodes:
-        if node.target in _OPERATORS and not is_excluded(node) and _has_one_type(node):
-            _swap(node, options)
-    gm.recompile()
+class TrainingStep:
+    """The three functions that AOTAutograd calls for one graph, in this order."""
 
-    def run(inputs: list[Any]) -> Any:
+    def __init__(self, options: Options, examples: Sequence[Any]) -> None:
+        self._examples = examples  # Of the inputs of Dynamo's graph.
+        self._options = replace(options, quantize=None)
+        self._visible = 0  # The forward graph's outputs, before those that it saves.
+        self._lasting: set[str] = set()  # An input that is saved keeps its name.
+
+    def partition(self, gm: GraphModule, inputs: Any, **settings: Any) -> Any:
+        self._visible = settings["num_fwd_outputs"]
+        results: Any = gm.graph.output_node().args[0]
+        primals = gm.graph.find_nodes(op="placeholder")
+        for node, gradient in zip(primals, results[self._visible :], strict=False):
+            if gradient is not None:
+                node.meta[TRAINED] = True
+        joint.save_less(gm.graph, internals.unwritten_parameters(gm.graph, self._examples))
+        self._examples = ()
+        mark_images(gm.graph)
+        return internals.default_partition()(gm, inputs, **settings)
+
+    def forward(self, gm: GraphModule) -> Compiled:
+        lasting = lasting_inputs(gm.graph)
+        self._lasting = {node.name for node in lasting}
+        return _without_autocast(compile_forward(gm, self._options, lasting, self._visible))
+
+    def backward(self, gm: GraphModule) -> Compiled:
+        inputs = gm.graph.find_nodes(op="placeholder")
+        lasting = {node for node in inputs if node.name in self._lasting}
+        try:
+            return _without_autocast(compile_backward(gm, self._options, lasting))
+        except Exception as failure:  # It comes in the first backward pass, long after the forward.
+            run = fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
+        orders = [order_of(node.meta["val"]) if is_image(node) else None for node in inputs]
+
+        def in_pytorch(given: list[Any]) -> Any:
+            pairs = zip(given, orders, strict=True)
+            return run(*(in_order(each, order) if order else each for each, order in pairs))
+
+        return _without_autocast(in_pytorch)
+
+
+def watching_frozen(run: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
+    """For a compiled call, some of whose inputs at `places` may be packed."""
+
+    def call(*inputs: Any) -> Any:
+        frozen.watch_ahead(inputs[at] for at in places if not inputs[at].requires_grad)
+        return run(*inputs)
+
+    return call
+
+
+def _without_autocast(run: Callable[[list[Any]], Any]) -> Compiled:
+    """The graph already holds its casts."""
+
+    def call(inputs: list[Any]) -> Any:
         if not torch.is_autocast_enabled("cpu"):
-            return gm.forward(*inputs)
-        with torch.autocast("cpu", enabled=False):  # The graph already holds its casts.
-            return gm.forward(*inputs)
+            return run(inputs)
+        with torch.autocast("cpu", enabled=False):
+            return run(inputs)
 
-    return boxed(run)
-
-
-def _has_one_type(node: Node) -> bool:
-    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
-    examples = [source.meta.get("val") for source in node.all_input_nodes]
-    return len({each.dtype for each in examples if isinstance(each, Tensor)}) == 1
-
-
-def _swap(node: Node, options: Options) -> None:
-    stock: Any = node.target
-    operator, value = _OPERATORS[stock], node.meta["val"]
-    orders = [_order(part) for part in ([value] if isinstance(value, Tensor) else value)]
-
-    def run(*arguments: Any, **keywords: Any) -> Any:
-        result = operator(options, *arguments, **keywords)
-        if result is None:
-            return stock(*arguments, **keywords)
-        if isinstance(result, Tensor):
-            return _in_order(result, orders[0])
-        return [
-            None if part is None else _in_order(part, order)
-            for part, order in zip(result, orders, strict=True)
-        ]
-
-    run.__name__ = run.__qualname__ = f"treadle_{node.name}"
-    node.target = run
-
-
-def _order(value: Tensor | None) -> _Order:
-    if value is None:
-        return ()
-    return tuple(sorted(range(value.dim()), key=lambda axis: -hint(value.stride(axis))))
-
-
-def _in_order(tensor: Tensor, order: _Order) -> Tensor:
-    """Later views rely on the strides that were traced."""
-    if tensor.permute(order).is_contiguous():
-        return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device="cpu").copy_(tensor)
-
-
-# Each takes the arguments of PyTorch's operator, and returns None if the work is PyTorch's.
-# Autocast's casts are nodes of the graph, so the operands' type is the result's.
-
-
-def _product(options: Options, left: Tensor, right: Tensor) -> Any:
-    return matmul.try_run((left, right), left.dtype, options.fast_math)
-
-
-def _biased_product(
-    options: Options, bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
-) -> Any:
-    if beta == alpha == 1 and bias.shape == right.shape[1:]:
-        return linear.try_run((left, right, bias), left.dtype, options.fast_math, False, True)
-    # Before it is scaled, the product may lie outside float16's range.
-    dtype, fast_math = (
-        (torch.float32, False) if left.dtype is torch.float16 else (left.dtype, options.fast_math)
-    )
-    if alpha == 0 or (product := matmul.try_run((left, right), dtype, fast_math)) is None:
-        return None
-    bias = bias.expand_as(product)  # PyTorch checks its shape even if `beta` is 0.
-    product.mul_(alpha)
-    return (product.add_(bias, alpha=beta) if beta else product).to(left.dtype)
-
-
-def _convolution(
-    options: Options, input: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
-) -> Any:
-    stride, _, dilation, _, output_padding, _ = geometry
-    if not fits_output_padding(stride, dilation, output_padding):
-        return None
-    form = conv_form(options, *geometry)
-    return conv.try_run((input, weight, bias), input.dtype, options.fast_math, False, *form)
-
-
-def _convolution_backward(
-    options: Options, output_gradient: Tensor, input: Tensor, weight: Tensor, *rest: Any
-) -> Any:
-    _, *geometry, wanted = rest
-    if not (input.numel() and weight.numel()):
-        return None
-    types = [input.dtype if is_wanted else None for is_wanted in wanted]
-    gradients = conv_backward.try_run(
-        (output_gradient, input if wanted[1] else None, weight),
-        input.dtype,
-        *(options.fast_math, input.shape, gives_channels_last(input, weight)),
-        *types,
-        *conv_form(options, *geometry),
-    )
-    return None if gradients is None else in_places(gradients, types)
-
-
-def conv_form(
-    options: Options,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> tuple[Any, ...]:
-    sizes = map(tuple, (stride, dilation, padding, padding, output_padding))
-    return *sizes, groups, transposed, options.winograd
-
-
-_OPERATORS: dict[object, Callable[..., Any]] = {
-    aten.mm.default: _product,
-    aten.bmm.default: _product,
-    aten.addmm.default: _biased_product,
-    aten.convolution.default: _convolution,
-    aten.convolution_backward.default: _convolution_backward,
-}
+    return internals.boxed(call)

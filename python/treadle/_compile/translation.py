@@ -16,6 +16,7 @@ from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, Switch
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import Formula, UnsupportedError, require, size_of
 from treadle._compile.internals import all_arguments, hint
+from treadle._compile.marks import is_trained
 from treadle._compile.names import module_path
 from treadle._compile.ops.elementwise import by_elements  # Its package fills the tables.
 from treadle._compile.options import Options
@@ -61,7 +62,7 @@ class Translations:
         self.sizes: dict[Node, Formula] = {}  # Numbers that follow from the symbols.
         self.symbols = _symbols(graph)
         self.lasting = lasting  # The inputs that are the model's own tensors.
-        self.frozen = set(lasting) if options.freeze else set()
+        self.frozen = {node for node in lasting if options.freeze and not is_trained(node)}
         self.options = options
         for node in graph.nodes:
             if node.op == "call_function":
@@ -109,6 +110,9 @@ class Translations:
 
         def build(b: Builder) -> None:
             b.begin(described, label)
+            b.gives_statistics = isinstance(described, list) and any(
+                user.args[-1] != 0 for user in node.users
+            )
             result = translate(b)
             if isinstance(result, Value):
                 _check_type(result, described)
@@ -126,6 +130,7 @@ class Translations:
             is_made = user.target is operator.getitem and place in range(len(trial.parts[node]))
             require(is_made, "its indices or statistics are used")
             part = trial.parts[node][place]
+            require(part is not None, "a result that it does not make is used")
             _check_type(part, described[place])
             trial.check(part, integers=True)
             trial.expr(part)  # A split into one part adds no node: the part is its input.

@@ -17,6 +17,7 @@ struct Defaults {
   static constexpr bool takes_any_inputs = false;
   static constexpr bool needs_floats = false;
   static constexpr bool may_overwrite_residual = false;
+  static constexpr bool has_optional_outputs = false;
   static constexpr bool continues_input = false;
   static constexpr ResultLayout layout = ResultLayout::dense;
 };
@@ -41,6 +42,7 @@ constexpr Definition make_definition() {
                         D::takes_any_inputs,
                         D::needs_floats,
                         D::may_overwrite_residual,
+                        D::has_optional_outputs,
                         D::continues_input,
                         D::layout,
                         nullptr,

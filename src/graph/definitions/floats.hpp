@@ -141,7 +141,7 @@ struct Define<PoolSpec> : OnFloats {
     return result;
   }
   static Made step(const PoolSpec& op, const Operands& operands) {
-    return operands.call<PoolCall>(op, operands.input(0));
+    return make<PoolCall>(op, operands.input(0), operands.outputs[0], operands.workers, operands.output(1));
   }
 };
 

@@ -44,7 +44,8 @@ struct Define<LinearOp> : OnFloats {
     return make<LinearCall>(std::span(&op, 1), operands);
   }
   static std::string describe(const LinearOp& op, const Graph& graph, const Node& node) {
-    return join(precision_of(op), name, epilogue_of(node, op.activation), rounding_in(graph, node));
+    return join(precision_of(op), name, epilogue_of(node, op.activation),
+                op.differentiates ? " gradient" : "", rounding_in(graph, node));
   }
 };
 
@@ -97,7 +98,7 @@ struct Define<ConvOp> : OnFloats {
     return make<ConvCall>(op, std::get<Conv>(operands.layer), operands);
   }
   static std::string describe(const ConvOp& op, const Graph& /*graph*/, const Node& node) {
-    return join(precision_of(op.spec.quantize), name, op.epsilon ? " + batch_norm" : "",
+    return join(precision_of(op.spec.quantize), name, op.is_gradient ? " input gradient" : "", op.epsilon ? " + batch_norm" : "",
                 epilogue_of(node, op.spec.activation));
   }
 

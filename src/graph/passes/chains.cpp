@@ -78,9 +78,13 @@ void expand_batch_norms(Graph& graph) {
     const auto apply = [&](Function function, std::vector<Value> arguments, const Shape& shape) {
       return rewriter.add(one_function(function), std::move(arguments), {DataType::f32, shape});
     };
-    const Value epsilon = rewriter.add(one_constant(norm.as<BatchNorm>().epsilon), {}, {});
-    const Value deviation = apply(sqrt, {apply(add, {operand(2, 1), epsilon}, channels)}, channels);
-    const Value scale = apply(divide, {operand(3, 1), deviation}, channels);
+    const auto deviation = [&] {
+      const Value epsilon = rewriter.add(one_constant(norm.as<BatchNorm>().epsilon), {}, {});
+      return apply(sqrt, {apply(add, {operand(2, 1), epsilon}, channels)}, channels);
+    };
+    const Value scale = norm.as<BatchNorm>().has_inverse_deviation
+                            ? apply(multiply, {operand(3, 1), operand(2, 1)}, channels)
+                            : apply(divide, {operand(3, 1), deviation()}, channels);
     const Value centred = apply(subtract, {norm.inputs[0], operand(1, 0)}, image);
     node.inputs = {apply(multiply, {centred, scale}, image), operand(4, 0)};
     node.operation = one_function(add);

@@ -80,7 +80,7 @@ bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, 
 void fold_padding(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     const Node* pad = rewriter.made_by<PadSpec>(node.input(0));
-    if (!node.is<ConvOp>() || pad == nullptr) return;
+    if (!node.is<ConvOp>() || node.as<ConvOp>().is_gradient || pad == nullptr) return;
     const auto& padding = pad->as<PadSpec>();
     ConvSpec spec = node.as<ConvOp>().spec;
     const Shape& inner = graph[pad->inputs[0]].shape;
@@ -150,7 +150,10 @@ void slice_before_linears(Graph& graph) {
 
 void join_separable_convs(Graph& graph) {
   const auto is_packed = [](const Node* node, bool depthwise) {
-    if (node == nullptr || !node->is<ConvOp>() || !node->as<ConvOp>().packed) return false;
+    if (node == nullptr || !node->is<ConvOp>() || !node->as<ConvOp>().packed ||
+        node->as<ConvOp>().is_gradient) {
+      return false;
+    }
     const ConvSpec& spec = node->as<ConvOp>().spec;
     return depthwise ? spec.groups > 1 && spec.groups == spec.in_channels
                      : spec.groups == 1 && spec.kernel == Dims{1, 1};
@@ -181,7 +184,8 @@ void merge_linears(Graph& graph) {
   std::map<Value, std::size_t> place_by_input;
   for (Node& node : graph.nodes) {
     std::size_t place = nodes.size();
-    if (node.is<LinearOp>() && !is_integer(graph[node.output()].type)) {
+    if (node.is<LinearOp>() && !is_integer(graph[node.output()].type) && node.outputs.size() == 1 &&
+        !node.as<LinearOp>().differentiates) {
       node.inputs.resize(slot::count, absent);
       std::size_t& first = place_by_input.try_emplace(node.inputs[0], place).first->second;
       const auto is_ready = [&](Value v) { return v == absent || ready_at[index_of(v)] <= first; };

@@ -43,6 +43,11 @@ void pack_integer_weights(Graph& graph);
 void place_rounding(Graph& graph);
 /// Two packed products of one input, and the multiplication of their outputs.
 void fuse_gates(Graph& graph);
+/// Residual and activation into a norm that keeps its statistics, and their gradients into its own.
+void fuse_training_norms(Graph& graph);
+/// An activation into a product whose result is also saved, and an activation's gradient into the
+/// product that makes its incoming one.
+void fuse_training_activations(Graph& graph);
 /// Products that share their input, such as attention's three.
 void merge_linears(Graph& graph);
 /// A depthwise convolution with the pointwise ones around it, so that they can run band by band.
@@ -52,6 +57,8 @@ void join_separable_convs(Graph& graph);
 void expand_batch_norms(Graph& graph);
 void fuse_chains(Graph& graph);
 
+/// Those that a node need not compute, such as the gradient of a frozen weight.
+void drop_unread_outputs(Graph& graph);
 /// Numbers the values afresh, so that a plan's tables are short.
 void remove_unused_values(Graph& graph);
 

@@ -10,6 +10,7 @@ Rewriter::Rewriter(Graph& graph)
     : graph_(graph),
       producers_(graph.values.size()),
       readers_(graph.values.size()),
+      was_read_(graph.values.size()),
       replacements_(graph.values.size(), absent),
       frozen_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
@@ -18,7 +19,7 @@ Rewriter::Rewriter(Graph& graph)
       if (*input != absent && !is_repeated) ++readers_[index_of(*input)];
     }
   }
-  for (const Value output : graph.outputs) readers_[index_of(output)] += 2;
+  for (const Value output : graph.outputs) readers_[index_of(output)] += readers_of_output;
   for (std::size_t place = 0; place < graph.inputs.size(); ++place) {
     if (graph.inputs[place].frozen) frozen_[index_of(graph.inputs[place].value)] = place;
   }
@@ -27,15 +28,15 @@ Rewriter::Rewriter(Graph& graph)
 void Rewriter::apply(Graph& graph, const std::function<void(Rewriter&, Node&)>& rule) {
   Rewriter rewriter(graph);
   const auto update = [&](Value& value) {
-    if (value == absent) return;
-    if (const Value with = rewriter.replacements_[index_of(value)]; with != absent) value = with;
+    while (value != absent && rewriter.replacements_[index_of(value)] != absent)
+      value = rewriter.replacements_[index_of(value)];
   };
   for (Node& node : graph.nodes) {
     std::ranges::for_each(node.inputs, update);
     rewriter.label_ = node.label;
     rewriter.record(node);
     rule(rewriter, node);
-    rewriter.record(rewriter.nodes_.emplace_back(std::move(node)));
+    rewriter.add(std::move(node));
   }
   std::ranges::for_each(graph.outputs, update);
   graph.nodes.assign(std::move_iterator(rewriter.nodes_.begin()),
@@ -60,6 +61,7 @@ std::optional<std::size_t> Rewriter::frozen_input(Value value) const {
 Value Rewriter::add_value(const Tensor& tensor) {
   producers_.push_back(nullptr);
   readers_.push_back(1);
+  was_read_.push_back(false);
   replacements_.push_back(absent);
   frozen_.emplace_back();
   return graph_.add_value(tensor);
@@ -68,10 +70,15 @@ Value Rewriter::add_value(const Tensor& tensor) {
 Value Rewriter::add(Operation operation, std::vector<Value> inputs, const Tensor& result,
                     const std::string& label) {
   const Value output = add_value(result);
-  nodes_.push_back(
-      {std::move(operation), std::move(inputs), {output}, label.empty() ? label_ : label});
-  record(nodes_.back());
+  add({std::move(operation), std::move(inputs), {output}, label.empty() ? label_ : label});
   return output;
+}
+
+void Rewriter::add(Node node) {
+  for (const Value input : node.inputs) {
+    if (input != absent) was_read_[index_of(input)] = true;
+  }
+  record(nodes_.emplace_back(std::move(node)));
 }
 
 Value Rewriter::reshaped(Value value, const Shape& shape) {

@@ -3,6 +3,7 @@
 // one, which is then dead. So whatever the fused node reads has been computed by then.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 
@@ -30,12 +31,25 @@ class Rewriter {
     return node != nullptr && readers_[index_of(value)] == 1 ? node : nullptr;
   }
 
+  /// The same, if one node reads it and it is an output, as what training saves is.
+  template <class Op>
+  const Node* made_for_one_and_output(Value value) const {
+    const Node* node = made_by<Op>(value);
+    const bool is_output = std::ranges::count(graph_.outputs, value) == 1;
+    return node != nullptr && is_output && readers_[index_of(value)] == 1 + readers_of_output
+               ? node
+               : nullptr;
+  }
+  /// By a node before the current one.
+  bool was_read(Value value) const { return value != absent && was_read_[index_of(value)]; }
+
   /// Its place in `Graph::inputs`, if it is a frozen one.
   std::optional<std::size_t> frozen_input(Value value) const;
 
   /// A node before the current one, by default with its label.
   Value add(Operation operation, std::vector<Value> inputs, const Tensor& result,
             const std::string& label = {});
+  void add(Node node);
   Value add_value(const Tensor& tensor);
   Value reshaped(Value value, const Shape& shape);
 
@@ -43,6 +57,9 @@ class Rewriter {
   void replace(Value value, Value with);
 
  private:
+  /// So that no output counts as made for one reader.
+  static constexpr int readers_of_output = 2;
+
   explicit Rewriter(Graph& graph);
 
   void record(const Node& node);
@@ -53,6 +70,7 @@ class Rewriter {
   // For each value:
   std::vector<const Node*> producers_;
   std::vector<int> readers_;  ///< As the pass found them.
+  std::vector<bool> was_read_;
   std::vector<Value> replacements_;
   std::vector<std::optional<std::size_t>> frozen_;
 };

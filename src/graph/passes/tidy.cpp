@@ -101,8 +101,8 @@ void optimize(Graph& graph) {
         recognise_rms_norm,     recognise_rotary,    share_key_heads,   absorb_weight_casts,
         fold_padding,           fold_batch_norms,    fuse_epilogues,    slice_before_linears,
         widen_residual_streams, pack_frozen_weights, simplify_views,    fuse_quantization,
-        pack_integer_weights,   place_rounding,      fuse_gates,        merge_linears,
-        join_separable_convs,   expand_batch_norms,  fuse_chains}) {
+        pack_integer_weights,   place_rounding,      fuse_gates, fuse_training_norms, fuse_training_activations, merge_linears,
+        join_separable_convs,   expand_batch_norms,  fuse_chains, drop_unread_outputs}) {
     pass(graph);
   }
 }

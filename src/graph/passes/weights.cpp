@@ -84,7 +84,8 @@ void absorb_weight_casts(Graph& graph) {
 void fold_batch_norms(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     const Node* conv = rewriter.made_for_one<ConvOp>(node.input(0));
-    if (!node.is<BatchNorm>() || conv == nullptr) return;
+    if (!node.is<BatchNorm>() || node.as<BatchNorm>().has_inverse_deviation || conv == nullptr)
+      return;
     const std::vector statistics{node.input(1), node.input(2), node.input(3), node.input(4)};
     const auto& op = conv->as<ConvOp>();
     if (op.epsilon || op.spec.activation != Activation{} || conv->input(slot::residual) != absent ||

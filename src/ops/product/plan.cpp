@@ -265,7 +265,8 @@ Product transposed(const Product& product) {
           .residual = product.residual.transposed(),
           .preactivation = product.preactivation.transposed(),
           .output = product.output.transposed(),
-          .activation = product.activation};
+          .activation = product.activation,
+.differentiates = product.differentiates};
 }
 
 }  // namespace treadle

@@ -26,6 +26,7 @@ struct Product {
   Matrix preactivation = {};
   Matrix output = {};
   Activation activation = {};
+  bool differentiates = false;  ///< As in an `Epilogue`.
 
   // On integer weights, which are always packed. A float A is rotated and rounded.
   ColumnLists lists = {};

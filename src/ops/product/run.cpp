@@ -17,7 +17,8 @@ void finish_block(const ProductPlan& plan, const Product& product, const Matrix&
        .residual = plan.adds_residual ? Matrix{} : product.residual.from(rows.begin, columns.begin),
        .preactivation = product.preactivation.from(rows.begin, columns.begin),
        .output = product.output.from(rows.begin, columns.begin),
-       .activation = product.activation});
+       .activation = product.activation,
+.differentiates = product.differentiates});
 }
 
 /// One tile of the output. Each block of A meets all the tile's columns, a step at a time, and the

@@ -2,6 +2,7 @@
 
 from treadle._compile.ops import (
     elementwise,
+    gradients,
     images,
     indexing,
     integers,
@@ -13,6 +14,7 @@ from treadle._compile.ops import (
 
 __all__ = [
     "elementwise",
+    "gradients",
     "images",
     "indexing",
     "integers",

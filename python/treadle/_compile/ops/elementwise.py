@@ -50,7 +50,7 @@ for _name in ("abs", "sqrt", "exp", "log", "erf", "maximum", "minimum"):
 _register_function("negate", "neg")
 _register_scaling("multiply", "mul.Tensor", "mul.Scalar")
 _register_scaling("divide", "div.Tensor", "div.Scalar")
-for _name in ("relu", "silu", "tanh", "sigmoid"):
+for _name in ("relu", "silu", "tanh", "sigmoid", "hardswish", "hardsigmoid"):
     _register_activation(_name)
 
 
@@ -146,25 +146,15 @@ def _gelu(b: Builder, x: Value, approximation: str) -> Value:
     return b.activate("gelu_tanh" if approximation == "tanh" else "gelu", x)
 
 
-@elementwise("hardsigmoid")
-def _hard_sigmoid(b: Builder, x: Value) -> Value:
-    return b.apply("multiply", _clamp(b, b.apply("add", x, 3), 0, 6), 1 / 6)
-
-
-@elementwise("hardswish")
-def _hard_swish(b: Builder, x: Value) -> Value:
-    return b.apply("multiply", x, _hard_sigmoid(b, x))
-
-
 @elementwise("leaky_relu")
-def _leaky_relu(b: Builder, x: Value, slope: Any) -> Value:
-    return b.apply("select", b.apply("less", 0, x), x, b.apply("multiply", x, slope))
+def _leaky_relu(b: Builder, x: Value, slope: float) -> Value:
+    return b.activate(("leaky_relu", rounded(slope)), x)
 
 
 @elementwise("_prelu_kernel")
 def _parametric_relu(b: Builder, x: Value, slopes: Value) -> Value:
     same_type(x, slopes)
-    return _leaky_relu(b, x, slopes)
+    return b.apply("select", b.apply("less", 0, x), x, b.apply("multiply", x, slopes))
 
 
 def _exp_minus_one(b: Builder, x: Value) -> Value:

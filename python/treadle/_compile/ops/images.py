@@ -14,24 +14,29 @@ from treadle._compile.values import Symbolic, Value, rounded
 from treadle._native import PadMode, PoolKind, ResizeMode
 
 
-def _pool(
-    b: Builder,
-    x: Value,
+def pool_attributes(
     axes: int,
     kind: PoolKind,
     window: Sequence[Sequence[int]],
     ceil_mode: bool = False,
     counts_padding: bool = True,
-) -> Value:
+) -> tuple[Any, ...]:
     """`window` is the kernel, stride, dilation and padding."""
+    return kind, *(per_axis(sizes, axes) for sizes in window), ceil_mode, counts_padding
+
+
+def _pool(b: Builder, x: Value, axes: int, *spec: Any) -> list[Value]:
+    """The output, and the indices of the maxima if they are used."""
     shape = (b.result[0] if isinstance(b.result, list) else b.result).shape
     batch = (1,) * (axes + 2 - x.rank)
-    attributes = kind, *(per_axis(sizes, axes) for sizes in window), ceil_mode, counts_padding
-    images = b.reshape(x, (*batch, *x.shape))
-    return b.reshape(b.add("pool", attributes, [images], (*batch, *shape)), shape)
+    types = [x.dtype, torch.int64] if b.gives_statistics else [x.dtype]
+    b.check(x)
+    images, results = b.reshape(x, (*batch, *x.shape)), [Value(at, batch + shape) for at in types]
+    made = b.add_many("pool", pool_attributes(axes, *spec), [images], results)
+    return [b.reshape(part, shape) for part in made]
 
 
-def _even_window(x: Value, counts: Sequence[Any]) -> list[list[int]]:
+def even_window(x: Value, counts: Sequence[Any]) -> list[list[int]]:
     """Of an adaptive pool, whose windows must be of one size and must not overlap."""
     sizes = x.shape[-len(counts) :]
     fixed(*sizes, *counts)
@@ -44,7 +49,7 @@ def _register_pools(axes: int) -> None:
     @translates(f"max_pool{axes}d_with_indices")
     def maximum(b: Builder, x: Value, *options: Any) -> list[Value]:
         kernel, stride, padding, dilation, ceil_mode = options
-        return [_pool(b, x, axes, PoolKind.max, (kernel, stride, dilation, padding), ceil_mode)]
+        return _pool(b, x, axes, PoolKind.max, (kernel, stride, dilation, padding), ceil_mode)
 
     @translates(f"avg_pool{axes}d")
     def average(b: Builder, x: Value, *options: Any) -> Value:
@@ -52,11 +57,11 @@ def _register_pools(axes: int) -> None:
         require(axes < 3 or x.dtype is torch.float32, "PyTorch takes only float32 here")
         require(divisor is None, "it has a divisor of its own")
         window: Any = kernel, stride, [], padding
-        return _pool(b, x, axes, PoolKind.average, window, ceil_mode, counts_padding)
+        return _pool(b, x, axes, PoolKind.average, window, ceil_mode, counts_padding)[0]
 
     @translates(f"adaptive_max_pool{axes}d")
     def adaptive_maximum(b: Builder, x: Value, counts: Sequence[int]) -> list[Value]:
-        return [_pool(b, x, axes, PoolKind.max, _even_window(x, counts))]
+        return _pool(b, x, axes, PoolKind.max, even_window(x, counts))
 
     @translates(f"_adaptive_avg_pool{axes}d", symbols=True)
     def adaptive_average(b: Builder, x: Value, _: Any) -> Value:
@@ -65,7 +70,7 @@ def _register_pools(axes: int) -> None:
         shrunk = [axis for axis in range(-axes, 0) if counts[axis] != sizes[axis]]
         if all(counts[axis] == 1 for axis in shrunk):
             return reduce(b, x, shrunk, True) if shrunk else x
-        return _pool(b, x, axes, PoolKind.average, _even_window(x, counts))
+        return _pool(b, x, axes, PoolKind.average, even_window(x, counts))[0]
 
 
 _register_pools(2)

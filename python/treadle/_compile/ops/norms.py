@@ -10,10 +10,10 @@ from treadle._compile.builder import Builder
 from treadle._compile.formulas import Size, require
 from treadle._compile.registry import fixed, same_type, translates
 from treadle._compile.values import Value
-from treadle._native import ScalarFunction
+from treadle._native import NormKind, ScalarFunction
 
 
-def _check_types(x: Value, *parameters: Value | None) -> None:
+def check_norm_types(x: Value, *parameters: Value | None) -> None:
     """A norm's parameters share one type: float32, or that of its input."""
     same_type(*parameters)
     same_type(x, *(each for each in parameters if each and each.dtype is not torch.float32))
@@ -23,16 +23,42 @@ def layer_norm(
     b: Builder, x: Value, axes: int, weight: Value | None, bias: Value | None, epsilon: float
 ) -> Value:
     """Over the last `axes`."""
-    _check_types(x, weight, bias)
+    check_norm_types(x, weight, bias)
     rows = x if axes == 1 else b.as_rows(x, axes)
     affine = [part and b.reshape(part, rows.shape[-1:]) for part in (weight, bias)]
     return b.reshape(b.add("norm", (True, epsilon), [rows, *affine], rows.shape), x.shape)
+
+
+def norm_attributes(
+    kind: NormKind,
+    epsilon: float = 0,
+    groups: int = 1,
+    momentum: float = 0,
+    uses_running_statistics: bool = False,
+) -> tuple[Any, ...]:
+    """Of a norm in training."""
+    return kind, epsilon, groups, momentum, uses_running_statistics
+
+
+def _with_statistics(
+    b: Builder, spec: Any, x: Value, parameters: Sequence[Value | None], statistics: Sequence[Size]
+) -> list[Value]:
+    """`parameters` are the weight, the bias and any running statistics."""
+    check_norm_types(x, *parameters)
+    require(x.rank <= 5, "it has more than three spatial axes")
+    results = [Value(x.dtype, x.shape), *(Value(at.dtype, (*statistics,)) for at in b.result[1:])]
+    made = b.add_many("training_norm", spec, [x, *parameters[:2], None, *parameters[2:]], results)
+    return [b.reshape(each, part.shape) for each, part in zip(made, b.result, strict=True)]
 
 
 @translates("native_layer_norm", symbols=True)
 def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[Value]:
     weight, bias, epsilon = rest
     fixed(epsilon)
+    if b.gives_statistics:
+        rows = b.as_rows(x, len(shape))
+        affine = [part and b.reshape(part, rows.shape[1:]) for part in (weight, bias)]
+        return _with_statistics(b, norm_attributes(NormKind.layer, epsilon), rows, affine, rows.shape[:1])
     return [layer_norm(b, x, len(shape), weight, bias, epsilon)]
 
 
@@ -40,7 +66,10 @@ def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[
 def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     *_, groups, epsilon = rest
     fixed(groups, epsilon)
-    _check_types(x, weight, bias)
+    if b.gives_statistics:
+        spec = norm_attributes(NormKind.group, epsilon, groups)
+        return _with_statistics(b, spec, x, [weight, bias], (x.shape[0], groups))
+    check_norm_types(x, weight, bias)
     require(x.rank <= 5, "it has more than three spatial axes")
     return [b.add("group_norm", (groups, epsilon), [x, weight, bias], x.shape)]
 
@@ -48,16 +77,16 @@ def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) ->
 @translates("_native_batch_norm_legit_no_training")
 def _batch_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     mean, variance, _, epsilon = rest
-    _check_types(x, mean, variance, weight, bias)
-    return [b.add("batch_norm", [epsilon], [x, mean, variance, weight, bias], x.shape)]
+    check_norm_types(x, mean, variance, weight, bias)
+    return [b.add("batch_norm", (epsilon, False), [x, mean, variance, weight, bias], x.shape)]
 
 
-@translates("_native_batch_norm_legit.no_stats")
-def _instance_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
-    """PyTorch folds an instance norm's batch into its channels."""
-    training, _, epsilon = rest
-    require(training and x.shape[0] == 1, "it takes its statistics from the batch")
-    return [*_group_norm(b, x, weight, bias, x.shape[1], epsilon)]
+@translates("_native_batch_norm_legit_functional", "_native_batch_norm_legit.no_stats")
+def _training_batch_norm(b: Builder, x: Value, *rest: Any) -> list[Value]:
+    *parameters, trains, momentum, epsilon = rest
+    require(trains, "it has no statistics")
+    spec = norm_attributes(NormKind.batch, epsilon, momentum=momentum)
+    return _with_statistics(b, spec, x, parameters, x.shape[1:2])
 
 
 def _register_softmax(name: str, logarithm: bool, zeroes_masked_rows: bool) -> None:

@@ -125,19 +125,27 @@ def _own_linear(b: Builder, x: Value, weight: Value, bias: Value | None, *option
 def _own_convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
     dtype, fast_math, freeze, *lists, groups, transposed, winograd = rest
     _check_types(dtype, x, weight, bias)
-    fixed(*weight.shape)
     b.frozen += [weight, bias] if freeze else []
-    outputs, per_group, *kernel = weight.shape
-    channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
-    attributes = (
-        *b.layer_switch(b.result.dtype, "conv", fast_math),
-        *(*channels, kernel, *(per_axis(sizes, len(kernel)) for sizes in lists)),
-        *(groups, transposed, winograd and b.options.winograd),
-    )
+    form = lists, groups, transposed, winograd
+    attributes = conv_attributes(b, b.result.dtype, fast_math, weight, *form)
     return b.add("conv", attributes, [x, weight, bias], dtype=b.result.dtype)
 
 
-def fits_output_padding(*lists: Sequence[int]) -> bool:
+def conv_attributes(
+    b: Builder, dtype: torch.dtype, fast_math: bool | None, weight: Value, *form: Any
+) -> tuple[Any, ...]:
+    lists, groups, transposed, winograd = form
+    fixed(*weight.shape)
+    outputs, per_group, *kernel = weight.shape
+    channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
+    return (
+        *b.layer_switch(dtype, "conv", fast_math),
+        *(*channels, kernel, *(per_axis(sizes, len(kernel)) for sizes in lists)),
+        *(groups, transposed, winograd and b.options.winograd),
+    )
+
+
+def _fits_output_padding(*lists: Sequence[int]) -> bool:
     """Of the stride, the dilation and the output padding. Fake tensors do not check this."""
     axes = zip(*(per_axis(sizes, max(map(len, lists))) for sizes in lists), strict=True)
     return all(padding < max(stride, dilation) for stride, dilation, padding in axes)
@@ -147,7 +155,7 @@ def fits_output_padding(*lists: Sequence[int]) -> bool:
 def _convolution(b: Builder, x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
     stride, padding, dilation, transposed, output_padding, groups = rest
     require(
-        fits_output_padding(stride, dilation, output_padding), "its output padding is too large"
+        _fits_output_padding(stride, dilation, output_padding), "its output padding is too large"
     )
     lists = stride, dilation, padding, padding, output_padding if transposed else [0]
     return _own_convolution(b, x, weight, bias, None, None, False, *lists, groups, transposed, True)  # type: ignore[no-any-return]

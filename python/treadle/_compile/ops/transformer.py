@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from treadle._compile import attention_dropout
 from treadle._compile.builder import Builder
 from treadle._compile.formulas import require
 from treadle._compile.ops.norms import layer_norm, reduce
@@ -15,13 +16,24 @@ from treadle._compile.values import Value
 _KEY_PADDING = 1  # PyTorch's type for a mask that is [batch, keys].
 
 
+def attention_attributes(
+    b: Builder, query: Value, scale: float | None, causal: bool, dropout: float
+) -> tuple[Any, ...]:
+    """Of attention in training."""
+    return b.switch(query.dtype, "matmul"), scale, causal, dropout
+
+
+@translates(attention_dropout.NAME)
+def _training_attention(b: Builder, *arguments: Any) -> list[Value]:
+    *tensors, dropout, causal, scale = arguments
+    spec = attention_attributes(b, tensors[0], scale, causal, dropout)
+    return b.add_many("training_attention", spec, tensors, b.result)
+
+
 def _attend(
     b: Builder, parts: list[Value], mask: Value | None, scale: float | None, causal: bool
 ) -> Value:
     query, _, value = parts
-    if scale is None:
-        fixed(query.shape[-1])
-        scale = 1 / math.sqrt(query.shape[-1])
     # Beside int8, bf16 loses little more. But rounding would magnify a change in the last bit.
     is_quantized = b.quantize is not None
     fast_math = True if is_quantized and b.options.fast_math is None else None
@@ -34,6 +46,8 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any
     dropout, causal, mask, scale = options
     require(dropout == 0, "it has dropout")
     same_type(query, key, value, None if mask is None or mask.dtype is torch.float32 else mask)
+    if b.gives_statistics:
+        return _training_attention(b, query, key, value, mask, None, 0.0, causal, scale)
     return [_attend(b, [query, key, value], mask, scale, causal)]
 
 
