@@ -17,7 +17,8 @@ namespace treadle {
 using Index = std::int64_t;
 
 /// "Any type" means any of the first three. The next three serve hosts that quantise by themselves.
-/// The rest occur only in a `Model`, where a `boolean` is one byte of 0 or 1.
+/// Indices are s32 or s64, and a mask may be `boolean`, which is one byte of 0 or 1. The rest occur
+/// only in a `Model`.
 enum class DataType : std::uint8_t {
   f32,
   bf16,

@@ -108,7 +108,8 @@ class BoundProgram {
       const Math math =
           std::visit([](const auto& layer) { return layer.spec().math; }, recipe.layer);
       const std::string key = recipe.key();
-      modes_.push_back(host_.mode(math, nb::bytes(key.data(), key.size()), recipe.quantize() != Quantize::none));
+      modes_.push_back(
+          host_.mode(math, nb::bytes(key.data(), key.size()), recipe.quantize() != Quantize::none));
     }
   }
 

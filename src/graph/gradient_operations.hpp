@@ -22,7 +22,15 @@ struct TrainingNorm {
 ///
 /// Its outputs are the gradients of the input, the weight, the bias and the residual.
 struct NormGradient {
-  enum Input : std::uint8_t { incoming, input, weight, bias, mean, inverse_deviation, preactivation };
+  enum Input : std::uint8_t {
+    incoming,
+    input,
+    weight,
+    bias,
+    mean,
+    inverse_deviation,
+    preactivation
+  };
 
   NormSpec spec;
 };

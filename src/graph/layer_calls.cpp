@@ -91,8 +91,8 @@ LinearCall::LinearCall(std::span<const LinearOp> parts, const Operands& operands
   for (const LinearOp& op : parts) {
     Product product = product_of(op, parts_.size(), operands);
     if (parts.size() == 1) {
-      const ConstTensorView view =
-          op.differentiates ? operands.input(slot::preactivation) : ConstTensorView(operands.output(1));
+      const ConstTensorView view = op.differentiates ? operands.input(slot::preactivation)
+                                                     : ConstTensorView(operands.output(1));
       const Argument preactivation("preactivation", view);
       check_optional(preactivation, {product.rows, product.columns});
       product.preactivation = as_rows(preactivation);

@@ -153,22 +153,23 @@ struct SizeValues {
   bool operator==(const SizeValues&) const = default;
 };
 
-using Operation = std::variant<Reshape, Permute, Slice, Expand, LinearOp, MergedLinears,
-                               GatedLinears, ConvOp, SeparableConvs, RnnOp, BatchNorm, RoundRows,
-                               IntegerLinearOp, IntegerConvOp, DynamicQuantizationSpec,
-                               QuantizationSpec,  // input, scale?, zero point?
-                               MatmulSpec,        // left, right; the output's type is the value's
-                               AttentionSpec,     // query, key, value, mask?
-                               RotarySpec,        // input, cosines, sines
-                               NormSpec,  // input, weight?, bias?; a second output is rounded rows
-                               ChannelNorm,  // input, weight?, bias?
-                               PoolSpec,  // input; a second output is the indices
- SoftmaxSpec, ReductionSpec, PadSpec, ResizeSpec,  // input
-                               ConcatSpec, ChainSpec, ScalarSpec,                          // any
-                               GatherSpec,                      // data, indices
-                               ScatterSpec, IndexCopySpec,      // data, indices, updates
-                               FoldSpec, RankSpec, PlacesSpec,  // input
-                               SizeValues, IotaSpec, RandomSpec, TrainingNorm, NormGradient, TrainingAttention, AttentionGradient, ConvWeightGradient, SoftmaxGradient, PoolGradient, EmbeddingGradient>;
+using Operation = std::variant<
+    Reshape, Permute, Slice, Expand, LinearOp, MergedLinears, GatedLinears, ConvOp, SeparableConvs,
+    RnnOp, BatchNorm, RoundRows, IntegerLinearOp, IntegerConvOp, DynamicQuantizationSpec,
+    QuantizationSpec,  // input, scale?, zero point?
+    MatmulSpec,        // left, right; the output's type is the value's
+    AttentionSpec,     // query, key, value, mask?
+    RotarySpec,        // input, cosines, sines
+    NormSpec,          // input, weight?, bias?; a second output is rounded rows
+    ChannelNorm,       // input, weight?, bias?
+    PoolSpec,          // input; a second output is the indices
+    SoftmaxSpec, ReductionSpec, PadSpec, ResizeSpec,  // input
+    ConcatSpec, ChainSpec, ScalarSpec,                // any
+    GatherSpec,                                       // data, indices
+    ScatterSpec, IndexCopySpec,                       // data, indices, updates
+    FoldSpec, RankSpec, PlacesSpec,                   // input
+    SizeValues, IotaSpec, RandomSpec, TrainingNorm, NormGradient, TrainingAttention,
+    AttentionGradient, ConvWeightGradient, SoftmaxGradient, PoolGradient, EmbeddingGradient>;
 
 /// Whether it is a product on a file's weights of 4 bits, which runs only once it is packed.
 inline bool has_blocks(const Operation& operation) {

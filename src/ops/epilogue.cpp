@@ -107,7 +107,7 @@ void finish(const KernelTable& kernels, const Epilogue& block) {
                            .output = block.output.from(row, column),
                            .activation = block.activation,
                            .quantization = block.quantization,
-.differentiates = block.differentiates};
+                           .differentiates = block.differentiates};
       finish_piece(kernels, piece, width);
     }
   }

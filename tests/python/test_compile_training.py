@@ -27,7 +27,9 @@ class Block(nn.Module):
     def __init__(self, activation):
         super().__init__()
         self.first = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1, bias=False), nn.BatchNorm2d(8))
-        self.second = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1, groups=8, bias=False), nn.BatchNorm2d(8))
+        self.second = nn.Sequential(
+            nn.Conv2d(8, 8, 3, 1, 1, groups=8, bias=False), nn.BatchNorm2d(8)
+        )
         self.activation = activation
 
     def forward(self, x):
@@ -112,7 +114,9 @@ _NORMS = _side_by_side(
 _PRODUCTS = _side_by_side(
     lambda x: torch.addmm(x[0, 0, :, :1], x[0, 1], x[1, 1].T, beta=0.5, alpha=-2),
     lambda x: x @ x.mT,
-    lambda x: f.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], is_causal=True, enable_gqa=True),
+    lambda x: f.scaled_dot_product_attention(
+        x, x[:, :2], x[:, 2:], is_causal=True, enable_gqa=True
+    ),
     lambda x: f.embedding(torch.arange(9) % 4, x[0, 0], padding_idx=1),
 )
 

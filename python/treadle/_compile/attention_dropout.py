@@ -166,7 +166,5 @@ for _name, _real, _fake in (
 ):
     _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"treadle::{_name}", _fake, lib=_library)
-torch.library.register_autograd(
-    NAME, _differentiate, setup_context=_save, lib=_library
-)
+torch.library.register_autograd(NAME, _differentiate, setup_context=_save, lib=_library)
 draw_seed = torch.ops.treadle.draw_seed.default

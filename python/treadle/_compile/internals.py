@@ -132,7 +132,9 @@ def backend_of(tracer: Any) -> tuple[object, Mapping[str, Any] | None]:
     """The function that will compile what Dynamo is tracing, and its `options`."""
     backend = precompiling_backend.get() or _innermost_backend(tracer.output.compiler_fn)
     # Under DistributedDataParallel, Dynamo gives the backend a piece of the graph for each bucket.
-    if (of_pieces := getattr(getattr(backend, "__self__", None), "backend_compile_fn", None)) is not None:
+    if (
+        of_pieces := getattr(getattr(backend, "__self__", None), "backend_compile_fn", None)
+    ) is not None:
         backend = _innermost_backend(of_pieces)
     return getattr(backend, "compiler_fn", backend), getattr(backend, "kwargs", {}).get("options")
 

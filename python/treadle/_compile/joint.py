@@ -115,7 +115,9 @@ def _maker(part: Any, place: int) -> Any:
 
 def _normalize_again(norm_gradient: Node) -> None:
     """An activation's gradient then takes its input from the batch norm's, which is read anyway."""
-    incoming, input, weight, *_, mean, inverse_deviation, trains, _, _ = all_arguments(norm_gradient)
+    incoming, input, weight, *_, mean, inverse_deviation, trains, _, _ = all_arguments(
+        norm_gradient
+    )
     if not (trains and incoming.target in _ACTIVATION_GRADIENTS and len(incoming.users) == 1):
         return
     saved = _without_copies(incoming.args[1])

@@ -55,7 +55,9 @@ def has_branches(gm: GraphModule) -> bool:
     # Under DistributedDataParallel, most outputs of a piece only lead to the next piece.
     ends = _outputs_reached(whole)
     reached = {ends.get(node.name) for node in outputs}
-    return len(reached) > 1 or any(node.name in (ends.get(node.name) or [node.name]) for node in outputs)
+    return len(reached) > 1 or any(
+        node.name in (ends.get(node.name) or [node.name]) for node in outputs
+    )
 
 
 def _outputs_reached(graph: Graph) -> dict[str, frozenset[str]]:

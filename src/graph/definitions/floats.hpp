@@ -141,7 +141,8 @@ struct Define<PoolSpec> : OnFloats {
     return result;
   }
   static Made step(const PoolSpec& op, const Operands& operands) {
-    return make<PoolCall>(op, operands.input(0), operands.outputs[0], operands.workers, operands.output(1));
+    return make<PoolCall>(op, operands.input(0), operands.outputs[0], operands.workers,
+                          operands.output(1));
   }
 };
 

@@ -98,8 +98,8 @@ struct Define<ConvOp> : OnFloats {
     return make<ConvCall>(op, std::get<Conv>(operands.layer), operands);
   }
   static std::string describe(const ConvOp& op, const Graph& /*graph*/, const Node& node) {
-    return join(precision_of(op.spec.quantize), name, op.is_gradient ? " input gradient" : "", op.epsilon ? " + batch_norm" : "",
-                epilogue_of(node, op.spec.activation));
+    return join(precision_of(op.spec.quantize), name, op.is_gradient ? " input gradient" : "",
+                op.epsilon ? " + batch_norm" : "", epilogue_of(node, op.spec.activation));
   }
 
   static Ints convolved_shape(const ConvSpec& given, Ints shape) {

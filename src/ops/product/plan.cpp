@@ -266,7 +266,7 @@ Product transposed(const Product& product) {
           .preactivation = product.preactivation.transposed(),
           .output = product.output.transposed(),
           .activation = product.activation,
-.differentiates = product.differentiates};
+          .differentiates = product.differentiates};
 }
 
 }  // namespace treadle

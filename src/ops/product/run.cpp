@@ -18,7 +18,7 @@ void finish_block(const ProductPlan& plan, const Product& product, const Matrix&
        .preactivation = product.preactivation.from(rows.begin, columns.begin),
        .output = product.output.from(rows.begin, columns.begin),
        .activation = product.activation,
-.differentiates = product.differentiates});
+       .differentiates = product.differentiates});
 }
 
 /// One tile of the output. Each block of A meets all the tile's columns, a step at a time, and the

@@ -148,7 +148,9 @@ def _convolution(b: Builder, gradient: Value, x: Value, weight: Value, *rest: An
 def _pool(b: Builder, axes: int, spec: Any, gradient: Value, indices: Value | None = None) -> Value:
     batch = (1,) * (axes + 2 - gradient.rank)
     inputs = [each and b.reshape(each, (*batch, *each.shape)) for each in (gradient, indices)]
-    return b.reshape(b.add("pool.gradient", spec, inputs, (*batch, *b.result.shape)), b.result.shape)
+    return b.reshape(
+        b.add("pool.gradient", spec, inputs, (*batch, *b.result.shape)), b.result.shape
+    )
 
 
 def _register_pools(axes: int) -> None:

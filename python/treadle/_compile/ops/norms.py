@@ -58,7 +58,9 @@ def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[
     if b.gives_statistics:
         rows = b.as_rows(x, len(shape))
         affine = [part and b.reshape(part, rows.shape[1:]) for part in (weight, bias)]
-        return _with_statistics(b, norm_attributes(NormKind.layer, epsilon), rows, affine, rows.shape[:1])
+        return _with_statistics(
+            b, norm_attributes(NormKind.layer, epsilon), rows, affine, rows.shape[:1]
+        )
     return [layer_norm(b, x, len(shape), weight, bias, epsilon)]
 
 
