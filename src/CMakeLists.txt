@@ -158,6 +158,7 @@ add_sources(treadle_objects passes
   graph/passes/decoders.cpp
   graph/passes/integers.cpp
   graph/passes/neighbours.cpp
+  graph/passes/padding.cpp
   graph/passes/patterns.cpp
   graph/passes/rewriter.cpp
   graph/passes/rounding.cpp

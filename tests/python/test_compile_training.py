@@ -55,6 +55,16 @@ def test_a_residual_network_is_fused_and_stays_channels_last(activation, name):
     assert "copy" not in operations(forward) + operations(backward)
 
 
+@pytest.mark.parametrize(
+    ("amounts", "pads"),
+    [((0, 1, 0, 1), 0), ((2, 1, 5, 0), 0), ((0, 0, 0, 0), 0), ((1, -1, 0, 2), 3)],
+)
+def test_zeros_around_an_image_are_folded_into_both_passes(amounts, pads):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ZeroPad2d(amounts), nn.Conv2d(4, 6, 3, 2, 1))
+    forward, backward = check_step(*twins(model), leaf(2, 3, 8, 7)).runs
+    assert (operations(forward) + operations(backward)).count("pad") == pads
+
+
 def test_one_graph_trains_at_any_size():
     ours, exact = twins(classifier(), dynamic=True)
     check_step(ours, exact, leaf(2, 3, 19, 17), limit=MODEL_ERROR)

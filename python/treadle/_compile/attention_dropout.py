@@ -23,7 +23,7 @@ _HEADS_INSIDE = (0, 2, 1, 3)
 
 
 def keep_attention_whole(gm: GraphModule) -> None:
-    """Changes Dynamo's graph and those of its checkpoints, before they are traced into operators."""
+    """Changes Dynamo's graph and those of its checkpoints, before they become operators."""
     # The operator has no forward derivative.
     if any("enter_dual_level" in str(node.target) for node in gm.graph.nodes):
         return
@@ -127,8 +127,9 @@ def _forward(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Ten
 def _backward(*arguments: Any) -> list[Tensor]:
     gradients = _gradients(*arguments)
     out = dict(zip(("query", "key", "value", "mask"), gradients, strict=False))
-    saved = {"output": arguments[4], "log_sum_exp": arguments[5]}
-    ops.attention_backward(*arguments[:4], out=out, **saved, **_keywords(*arguments[6:-1]))
+    keywords = {"output": arguments[4], "log_sum_exp": arguments[5], **_keywords(*arguments[6:-1])}
+    gradient, query, key, value = arguments[:4]
+    ops.attention_backward(gradient, query, key, value, out=out, **keywords)
     return gradients
 
 

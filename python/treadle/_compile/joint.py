@@ -21,6 +21,7 @@ from treadle._compile.registry import TRANSLATORS
 aten = torch.ops.aten
 
 _COPIES = (aten.detach.default, aten.alias.default, aten.clone.default)
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
 _ACTIVATION_GRADIENTS = {
     getattr(aten, f"{name}_backward").default
     for name in ("threshold", "hardtanh", "gelu", "silu", "hardswish", "hardsigmoid", "leaky_relu")
@@ -138,12 +139,14 @@ def _drop_unread_statistics(norm_gradient: Node) -> None:
 
 
 def _repeat_views(graph: Graph, parameters: Collection[Node]) -> None:
-    """The backward pass makes its own views, and casts of weights, of the tensors that are saved."""
+    """The backward pass makes its own views, casts of weights, and padding for convolutions."""
     repeated: dict[Node, Node] = {}
 
     def is_cheap(node: Node) -> bool:
         if node.target is aten._to_copy.default:
             return node.args[0] in parameters
+        if node.target is aten.constant_pad_nd.default:  # Programs fold it, in both passes.
+            return all(user.target in _CONVOLUTIONS for user in node.users)
         is_view = may_alias(node) and node.target in TRANSLATORS
         return is_view and isinstance(node.meta.get("val"), Tensor)
 

@@ -1,6 +1,5 @@
 """The operators that Treadle adds to a joint graph, as PyTorch runs them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 NORMALIZE = "treadle::normalize"
 
 
-def _draw_mask(size: Sequence[int], order: Sequence[int], keep: float) -> Tensor:
+def _draw_mask(size: list[int], order: list[int], keep: float) -> Tensor:
     """With the bits of eager's dropout."""
     return torch.empty_permuted(size, order, dtype=torch.bool, device="cpu").bernoulli_(keep)
 

@@ -38,9 +38,9 @@ def _makes_image(node: Node) -> bool:
         return node.args[-1] == 0
     if any(word in name for word in _ON_IMAGES):
         return True
-    is_elementwise = torch.Tag.pointwise in getattr(maker.target, "tags", ())
+    is_elementwise: bool = torch.Tag.pointwise in getattr(maker.target, "tags", ())
     keeps_layout = is_elementwise or name in _KEEP_LAYOUT or name.endswith("_backward")
-    rank = node.meta["val"].dim()
+    rank: int = node.meta["val"].dim()
     sources = (each for each in maker.all_input_nodes if is_image(each))
     return keeps_layout and any(each.meta["val"].dim() == rank for each in sources)
 

@@ -192,7 +192,7 @@ class _Rewriter:
             size = example if isinstance(example, float) else formula(size_of(example))
             return in_python(size, self._graph, self._symbols())
         shape = [self._like(size) for size in example.shape]
-        kind = {"dtype": example.dtype, "device": example.device}
+        kind: dict[str, Any] = {"dtype": example.dtype, "device": example.device}
         order = layouts.order_of(example)
         return self._graph.call_function(torch.empty_permuted, (shape, order), kind)
 

@@ -77,32 +77,6 @@ bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, 
 
 }  // namespace
 
-void fold_padding(Graph& graph) {
-  Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
-    const Node* pad = rewriter.made_by<PadSpec>(node.input(0));
-    if (!node.is<ConvOp>() || node.as<ConvOp>().is_gradient || pad == nullptr) return;
-    const auto& padding = pad->as<PadSpec>();
-    ConvSpec spec = node.as<ConvOp>().spec;
-    const Shape& inner = graph[pad->inputs[0]].shape;
-    const Shape& outer = graph[pad->output()].shape;
-    const int rank = spec.kernel.rank() + 2;
-    if (spec.transposed || padding.mode != PadMode::constant || padding.value != 0 ||
-        std::ssize(inner) != rank || std::ssize(outer) != rank) {
-      return;
-    }
-    for (int axis = 0; axis < rank; ++axis) {
-      const Index before = padding.before[axis];
-      const Index both = graph.sizes.difference(outer[axis], inner[axis]).value_or(-1);
-      if (before < 0 || both < before || (axis < 2 && both > 0)) return;
-      if (axis < 2) continue;
-      spec.padding[axis - 2] += before;
-      spec.padding_end[axis - 2] += both - before;
-    }
-    node.as<ConvOp>().spec = spec;
-    node.inputs[0] = pad->inputs[0];
-  });
-}
-
 void fuse_epilogues(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     if (lone_instruction(&node, Function::add) != nullptr) {

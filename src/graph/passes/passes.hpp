@@ -22,7 +22,7 @@ void share_key_heads(Graph& graph);
 /// A layer that multiplies in bf16 or f16 rounds its weights itself, and can then pack the
 /// originals.
 void absorb_weight_casts(Graph& graph);
-/// Constant amounts of zeros, into the convolution that reads them.
+/// Constant amounts of zeros, into the convolution that reads them and into its gradients.
 void fold_padding(Graph& graph);
 /// Into the convolution before it, if the tensors of both are frozen.
 void fold_batch_norms(Graph& graph);

@@ -9,7 +9,7 @@ import torch
 from treadle._compile import attention_dropout, joint_ops
 from treadle._compile.builder import Builder
 from treadle._compile.formulas import require
-from treadle._compile.ops.elementwise import elementwise, scaled
+from treadle._compile.ops.elementwise import elementwise
 from treadle._compile.ops.images import even_window, pool_attributes
 from treadle._compile.ops.norms import check_norm_types, norm_attributes, reduce
 from treadle._compile.ops.products import conv_attributes
@@ -62,7 +62,7 @@ def _sigmoid(b: Builder, gradient: Value, y: Value) -> Value:
 
 @elementwise("native_dropout_backward")
 def _dropout(b: Builder, x: Value, mask: Value, scale: float) -> Value:
-    return scaled(b, b.apply("multiply", x, mask), scale)
+    return b.apply("multiply", b.apply("multiply", x, mask), scale)
 
 
 def _register_softmax(name: str, logarithm: bool) -> None:
@@ -99,9 +99,9 @@ def _norm(
 @translates("native_layer_norm_backward", symbols=True)
 def _layer_norm(b: Builder, gradient: Value, x: Value, shape: Any, *rest: Any) -> Any:
     *statistics, weight, _, _ = rest
-    rows = [b.as_rows(each, len(shape)) for each in (gradient, x)]
-    statistics = [b.reshape(each, rows[1].shape[:1]) for each in statistics]
-    return _norm(b, norm_attributes(NormKind.layer), *rows, weight, statistics)
+    gradient, x = (b.as_rows(each, len(shape)) for each in (gradient, x))
+    statistics = [b.reshape(each, x.shape[:1]) for each in statistics]
+    return _norm(b, norm_attributes(NormKind.layer), gradient, x, weight, statistics)
 
 
 @translates("native_group_norm_backward", symbols=True)
