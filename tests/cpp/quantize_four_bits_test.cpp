@@ -6,6 +6,7 @@
 #include "linear_case.hpp"
 #include "ops/linear/block_format.hpp"
 #include "support/compare.hpp"
+#include "support/executors.hpp"
 #include "support/quantize_reference.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"

@@ -3,10 +3,12 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/types.hpp"
 #include "conv_case.hpp"
 #include "graph_case.hpp"
 #include "rnn_case.hpp"
 #include "support/compare.hpp"
+#include "support/executors.hpp"
 #include "support/quantize_reference.hpp"
 #include "support/reference.hpp"
 #include "support/suite.hpp"

@@ -81,22 +81,22 @@ def compiles(stock, cache, *args, programs=1, **settings):
     return len(made)
 
 
-def test_another_process_skips_the_compiling(source, cache, tmp_path):
-    assert compiles(source.Net(), cache, torch.randn(3, 8)) == 1
+@pytest.mark.usefixtures("source")
+def test_another_process_skips_the_compiling(cache, tmp_path):
     script = f"""
-        import copy, sys, torch, treadle
+        import copy, os, sys, torch, treadle
         sys.path.append({str(tmp_path)!r})
         from cached_net import Net
         from treadle._compile import backend
 
-        torch.set_num_threads({torch.get_num_threads()})
-        stock, x = Net().eval(), torch.randn(5, 8)
+        stock, x = Net().eval(), torch.randn(int(os.environ["PYTHONHASHSEED"]), 8)
         ours = copy.deepcopy(stock)
         treadle.optimize(ours, freeze=True, compile=True, cache={str(cache)!r})
         with torch.no_grad():
             torch.testing.assert_close(ours(x), stock(x))
         print(backend.graph_count, treadle._native.call_counts()["program"])
     """
+    assert run_python(script, PYTHONHASHSEED="3").split() == ["1", "1"]
     assert run_python(script, PYTHONHASHSEED="7").split() == ["0", "1"]
 
 

@@ -1,7 +1,6 @@
 """The contract of `freeze`, in compiled graphs."""
 
 import gc
-import warnings
 
 import pytest
 import torch
@@ -11,7 +10,7 @@ import treadle
 from compiling import check, compiled, with_seeded_statistics
 from support import assert_close, mlp, runs
 from treadle._bridge import frozen
-from treadle._compile import backend
+from treadle._compile.observe import observe
 
 IMAGES = 2, 3, 6, 6
 
@@ -103,18 +102,15 @@ def test_inference_mode():
             check(fast, model, x)
 
 
-def test_a_forgotten_no_grad_is_right_and_warns_once():
-    backend._warn_of_gradients.cache_clear()
+def test_a_forgotten_no_grad_is_right():
     model = mlp()
     fast = compiled(model, freeze=True)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for rows in 1, 3:
-            x = torch.randn(rows, 24)
+    for rows in 1, 3:
+        x = torch.randn(rows, 24)
+        with observe() as seen:
             output = fast(x)
-            assert output.requires_grad
-            assert_close(output, model(x))
-    assert sum("no_grad" in str(warning.message) for warning in caught) == 1
+        assert (output.requires_grad, len(seen.runs)) == (True, 1)
+        assert_close(output, model(x))
 
 
 def test_misaligned_weights_move_once_with_their_views():

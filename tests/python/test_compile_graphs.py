@@ -53,7 +53,6 @@ def test_what_is_unsupported_runs_in_pytorch_with_a_reason():
             x.double().exp(),
             deep.sqrt(),
             y.abs() ** 0.3,
-            nn.functional.max_pool2d(y[None], 2, return_indices=True),
             (x.tanh() * 8).long(),
             torch.empty(3, device="meta").tanh().shape,
         )
@@ -66,7 +65,6 @@ def test_what_is_unsupported_runs_in_pytorch_with_a_reason():
             "aten.exp.default": "float64 is not supported",
             "aten.sqrt.default": "a tensor has more than 8 axes",
             "aten.pow.Tensor_Scalar": "it raises to the power 0.3",
-            "aten.max_pool2d_with_indices.default": "its indices or statistics are used",
             "aten.tanh.default": "its result is rounded to an integer",
         }.items()
     )

@@ -216,7 +216,7 @@ def test_training_and_evaluating_take_turns():
     (ours, stock), x = twins(mlp(), freeze=False), torch.randn(3, 24)
     for turn in contextlib.nullcontext, no_compiling:
         with turn():
-            for model, calls in (ours, {"linear": 2, "matmul": 3}), (stock, {}):
+            for model, calls in (ours, {"program": 2}), (stock, {}):
                 with runs(**calls):
                     model.train()(x).square().sum().backward()
                 torch.optim.SGD(model.parameters(), 0.1).step()
@@ -244,7 +244,7 @@ def test_excluded_modules_stay_with_pytorch_and_train():
         assert_close(ours(x), stock(x))
     assert len(seen.runs) == 1
     assert ("aten.addmm.default", "0") in [node[:2] for node in seen.left]
-    with runs(linear=1, matmul=1):
+    with runs(pack_program=1, program=2):
         ours(x).sum().backward()
     stock(x).sum().backward()
     assert_close(ours[0].weight.grad, stock[0].weight.grad)

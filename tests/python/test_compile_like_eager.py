@@ -32,7 +32,7 @@ def test_an_activation_that_a_hook_captures_gets_its_gradient(compile_model):
 
     stock = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 2))
     ours, x = copy.deepcopy(stock), torch.randn(2, 3, 5, 5)
-    with runs(conv=1, linear=1, conv_backward=1, linear_backward=1):
+    with runs(program=2, linear=1, linear_backward=1):
         actual = captured_gradient(ours, compile_model(ours))
     assert_close(actual, captured_gradient(stock, stock))
     assert_close(ours[0].weight.grad, stock[0].weight.grad)
@@ -50,7 +50,7 @@ def test_an_output_gets_the_gradient_of_a_later_one(compile_model):
         return torch.autograd.grad(output.sum() + features.sum(), features)[0]
 
     stock, x = WithFeatures(*mlp()), torch.randn(3, 24)
-    with runs(linear=2, linear_backward=1):
+    with runs(program=1, linear=1, linear_backward=1):
         actual = gradient(compile_model(copy.deepcopy(stock)))
     assert_close(actual, gradient(stock))
 
@@ -65,7 +65,7 @@ def test_heads_are_trained_apart(compile_model):
         TwoHeads([nn.Linear(5, 5), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1)]),
         torch.randn(3, 4, 5),
     )
-    with runs(linear=1, matmul=1, conv=1):
+    with runs(program=1, conv=1):
         actual, expected = compile_model(ours := copy.deepcopy(stock))(x), stock(x)
     for head in 0, 1:
         assert ours[1].weight.grad is None
@@ -79,7 +79,7 @@ def test_a_graph_may_be_retained_after_one_that_was_not(compile_model):
     for retains in False, True:
         with counting() as calls:
             (fast(x).sum() + stock(x).sum()).backward(retain_graph=retains)
-        assert calls["matmul"]
+        assert calls["program"] == 2
     assert_close(ours[0].weight.grad, stock[0].weight.grad)
 
 

@@ -291,7 +291,7 @@ def test_a_layer_outside_autocast_has_f32_gradients(forward_casts, backward_cast
     model = Precise(nn.Identity(), nn.Linear(32, 32))
     exact, x, incoming = copy.deepcopy(model[1]).double(), *torch.randn(2, 16, 32)
     exact(x.double()).backward(incoming.double())
-    with runs(linear=1, matmul=1):
+    with runs(program=2):
         with torch.autocast("cpu", enabled=forward_casts):
             output = compiled(model)(x)
         with torch.autocast("cpu", enabled=backward_casts):

@@ -113,8 +113,8 @@ def test_what_tracing_left_behind_does_not_keep_a_model_alive():
 def test_a_deleted_models_programs_are_collected(monkeypatch):
     runners, partition_runner = [], programs.partition_runner
 
-    def spy(partition):
-        runners.append(weakref.ref(runner := partition_runner(partition)))
+    def spy(*arguments):
+        runners.append(weakref.ref(runner := partition_runner(*arguments)))
         return runner
 
     monkeypatch.setattr(programs, "partition_runner", spy)

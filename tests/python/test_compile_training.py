@@ -277,7 +277,7 @@ def test_frozen_layers_stay_packed_in_both_passes():
     with counting() as second, observe() as seen:
         assert_same(model, exact, x)
     assert (first["pack_program"], second["pack_program"]) == (6, 0)
-    assert all("lora" in node.module for node in heavy_work_left(seen))
+    assert {node.reason for node in heavy_work_left(seen)} == {"its module is excluded"}
     with torch.no_grad():
         for each in (model, exact):
             each[1].base.weight.data[0] += 1

@@ -47,7 +47,7 @@ def test_the_file_is_standard_and_the_model_stays_optimised(dynamo, options, tmp
         expected = model(x)
     treadle.optimize(model, **options)
     with counting() as calls_before:
-        before = model(x)
+        before = model(x).detach()  # Its graph would hold the weights.
     # Compiling is slow, so one such model meets both exporters.
     for uses_dynamo in (False, True) if dynamo is None else (dynamo,):
         torch.onnx.export(model, (x,), path, dynamo=uses_dynamo, verbose=False)
@@ -57,6 +57,5 @@ def test_the_file_is_standard_and_the_model_stays_optimised(dynamo, options, tmp
         with counting() as calls:
             assert torch.equal(model(x), before)
         # The exporter reads the weights through pointers that could write, so they pack again.
-        assert (
-            {name for name in calls if not name.startswith("pack_")} == set(calls_before) != set()
-        )
+        ran = [{name for name in each if "pack_" not in name} for each in (calls, calls_before)]
+        assert ran[0] == ran[1] != set()

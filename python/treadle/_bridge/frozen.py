@@ -90,7 +90,7 @@ def watch_ahead(weights: Iterable[torch.Tensor]) -> None:
     """Before an autograd node holds them, which would look like an export."""
     with _packing:
         for weight in weights:
-            watching.watch([weight])
+            _watch([weight])
 
 
 def _watch(weights: list[torch.Tensor]) -> bool:
