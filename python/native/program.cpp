@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "array.hpp"
+#include "base/types.hpp"
 #include "bindings.hpp"
 #include "call.hpp"
 #include "frozen.hpp"
@@ -23,6 +24,7 @@
 #include "graph/kept_run.hpp"
 #include "growing.hpp"
 #include "numbers.hpp"
+#include "platform/pages.hpp"
 #include "signals.hpp"
 #include "torch_storage.hpp"
 #include "treadle/error.hpp"
@@ -177,10 +179,17 @@ class BoundProgram {
       if (!grows && !is_marked(own.object()) && own.view().data == inputs[place].data)
         result = own.object();
     }
-    if (!result) {
+    const bool is_new = !result;
+    if (is_new) {
       result = host_.makers.allocate(as_tuple(view.shape), as_tuple(view.strides), dtypes_[index]);
     }
     view = Array::stored(result, "an output", Array::Types::all).view();
+    // malloc gives large blocks back, so each training step would fault its activations in again.
+    if (is_new) {
+      std::size_t bytes = element_bytes(view.type);
+      for (const Index size : view.shape) bytes *= size;
+      advise_huge_pages({static_cast<std::byte*>(view.data), bytes});
+    }
     return result;
   }
 

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
@@ -20,6 +21,7 @@ from treadle._compile.internals import hint
 from treadle._compile.simplify import is_pure
 from treadle._compile.translation import Translations
 
+_PAD = torch.ops.aten.constant_pad_nd.default
 _MOST_PIECES = 16
 _LEAST_FREED_BYTES = 4 << 20
 
@@ -100,10 +102,11 @@ def _cuts(
             freed_by[last_readers[node]] += hint(example.numel()) * example.element_size()
     enough = max(freed_by.total() // _MOST_PIECES, _LEAST_FREED_BYTES)
     cuts, held = set(), 0
-    for node in sources:
+    for node, needed in sources.items():
         done = translations.done.get(node)
         if held >= enough and done is not None and done.switches:
-            cuts.add(node)
+            pads = {each for each in needed if each.target is _PAD and len(each.users) == 1}
+            cuts.add(max(pads, default=node))  # A convolution absorbs its padding.
             held = 0
         held += freed_by[node]
     return cuts
