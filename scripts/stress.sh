@@ -40,11 +40,14 @@ $tests Conv/ConvKinds.Gradients* 2000 300000
 $tests $products 3000 300000
 $tests Rnn.SmallRandom* 6000 600000
 $tests Program.RandomGraphs* 2000 300000
-$tests *.MatchesTheDefinition:Pool.MatchesTheReference 4000 300000
+$tests *MatchesTheDefinition:Pool.MatchesTheReference 2000 300000
+$tests Elementwise.MatchesTheReference:Embedding.MatchesTheReference 2000 300000
+$tests Integers.Random*:Quantize.Random*:FourBitQuantize.Ragged*:FourBitQuantize.Blocks* 1000 300000
+$tests KeptRun.Gives* 300 300000
 $tests Chain.RandomChains* 5000 300000
 $tests Rearrange.Copies*:Rearrange.LooksUp*:Rearrange.Concat*:Rearrange.Pads:Rearrange.Resizes 3200 300000
 $tests Conv/ConvKinds.* 80 12000000
-$tests $products:Attention.MatchesTheDefinition:Pool.MatchesTheReference 80 12000000
+$tests $products:Attention*.MatchesTheDefinition:Pool.MatchesTheReference 80 12000000
 $tests Rnn.SmallRandom* 300 12000000
 $stress Bands.* 100 12000000
 END
@@ -103,12 +106,17 @@ step_large() {
   seeded test/$tests '*2GiB:*Gibibytes*' 1
 }
 
+step_soak() {
+  scripts/build.sh test treadle_stress
+  seeded test/$stress 'Soak.*' 1
+}
+
 step_python() {
   bounded 1800 TREADLE_TEST_SEED=$first_seed TREADLE_TEST_SEEDS=200 PYTHONPATH=tests/python \
     .venv/bin/python -m pytest --exitfirst tests/stress tests/python/test_process.py
 }
 
-(($# > 0)) || set -- limits memory fuzz onnx random races threads large python
+(($# > 0)) || set -- limits memory fuzz onnx random races threads large soak python
 for step in "$@"; do
   if ! declare -F "step_$step" >/dev/null; then
     echo "The step is $step, expected one of:" $(compgen -A function step_ | cut -d_ -f2) >&2

@@ -3,12 +3,15 @@ add_executable(treadle_stress EXCLUDE_FROM_ALL
   ../cpp/conv_case.cpp
   ../cpp/graph_case.cpp
   ../cpp/linear_case.cpp
+  ../cpp/onnx_writer.cpp
   ../cpp/rnn_case.cpp
   allocation_test.cpp
   bands_test.cpp
   crowd_test.cpp
   jobs.cpp
-  large_test.cpp)
+  large_test.cpp
+  operator_jobs.cpp
+  soak_test.cpp)
 treadle_compile_options(treadle_stress)
 target_compile_options(treadle_stress PRIVATE -O0)
 target_link_libraries(treadle_stress PRIVATE test_support)
@@ -20,7 +23,9 @@ endif()
 add_executable(treadle_fuzz EXCLUDE_FROM_ALL
   ../cpp/support/guarded_buffer.cpp
   capi_fuzz.cpp
-  fuzz_input.cpp)
+  fuzz_input.cpp
+  fuzz_layers.cpp
+  fuzz_operators.cpp)
 treadle_compile_options(treadle_fuzz)
 target_compile_options(treadle_fuzz PRIVATE -O0)
 target_include_directories(treadle_fuzz PRIVATE ../cpp)

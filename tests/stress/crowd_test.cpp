@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "jobs.hpp"
+#include "onnx_writer.hpp"
 #include "runtime/thread_pool.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
@@ -17,15 +18,17 @@
 namespace treadle::test {
 namespace {
 
-/// Every job, and a run of one program, for each of several threads.
+/// Every job, and a run of one program and of one model, for each of several threads.
 std::vector<CheckedJobs> jobs_for(Random& random, int threads) {
   GraphCase g(random);
   build_every_layer(g);
   const graph::Program program(g.graph);
+  const Model model = onnx::loaded(onnx::Recurrence(128).file);
   std::vector<CheckedJobs> all;
   for (int thread = 0; thread < threads; ++thread) {
     std::vector<Job> jobs = every_job(random);
     jobs.push_back(program_job(g, program, 1 + thread % 3));
+    jobs.push_back(session_job(random, model, 50 + thread % 3));
     all.emplace_back(std::move(jobs));
   }
   return all;
@@ -77,6 +80,28 @@ void expect_same_on_any_team(Random& random) {
 
 TEST(Crowd, OfMoreThreadsThanCoresOrOfWorkersInTurn) {
   for_each_seed(2, [](Random& random) { expect_same_on_any_team(random); });
+}
+
+TEST(Crowd, SharesAModelWhoseFirstCallsMeet) {
+  for_each_seed(1, [](Random& random) {
+    constexpr int threads = 32;
+    const std::string file = onnx::Recurrence(64).file;
+    const Model alone = onnx::loaded(file);
+    const Model shared = onnx::loaded(file);
+    std::vector<Job> jobs;
+    std::vector<Values> expected;
+    for (int thread = 0; thread < threads; ++thread) {
+      const Index rows = random.between(1, 3);
+      Random same = random;
+      expected.push_back(session_job(same, alone, rows).outcome());
+      jobs.push_back(session_job(random, shared, rows));
+    }
+    on_threads(threads, [&](int thread) {
+      for (int call = 0; call < 50; ++call) {
+        EXPECT_TRUE(same_bits(jobs[thread].outcome(), expected[thread]));
+      }
+    });
+  });
 }
 
 TEST(Crowd, BesideBusyNeighbours) {

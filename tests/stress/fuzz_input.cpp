@@ -10,6 +10,8 @@
 #include <numeric>
 #include <string_view>
 
+#include "base/types.hpp"
+
 namespace treadle::test {
 namespace {
 
@@ -96,10 +98,14 @@ void* FuzzInput::data_for(const List& shape, const List& steps, std::int64_t typ
     return buffers_.emplace_back(0).bytes().data();
   }
   if (elements > most_elements || before + after > longest_span) throw TooCostly{};
-  const double size = type == TREADLE_BF16 || type == TREADLE_F16 ? 2 : 4;
+  const bool is_known = type >= TREADLE_F32 && type <= TREADLE_BOOL;
+  const auto size = static_cast<double>(is_known ? element_bytes(static_cast<DataType>(type)) : 4);
+  // Indices and masks are mostly sound, and so zero.
+  const bool is_zero = type == TREADLE_BOOL || (type > TREADLE_F16 && !is_odd());
   const GuardedBuffer& buffer = buffers_.emplace_back(
       static_cast<std::size_t>((before + after) * size), flag() ? Edge::front : Edge::back);
-  if (buffer.bytes().size() <= watched_bytes) std::ranges::fill(buffer.bytes(), std::byte{0x3c});
+  if (buffer.bytes().size() <= watched_bytes)
+    std::ranges::fill(buffer.bytes(), is_zero ? std::byte{} : std::byte{0x3c});
   return buffer.bytes().data() + static_cast<std::size_t>(before * size);
 }
 
@@ -113,7 +119,7 @@ const treadle_tensor* FuzzInput::tensor(List shape, std::int64_t type) {
   if (fault == 1 && !tensors_.empty()) return tensors_[byte() % tensors_.size()];
   if (fault == 2) shape.resize(byte() % 10, 1);
   if (fault == 3 && !shape.empty()) shape[byte() % shape.size()] = number(0, 9);
-  if (fault == 4) type = number(0, 3);
+  if (fault == 4) type = number(0, TREADLE_BOOL);
   const List steps = flag() ? strides(shape) : List();
   treadle_tensor fields{sizeof fields, data_for(shape, steps, type),
                         type,          std::ssize(shape),

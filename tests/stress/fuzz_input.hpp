@@ -29,6 +29,8 @@ class FuzzInput {
   std::int64_t number(std::int64_t low, std::int64_t high);
   std::int64_t type() { return number(TREADLE_F32, TREADLE_F16); }
   std::int64_t math() { return number(TREADLE_MATH_F32, TREADLE_MATH_F16); }
+  std::int64_t quantize() { return flag() ? number(0, TREADLE_QUANTIZE_INT4) : 0; }
+  std::int64_t index_type() { return flag() ? TREADLE_S32 : TREADLE_S64; }
   List numbers(std::size_t count, std::int64_t low, std::int64_t high);
   float real();
 

@@ -1,8 +1,10 @@
 #include "jobs.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "conv_case.hpp"
+#include "onnx_writer.hpp"
 #include "rnn_case.hpp"
 #include "support/compare.hpp"
 #include "treadle/matmul.hpp"
@@ -99,6 +101,40 @@ Job compile_job(Random& random) {
   return {"compile", run, call.outputs};
 }
 
+void add_quantized_jobs(Random& random, std::vector<Job>& jobs) {
+  for (const Quantize quantize : {Quantize::int8, Quantize::int4}) {
+    const LinearSpec spec{.in_features = 200, .out_features = 150, .quantize = quantize};
+    jobs.push_back(linear_job(random, spec, random.between(30, 60)));
+  }
+  const ConvSpec spec{
+      .in_channels = 48, .out_channels = 64, .kernel = {3, 3}, .quantize = Quantize::int8};
+  const ConvCase layer(random, {spec, {2, 48, 9, 8}}, ImageLayout::mixed);
+  jobs.push_back(forward_job<Conv>("int8 conv forward", layer));
+}
+
+/// `model(context)` gives an `onnx::Recurrence` of that width.
+template <class GetModel>
+Job recurrence_job(std::string name, Random& random, Index rows, Index width, GetModel model) {
+  const Tensor state = random.input({rows, width}, DataType::f32);
+  const Tensor next({rows, width});
+  onnx::Integers ids(rows);
+  for (Index& id : ids) id = random.between(0, onnx::Recurrence::words - 1);
+  const auto run = [=](const Context& context) {
+    Session session(model(context));
+    const ConstTensorView output = session.run({state.view(), {ids.data(), {rows}}}, context)[0];
+    std::memcpy(next.view().data, output.data, rows * width * sizeof(float));
+  };
+  return {std::move(name), run, {next}};
+}
+
+Job load_job(Random& random, Quantize quantize) {
+  constexpr Index width = 96;
+  const auto load = [=, file = onnx::Recurrence(width).file](const Context& context) {
+    return onnx::loaded(file, {.quantize = quantize}, context);
+  };
+  return recurrence_job("load", random, 70, width, load);
+}
+
 }  // namespace
 
 void Job::erase() {
@@ -130,11 +166,22 @@ Job program_job(const GraphCase& g, const graph::Program& program, Index batch) 
           call.outputs};
 }
 
+Job session_job(Random& random, const Model& model, Index rows) {
+  return recurrence_job("session", random, rows, model.inputs()[0].shape[1].size,
+                        [=](const Context&) { return model; });
+}
+
 std::vector<Job> every_job(Random& random) {
   const LinearSpec spec{random.between(64, 128), 100, random.activation()};
   const BackwardCase pass(random, {random, spec, 40}, BackwardCase::all, false);
-  std::vector jobs{linear_job(random, spec, 40), backward_job<Linear>("linear backward", pass),
-                   matmul_job(random), compile_job(random)};
+  std::vector jobs{linear_job(random, spec, 40),
+                   backward_job<Linear>("linear backward", pass),
+                   matmul_job(random),
+                   compile_job(random),
+                   load_job(random, Quantize::none),
+                   load_job(random, Quantize::int8)};
+  add_quantized_jobs(random, jobs);
+  for (Job& job : operator_jobs(random)) jobs.push_back(std::move(job));
   add_conv_jobs(random, jobs);
   add_rnn_jobs(random, jobs);
   return jobs;

@@ -8,6 +8,7 @@
 #include "graph_case.hpp"
 #include "treadle/context.hpp"
 #include "treadle/linear.hpp"
+#include "treadle/model.hpp"
 
 namespace treadle::test {
 
@@ -28,7 +29,11 @@ struct Job {
 Job linear_job(Random& random, const LinearSpec& spec, Index rows);
 /// A run of a program that others may share.
 Job program_job(const GraphCase& g, const graph::Program& program, Index batch);
-/// Both passes of each operator, and the compiling and running of a graph.
+/// A new session's call of a model that others may share. It is an `onnx::Recurrence`.
+Job session_job(Random& random, const Model& model, Index rows);
+/// Both passes of the operators that multiply by no weights.
+std::vector<Job> operator_jobs(Random& random);
+/// Both passes of each operator, each quantised form, a graph's compiling, and a file's loading.
 std::vector<Job> every_job(Random& random);
 
 /// Jobs with the values that they give on one thread.
