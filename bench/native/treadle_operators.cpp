@@ -28,6 +28,10 @@ TensorView view(const OperatorCall& call, std::string_view name) {
           Dims(found->strides())};
 }
 
+struct alignas(64) CacheLine {
+  float values[16];
+};
+
 class OperatorJob : public Job {
  public:
   explicit OperatorJob(const OperatorCall& call)
@@ -186,7 +190,7 @@ class OperatorJob : public Job {
   TensorView saved(const Dims& shape) {
     if (!trains_) return {};
     const auto count = std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
-    return {saved_.emplace_back(count).data(), shape};
+    return {saved_.emplace_back(count / 16 + 1).front().values, shape};
   }
 
   TensorView input_, output_, output_gradient_, input_gradient_;
@@ -194,7 +198,7 @@ class OperatorJob : public Job {
   bool trains_;
   int workers_ = treadle::worker_count();
   std::function<void(const Context&)> forward_, backward_;
-  std::vector<std::vector<float>> saved_;
+  std::vector<std::vector<CacheLine>> saved_;
   std::vector<std::byte> scratch_;
 };
 

@@ -1,6 +1,7 @@
 // Max and average pooling and their gradients, with a channel in each lane.
 #pragma once
 
+#include "kernels/folds.hpp"
 #include "kernels/index_convert.hpp"
 #include "kernels/pool_line.hpp"
 
@@ -15,19 +16,27 @@ class Pooling {
  public:
   static void forward(const PoolLine& line) {
     with_type(line.type, [&]<DataType Type>() {
-      if (!line.takes_maximum) return run_line<Fold::average, Type>(line);
-      if (!line.indices) return run_line<Fold::maximum, Type>(line);
-      run_line<Fold::indexed_maximum, Type>(line);
+      if (!line.takes_maximum) {
+        run_line<Fold::average, Type>(line);
+        return;
+      }
+      // To add the values up and look at the sum costs less than to test each for NaN.
+      const Vec sums = line.indices ? run_line<Fold::indexed_maximum, Type>(line)
+                                    : run_line<Fold::maximum, Type>(line);
+      const float sum = Folds<Isa>::template fold_lanes<lanes / 2>(
+          sums, [](Vec a, Vec b) TREADLE_LAMBDA { return a + b; });
+      if (sum != sum) run_line<Fold::nans, Type>(line);  // NOLINT
     });
   }
 
   static void gradient(const PoolLine& line) {
-    if (line.takes_maximum) return run_line<Fold::chosen_sum, DataType::f32>(line);
-    run_line<Fold::sum, DataType::f32>(line);
+    line.takes_maximum ? run_line<Fold::chosen_sum, DataType::f32>(line)
+                       : run_line<Fold::sum, DataType::f32>(line);
   }
 
  private:
-  enum class Fold : std::uint8_t { maximum, indexed_maximum, average, sum, chosen_sum };
+  /// Both maxima pass over NaN, and `nans` writes those over their results.
+  enum class Fold : std::uint8_t { maximum, indexed_maximum, nans, average, sum, chosen_sum };
 
   /// The taps of the line's windows that have so many columns, row by row. Windows are short, so
   /// one loop over a list is far quicker to start than three nested ones.
@@ -63,74 +72,82 @@ class Pooling {
     float* pixel;
     std::byte* indices;
     std::uint32_t place;
-    float divisor;
+    float divisor;  ///< In a gradient, its inverse.
     bool continues;
     bool has_wide_indices;
   };
 
+  /// For a maximum, it returns the sums of all that it read.
   template <Fold How, DataType Type>
-  static void run_line(const PoolLine& line) {
+  static Vec run_line(const PoolLine& given) {
+    const PoolLine line = given;
+    Vec sums{};
     // A gradient's windows alternate between two widths.
     Taps lists[2];
     const Index channels = line.channels;
     const Index corner = line.slices.offset + line.rows.offset;
     const std::uint32_t place = line.slices.place + line.rows.place;
     const float divisor = line.slices.divisor * line.rows.divisor;
+    const float inverse = 1 / divisor;
     for (Index x = 0; x < line.count; ++x) {
       const PoolSpan& columns = line.columns[x];
       Taps& taps = lists[columns.taps & 1];
       if (taps.columns != columns.taps) [[unlikely]]
-        taps.list(line, columns.taps);
+        taps.list(given, columns.taps);
       const Index first = corner + columns.offset;
       const Window window{taps,
                           line.input + first,
                           line.pixels + x * line.pixel_stride,
-                          How == Fold::indexed_maximum ? line.indices.at(x, 0)
-                          : How == Fold::chosen_sum    ? line.indices.data + first
-                                                       : nullptr,
+                          How == Fold::chosen_sum ? line.indices.data + first
+                          : line.indices          ? line.indices.at(x, 0)
+                                                  : nullptr,
                           place + columns.place,
-                          divisor * columns.divisor,
+                          How == Fold::sum ? inverse : divisor * columns.divisor,
                           line.continues,
                           line.indices.type == DataType::s64};
       Index channel = 0;
-      if constexpr (How != Fold::indexed_maximum && Isa::is_tuned) {
+      if constexpr (How != Fold::indexed_maximum && How != Fold::nans && Isa::is_tuned) {
         for (; channel + 8 * lanes <= channels; channel += 8 * lanes)
-          run_tile<How, Type, 8>(window, channel, lanes);
+          run_tile<How, Type, 8>(window, channel, lanes, sums);
       }
-      for (; channel + 4 * lanes <= channels; channel += 4 * lanes)
-        run_tile<How, Type, 4>(window, channel, lanes);
+      if constexpr (How != Fold::nans) {
+        for (; channel + 4 * lanes <= channels; channel += 4 * lanes)
+          run_tile<How, Type, 4>(window, channel, lanes, sums);
+        for (; channel + lanes <= channels; channel += lanes)
+          run_tile<How, Type, 1>(window, channel, lanes, sums);
+      }
       for (; channel < channels; channel += lanes)
-        run_tile<How, Type, 1>(window, channel, channels - channel);
+        run_tile<How, Type, 1>(window, channel, channels - channel, sums);
     }
+    return sums;
   }
 
   /// `count` is as for `load`.
   template <Fold How, DataType Type, int Vectors>
-  TREADLE_INLINE static void run_tile(const Window& window, Index channel, Index count) {
-    if constexpr (How == Fold::indexed_maximum) {
-      find_maxima<Type, Vectors>(window, channel, count);
+  TREADLE_INLINE static void run_tile(const Window& window, Index channel, Index count, Vec& sums) {
+    if constexpr (How == Fold::nans) {
+      spread_nans<Type>(window, channel, count);
+    } else if constexpr (How == Fold::indexed_maximum) {
+      find_maxima<Type, Vectors>(window, channel, count, sums);
     } else {
-      fold<How, Type, Vectors>(window, channel, count);
+      fold<How, Type, Vectors>(window, channel, count, sums);
     }
   }
 
   template <Fold How>
   TREADLE_INLINE static Vec combine(Vec result, Vec value) {
-    if constexpr (How == Fold::maximum) {
-      return value != value ? value : Isa::at_least(result, value);  // NOLINT
-    } else {
-      return result + value;
-    }
+    return How == Fold::maximum ? Isa::at_least(result, value) : result + value;
   }
 
   template <Fold How, DataType Type, int Vectors>
-  TREADLE_INLINE static void fold(const Window& window, Index channel, Index count) {
+  TREADLE_INLINE static void fold(const Window& window, Index channel, Index count, Vec& sums) {
     float* pixel = window.pixel + channel;
     Vec tile[Vectors];
     TREADLE_UNROLL
     for (Vec& result : tile) result = Isa::splat(How == Fold::maximum ? -__builtin_inff() : 0.0F);
     for (Index tap = 0; tap < window.taps.count; ++tap) {
       const Index offset = window.taps.offsets[tap] + channel * element_bytes(Type);
+      Vec sum{};
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         const Index at = v * lanes * element_bytes(Type);
@@ -140,8 +157,17 @@ class Pooling {
                       ? value
                       : Vec{};
         }
+        if constexpr (How == Fold::maximum) {
+          value = Isa::in_register(value);
+          sum = v == 0 ? value : sum + value;
+        }
         tile[v] = combine<How>(tile[v], value);
       }
+      if constexpr (How == Fold::maximum) sums += sum;
+    }
+    if constexpr (How == Fold::sum) {
+      TREADLE_UNROLL
+      for (Vec& result : tile) result *= window.divisor;
     }
     if (window.continues) [[unlikely]] {
       TREADLE_UNROLL
@@ -156,7 +182,8 @@ class Pooling {
   }
 
   template <DataType Type, int Vectors>
-  TREADLE_INLINE static void find_maxima(const Window& window, Index channel, Index count) {
+  TREADLE_INLINE static void find_maxima(const Window& window, Index channel, Index count,
+                                         Vec& sums) {
     float* pixel = window.pixel + channel;
     std::byte* indices = window.indices + channel * (window.has_wide_indices ? 8 : 4);
     constexpr std::uint32_t nowhere = ~0U;
@@ -176,14 +203,16 @@ class Pooling {
       const std::byte* input =
           window.input + window.taps.offsets[tap] + channel * element_bytes(Type);
       const Words place = (Words{} + window.place) + window.taps.places[tap];
+      Vec sum{};
       TREADLE_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         const Vec value =
             Isa::in_register(load<Isa, Type>(input + v * lanes * element_bytes(Type), count));
-        const auto wins = (value > maxima[v]) | (value != value);  // NOLINT
-        maxima[v] = wins ? value : maxima[v];
-        places[v] = wins ? place : places[v];
+        places[v] = value > maxima[v] ? place : places[v];
+        maxima[v] = Isa::at_least(maxima[v], value);
+        sum = v == 0 ? value : sum + value;
       }
+      sums += sum;
     }
     TREADLE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -192,6 +221,22 @@ class Pooling {
         store_wide_indices<Isa>(indices + v * lanes * 8, bits_as<Vec>(places[v]), count);
       } else {
         store<Isa>(indices + v * lanes * 4, bits_as<Vec>(places[v]), count);
+      }
+    }
+  }
+
+  template <DataType Type>
+  [[gnu::noinline]] static void spread_nans(const Window window, Index channel, Index count) {
+    for (Index tap = 0; tap < window.taps.count; ++tap) {
+      const Vec values = load<Isa, Type>(
+          window.input + window.taps.offsets[tap] + channel * element_bytes(Type), count);
+      const auto place = static_cast<std::int32_t>(window.place + window.taps.places[tap]);
+      for (Index lane = 0; lane < smaller(count, lanes); ++lane) {
+        if (!__builtin_isnan(values[lane])) continue;
+        window.pixel[channel + lane] = values[lane];
+        if (window.indices == nullptr) continue;
+        window.has_wide_indices ? store_bytes(window.indices + (channel + lane) * 8, Index{place})
+                                : store_bytes(window.indices + (channel + lane) * 4, place);
       }
     }
   }

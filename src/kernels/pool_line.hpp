@@ -29,8 +29,8 @@ struct PoolStep {
 /// A NaN is the maximum of any window that holds it. The index of an empty window is -1.
 ///
 /// In the gradient's kernel, the input is the output's gradient in f32, and a window holds the
-/// outputs that read the pixel. It sums them with no divisor: for a maximum, only those whose index
-/// is the pixel's own.
+/// outputs that read the pixel. For a maximum, it sums those whose index is the pixel's own. For an
+/// average it sums all, over the divisors of the slices and the rows.
 struct PoolLine {
   static constexpr Index most_taps = 512;  ///< Of one window.
 

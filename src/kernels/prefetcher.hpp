@@ -26,7 +26,7 @@ struct Prefetcher {
   Index bytes_per_slot = 0;
   PrefetchRange current;
   Index later_count = 0;
-  PrefetchRange later[2];  ///< The last comes first.
+  PrefetchRange later[3];  ///< The last comes first.
   /// With no range to fetch, keep a little ahead of B, which comes from afar and is read once.
   bool stream_b = false;
 

@@ -30,7 +30,7 @@ inline PrefetchRange part_of(const PrefetchRange& whole, Index parts, Index part
           whole.run_stride};
 }
 
-/// Fetches up to three ranges in order, spread over that many of a kernel's slots.
+/// Fetches up to four ranges in order, spread over that many of a kernel's slots.
 inline Prefetcher make_prefetcher(Index slots, std::initializer_list<PrefetchRange> ranges) {
   Prefetcher made;
   // More at once would fill the queue of misses, and stall the loads that are needed now.

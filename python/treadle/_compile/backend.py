@@ -208,7 +208,7 @@ def _translate(
     if trains:
         compiled = refusing_second_derivatives(compiled)
     if trains and settings.freeze:
-        compiled = watching_frozen(compiled, static_input_places(gm))
+        compiled = watching_frozen(compiled, gm)
     if extras:
         unused = "it draws random numbers that it does not use"
         return _Result(lambda *inputs: compiled(*inputs)[:-extras], None, unused)

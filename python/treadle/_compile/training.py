@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from treadle._bridge import frozen
 from treadle._compile import fallback, internals, joint
 from treadle._compile.layouts import in_order, mark_images, order_of
+from treadle._compile.lowering.internals import static_input_places
 from treadle._compile.marks import TRAINED, is_image
 from treadle._compile.options import Options
 from treadle._compile.programs import Compiled, compile_backward, compile_forward, lasting_inputs
@@ -57,8 +58,14 @@ class TrainingStep:
         return _without_autocast(in_pytorch)
 
 
-def watching_frozen(run: Callable[..., Any], places: Sequence[int]) -> Callable[..., Any]:
-    """For a compiled call, some of whose inputs at `places` may be packed."""
+def watching_frozen(run: Callable[..., Any], gm: GraphModule) -> Callable[..., Any]:
+    """For the compiled call of Dynamo's graph. Watching reads a mapped table in, for no packing."""
+    inputs = gm.graph.find_nodes(op="placeholder")
+    places = [
+        at
+        for at in static_input_places(gm)
+        if any(user.target is not torch.nn.functional.embedding for user in inputs[at].users)
+    ]
 
     def call(*inputs: Any) -> Any:
         frozen.watch_ahead(inputs[at] for at in places if not inputs[at].requires_grad)

@@ -33,6 +33,24 @@ Range readers_of(const Correlation& correlation, int axis, Range inputs, Range o
   return {begin, larger(begin, smaller(outputs.end, ceil_div(inputs.end + padding, stride)))};
 }
 
+/// None if the windows of an average differ in it. Those between the first and the last cannot.
+std::optional<float> common_divisor(const PoolGeometry& geometry) {
+  for (int axis = 1; axis < pixel_axes && !geometry.takes_maximum; ++axis) {
+    const auto whole = float(geometry.correlation.kernel[axis]);
+    if (geometry.divisor(axis, 0) != whole ||
+        geometry.divisor(axis, geometry.extents.output[axis] - 1) != whole) {
+      return std::nullopt;
+    }
+  }
+  return geometry.takes_maximum ? 1 : float(geometry.correlation.taps());
+}
+
+bool can_read_in_place(const Image& gradients, const Image& indices) {
+  const bool lie_alike = indices.type == DataType::s32 && indices.channel_stride == 1 &&
+                         indices.stride == gradients.stride;
+  return gradients.has_f32_pixels() && (!indices || lie_alike);
+}
+
 Range range_along(const Box& box, int axis) {
   return {box.corner[axis], box.corner[axis] + box.size[axis]};
 }
@@ -71,6 +89,8 @@ PoolBackwardCall::PoolBackwardCall(const PoolSpec& spec, const ConstTensorView& 
       output_gradient_{Image::of({"output_gradient", output_gradient})},
       indices_(Image::of({"indices", indices})),
       input_gradient_{Image::of({"input_gradient", input_gradient})},
+      divisor_(common_divisor(geometry_)),
+      reads_in_place_(divisor_ && can_read_in_place(output_gradient_.image, indices_)),
       tiles_(geometry_, input_gradient_.output.channel_stride == 1),
       needs_{workers_for(geometry_.cycles(), workers), 0, tiles_.bytes} {
   tiles_.channels.share(tiles_.boxes.count(), needs_.workers);
@@ -98,7 +118,7 @@ void PoolBackwardCall::run(Worker& worker) const {
     if (pieces.count() == 0) gather({}, box, channels.size(), false, pixels, columns);
     for (Index number = 0; number < pieces.count(); ++number) {
       const Piece piece = stage(pieces.at(number).moved_by(readers.corner), channels, scratch);
-      if (!geometry_.takes_maximum) divide(piece, channels.size(), columns);
+      if (!divisor_) divide(piece, channels.size(), columns);
       gather(piece, box, channels.size(), number > 0, pixels, columns);
     }
     sink.finish(*geometry_.correlation.kernels, box.size, channels.size(), pixels);
@@ -107,6 +127,10 @@ void PoolBackwardCall::run(Worker& worker) const {
 
 PoolBackwardCall::Piece PoolBackwardCall::stage(const Box& outputs, Range channels,
                                                 std::byte* scratch) const {
+  if (reads_in_place_) {
+    return {outputs, output_gradient_.image.from(outputs.corner, channels.begin),
+            indices_.from(outputs.corner, channels.begin)};
+  }
   const KernelTable& kernels = *geometry_.correlation.kernels;
   const Index stride = tiles_.channels.largest();
   const Piece piece{
@@ -179,6 +203,7 @@ void PoolBackwardCall::gather(const Piece& piece, const Box& box, Index channels
   for_each_position({box.size[0], box.size[1], 1, 1}, [&](Coordinates line) {
     const PoolSpan image = span(0, line[0]);
     PoolSpan slices = span(1, line[1]);
+    slices.divisor = divisor_.value_or(1);
     slices.offset += image.offset;
     slices.taps *= image.taps;  // The piece may lack this image.
     for (; line[2] < box.size[2]; ++line[2]) {

@@ -2,6 +2,8 @@
 // for a block of channels.
 #pragma once
 
+#include <optional>
+
 #include "kernels/pool_line.hpp"
 #include "ops/pool/geometry.hpp"
 #include "runtime/team.hpp"
@@ -46,9 +48,9 @@ class PoolCall {
   TeamNeeds needs_;
 };
 
-/// Each input gathers from the outputs that read it, so no two tiles write one place. A tile copies
-/// those outputs' gradients and indices to scratch, in pieces if they are many. An index outside
-/// its window matches no input that reads it, so indices need no check.
+/// Each input gathers from the outputs that read it, so no two tiles write one place. A tile takes
+/// those outputs in pieces if they are many. An index outside its window matches no input that
+/// reads it, so indices need no check.
 class PoolBackwardCall {
  public:
   PoolBackwardCall(const PoolSpec& spec, const ConstTensorView& output_gradient,
@@ -73,7 +75,7 @@ class PoolBackwardCall {
     Index bytes;
   };
 
-  /// Some outputs, as dense images in scratch.
+  /// Some outputs, as f32 and s32 images with the same strides: in place, or in scratch.
   struct Piece {
     Box outputs;
     Image gradients;
@@ -89,6 +91,8 @@ class PoolBackwardCall {
   Source output_gradient_;
   Image indices_;
   Sink input_gradient_;
+  std::optional<float> divisor_;  ///< Of all windows, if they share one.
+  bool reads_in_place_;
   Tiles tiles_;
   TeamNeeds needs_;
 };

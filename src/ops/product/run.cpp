@@ -166,7 +166,8 @@ class Tile {
     return prefetcher;
   }
 
-  /// The next step's B and, of a product too large for L2, its output and a share of the next A.
+  /// The next step's B and, of a product too large for L2, a share of the next A, the output,
+  /// and the residual or the preactivation.
   Prefetcher prefetcher_for(Range depth, Range step) const {
     if (kernel_.is_dot() || depth.size() == 0) return {};
     if (plan_.b_access == BAccess::packed && rows_.size() <= kernel_.tile_rows) {
@@ -186,13 +187,18 @@ class Tile {
     const PrefetchRange a = range_of(product_.a.from(next_a.rows.begin, next_a.depth.begin),
                                      next_a.rows.size(), next_a.depth.size());
     const Index steps = ceil_div(columns_.size(), plan_.column_step);
-    const bool writes =
-        plan_.sums_in_output ? next.depth.begin == 0 : next.depth.end == product_.depth;
-    const Matrix output =
-        writes ? product_.output.from(next.rows.begin, next.columns.begin) : Matrix{};
+    const auto in_next = [&](const Matrix& matrix, bool comes_first) {
+      const bool is_due = comes_first ? next.depth.begin == 0 : next.depth.end == product_.depth;
+      return range_of(is_due ? matrix.from(next.rows.begin, next.columns.begin) : Matrix{},
+                      next.rows.size(), next.columns.size());
+    };
+    const bool has_own_residual =
+        product_.residual && product_.residual.data != product_.output.data;
     return make_prefetcher(slots,
                            {b, part_of(a, steps, (step.begin - columns_.begin) / plan_.column_step),
-                            range_of(output, next.rows.size(), next.columns.size())});
+                            in_next(product_.output, plan_.sums_in_output),
+                            has_own_residual ? in_next(product_.residual, plan_.adds_residual)
+                                             : in_next(product_.preactivation, false)});
   }
 
   Matrix sums_at(Index row, Index column) const {
