@@ -6,6 +6,7 @@
 
 #include "kernels/folds.hpp"
 #include "kernels/norm_blocks.hpp"
+#include "kernels/prefetcher.hpp"
 
 namespace treadle::kernels {
 
@@ -128,7 +129,7 @@ class ChannelNorms {
   TREADLE_INLINE static void in_bands(const ChannelBlock& block, const Body& body,
                                       const Streams&... streams) {
     const Index band_rows = band_rows_of(block);
-    const Index rows_ahead = larger(band_rows, quotient(2 * kib, block.columns));
+    const Index rows_ahead = larger(band_rows, quotient(4 * kib, block.columns));
     const bool has_gaps = block.input.row_stride != block.columns;
     for (Index first = 0; first < block.rows; first += band_rows) {
       const Index rows = smaller(band_rows, block.rows - first);
@@ -137,7 +138,7 @@ class ChannelNorms {
       for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
         body(Channels{column, true, count}, [&](const auto& step) TREADLE_LAMBDA {
           for (Index row = 0; row < rows; ++row) {
-            (__builtin_prefetch(row_of(streams, later_row) + later + row * Isa::lanes), ...);
+            (prefetch_to_l2(row_of(streams, later_row) + later + row * Isa::lanes), ...);
             step(Place{first + row, column, count});
           }
         });
