@@ -100,7 +100,7 @@ class Cells {
           const Vec previous = at.get(step.cell_state);
           const Vec c = Isa::fma(f, previous, i * g);
           at.put(step.cell_state, c);
-          at.put(step.hidden, o * F::tanh(c));
+          at.put(step.hidden, o);
           if (step.saved) at.put(step.saved, i, f, g, o, previous);
         } else if constexpr (Kind == Cell::gru) {
           const Vec r = F::sigmoid(sum(0));
@@ -114,6 +114,13 @@ class Cells {
           at.put(step.hidden, h);
           if (step.saved) at.put(step.saved, h);
         }
+      });
+    }
+    // In a loop of its own, since one chain through both functions outlasts the core's scheduler.
+    for (Index row = 0; Kind == Cell::lstm && row < step.rows; ++row) {
+      for_each_vector<Isa>(step.units, [&](Index unit, Index count) TREADLE_LAMBDA {
+        const Place at{row, unit, count, 0};
+        at.put(step.hidden, at.get(step.hidden) * F::tanh(at.get(step.cell_state)));
       });
     }
   }

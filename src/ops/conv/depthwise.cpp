@@ -219,8 +219,8 @@ void Depthwise::run(Worker& worker, const DataPass& pass) const {
 
 TileGrid Depthwise::grid(int workers) const {
   // A copy's layout, and with it the order of the sums, may follow the box: so that is not cut.
-  const Index least_pixels = in_place_ ? 56 : max_elements;
-  return {boxes_, 1, channels_, workers, least_pixels, channel_unit};
+  const Index least_pixels = in_place_ ? 14 : max_elements;
+  return {boxes_, 1, channels_, workers, least_pixels, channel_unit, /*has_light_weights=*/true};
 }
 
 void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bool may_stream,

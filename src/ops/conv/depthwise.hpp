@@ -23,9 +23,10 @@ class DepthwiseWeights {
   static bool stays_in_vector(const Correlation& c) {
     return c.inputs > 0 && c.inputs == c.outputs && c.kernels->lanes % c.inputs == 0;
   }
-  /// Whether direct convolution would leave most of its lanes or of its depth unused.
+  /// Whether direct convolution would leave most of its lanes or of its depth unused. To spread the
+  /// inputs of a group costs the square of their number.
   static bool pays(const Correlation& c) {
-    return applies(c) && c.groups > 1 &&
+    return applies(c) && c.groups > 1 && c.inputs <= 16 &&
            (c.inputs == 1 || stays_in_vector(c) ? c.outputs < c.kernels->lanes
                                                 : 4 * c.outputs <= c.kernels->lanes);
   }

@@ -49,7 +49,15 @@ TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const 
                    int workers) {
   const ChannelBlocks channels(c.outputs, kernel.b.width,
                                larger(64, sums_floats / volume(boxes.largest())));
-  return {boxes, c.groups, channels, workers, 2 * Index{kernel.tile_rows}, c.kernels->lanes};
+  const bool has_light_weights = c.taps() * c.inputs * c.outputs <
+                                 boxes.count() * volume(boxes.largest()) * (c.inputs + c.outputs);
+  return {boxes,
+          c.groups,
+          channels,
+          workers,
+          2 * Index{kernel.tile_rows},
+          c.kernels->lanes,
+          has_light_weights};
 }
 
 }  // namespace
@@ -118,12 +126,7 @@ class Direct::Tile {
         sums_(sums_for(sink_, box_, outputs_.size(), scratch + plan.sums_offset_)) {}
 
   void run() const {
-    Index input = 0;
-    do {
-      const Range chunk = weights_.chunk_at(input);
-      c_.for_each_phase(box_, [&](const Windows& windows) { run_phase(windows, chunk); });
-      input = chunk.end;
-    } while (input < c_.inputs);
+    c_.for_each_phase(box_, [&](const Windows& windows) { run_phase(windows); });
     sink_.from(share_.corner)
         .finish(*c_.kernels, share_.size, outputs_.size(), sums_.from(share_.corner));
   }
@@ -151,16 +154,33 @@ class Direct::Tile {
                        scratch_ + plan_.patch_offset_);
   }
 
-  void run_phase(const Windows& windows, Range chunk) const {
-    bool accumulates = chunk.begin > 0;
-    if (volume(each(windows, &Window::taps)) == 0 && accumulates) return;
-    const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows, weights_.first_layer_);
-    const Patch patch = read(windows, chunk, edges.read_padding());
-    auto* places = reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_);
-    const std::span<const Region> regions = edges.write(
-        patch, share_, sums_, places, reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
-    if (regions.empty()) return;
+  RowPlace* places() const { return reinterpret_cast<RowPlace*>(scratch_ + plan_.places_offset_); }
 
+  /// All chunks that are read in place share their regions and places, and so do all copies.
+  void run_phase(const Windows& windows) const {
+    const Regions edges(windows, plan_.extents_.input, kernel_.tile_rows, weights_.first_layer_);
+    const bool has_taps = volume(each(windows, &Window::taps)) > 0;
+    std::span<const Region> regions;
+    bool was_copy = false;
+    Index input = 0;
+    do {
+      const Range chunk = weights_.chunk_at(input);
+      const Patch patch = read(windows, chunk, edges.read_padding());
+      const bool is_copy = patch.image.data == scratch_ + plan_.patch_offset_;
+      if (input == 0 || is_copy != was_copy) {
+        regions = edges.write(patch, share_, sums_, places(),
+                              reinterpret_cast<Region*>(scratch_ + plan_.regions_offset_));
+      }
+      if (regions.empty()) return;
+      add_chunk(windows, edges, regions, patch, chunk);
+      was_copy = is_copy;
+      input = chunk.end;
+    } while (input < c_.inputs && has_taps);
+  }
+
+  void add_chunk(const Windows& windows, const Regions& edges, std::span<const Region> regions,
+                 const Patch& patch, Range chunk) const {
+    bool accumulates = chunk.begin > 0;
     const Range slices = edges.taps(1);
     const Range lines = edges.taps(2);
     const Range line = weights_.first_layer_ ? Range{0, 1} : edges.taps(3);
@@ -175,7 +195,7 @@ class Direct::Tile {
       const Contraction work{.depth = depth,
                              .a = plan_.format_.stage.placed_rows(patch.image.data),
                              .accumulate = accumulates,
-                             .places = places};
+                             .places = places()};
       multiply(work, block, regions, chunk, tap_bytes, std::exchange(upcoming, {}));
       accumulates = true;
       block.count = 0;

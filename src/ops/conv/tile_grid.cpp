@@ -3,26 +3,41 @@
 #include "runtime/team.hpp"
 
 namespace treadle {
+namespace {
+
+/// Whether that many equal tiles leave the workers idle for at most a tenth of the phase.
+bool is_balanced(Index tiles, int workers) { return 10 * tiles >= 9 * round_up(tiles, workers); }
+
+}  // namespace
 
 TileGrid::TileGrid(const Boxes& boxes, Index groups, const ChannelBlocks& channels, int workers,
-                   Index least_cells, int lanes)
+                   Index least_cells, int lanes, bool has_light_weights)
     : boxes_(boxes), groups_(groups), channels_(channels) {
-  channels_.share(boxes_.count() * groups, workers);
-  if (count() == 0 || keeps_busy(count(), workers)) return;
+  if (count() == 0 || workers == 1) return;
+  if (has_light_weights) share_boxes(1, workers, least_cells);
+  if (!is_balanced(count(), workers)) channels_.share(boxes_.count() * shares_ * groups, workers);
+  share_boxes(groups * channels_.count(), workers, least_cells);
+  while (count() < workers && !keeps_busy(count(), workers) && channels_.narrow(lanes)) {
+  }
+}
 
+void TileGrid::share_boxes(Index tiles_per_share, int workers, Index least_cells) {
+  const auto is_done = [&] {
+    return is_balanced(boxes_.count() * shares_ * tiles_per_share, workers);
+  };
+  if (is_done()) return;
   // Whole lines, if there are enough of them.
   Coordinates cells = boxes_.at(0).size;
   for (int axis = 0; axis < pixel_axes; ++axis)
     cells[axis] = ceil_div(cells[axis], boxes_.unit()[axis]);
+  share_axis_ = pixel_axes - 1;
   for (int axis = pixel_axes - 2; axis >= 0; --axis) {
     if (cells[axis] >= 4 || cells[axis] >= cells[share_axis_]) share_axis_ = axis;
   }
   const Index most = smaller(cells[share_axis_], volume(cells) / least_cells);
   // A count that divides the lines evenly, or nearly.
-  for (Index wanted = 2; wanted <= most && !keeps_busy(count(), workers); ++wanted) {
+  for (Index wanted = shares_ + 1; wanted <= most && !is_done(); ++wanted) {
     shares_ = ceil_div(cells[share_axis_], ceil_div(cells[share_axis_], wanted));
-  }
-  while (count() < workers && !keeps_busy(count(), workers) && channels_.narrow(lanes)) {
   }
 }
 

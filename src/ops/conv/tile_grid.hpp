@@ -1,6 +1,9 @@
 // The tiles of a pass over data: boxes by groups by blocks of channels. If those are too few for
-// the workers, each box is dealt out in shares, and then the blocks are narrowed. No sum depends on
+// the workers, the blocks are narrowed and each box is dealt out in shares. No sum depends on
 // either.
+//
+// Workers that split the channels each read a part of the weights, but all of the pixels, and write
+// to the same cache lines. So they split the pixels first, unless the weights are the larger.
 #pragma once
 
 #include "ops/conv/boxes.hpp"
@@ -22,7 +25,7 @@ class TileGrid {
 
   /// A share has about `least_cells` of the boxes' cells or more, and a block `lanes` channels.
   TileGrid(const Boxes& boxes, Index groups, const ChannelBlocks& channels, int workers,
-           Index least_cells, int lanes);
+           Index least_cells, int lanes, bool has_light_weights = false);
 
   const Boxes& boxes() const { return boxes_; }
   const ChannelBlocks& channels() const { return channels_; }
@@ -31,6 +34,8 @@ class TileGrid {
   Tile at(Index index) const;
 
  private:
+  void share_boxes(Index tiles_per_share, int workers, Index least_cells);
+
   Boxes boxes_;
   Index groups_;
   ChannelBlocks channels_;

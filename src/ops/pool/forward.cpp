@@ -5,7 +5,7 @@
 namespace treadle {
 namespace {
 
-constexpr Index box_floats = 8 * kib;
+constexpr Index box_floats = 16 * kib;
 constexpr Index patch_floats = 64 * kib;
 
 /// Large windows get smaller boxes, so that workers share images rather than each pixel's channels.

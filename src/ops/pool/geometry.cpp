@@ -106,7 +106,7 @@ float PoolGeometry::divisor(int axis, Index output) const {
 /// image is too small to have any.
 ChannelBlocks PoolGeometry::channel_blocks(bool is_channels_last) const {
   const bool is_small = extents.input[1] * place_steps[1] <= 64;
-  return {channels, 16, is_channels_last ? 256 : is_small ? 64 : 32};
+  return {channels, 16, is_channels_last ? 1024 : is_small ? 64 : 32};
 }
 
 double PoolGeometry::cycles() const {

@@ -198,7 +198,7 @@ class BackwardLayer : RnnLayer {
                                        total.from(run.begin, 0));
                            });
       }
-      call_.workspace.dropout().apply(model_, schedule_, layer_, false, step, total);
+      call_.workspace.dropout().apply(model_, schedule_, layer_, false, step, ranks, total);
       if (layer_ > 0) return;
       schedule_.for_runs(
           call_.input_gradient, false, step, ranks, [&](Range run, const Matrix& target) {

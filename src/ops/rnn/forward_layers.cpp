@@ -1,5 +1,6 @@
 // Layer by layer, and within a layer chunk by chunk: the input's product for all the rows of a
-// chunk at once, and then its steps.
+// chunk at once, and then its steps. A worker with enough sequences of its own takes their input
+// step by step instead.
 #include "ops/copy_block.hpp"
 #include "ops/rnn/forward_call.hpp"
 #include "ops/rnn/hidden_product.hpp"
@@ -27,14 +28,10 @@ class ForwardLayer : RnnLayer {
       const Direction& d = directions_[direction];
       load_states(direction, extras.initial_hidden, extras.initial_cell, d.hidden[0], d.cell);
     });
-    for (Index step = 0; step < schedule_.steps();) {
-      const Range chunk = chunk_from(step);
-      multiply_input(chunk);
-      run_chains([&](const Chain& chain) {
-        for (Index i = chunk.begin; i < chunk.end; ++i) run_step(chain, chunk, i);
-      });
-      step = chunk.end;
-    }
+    // Plain weights would be packed again for each step.
+    const bool takes_own_input = call_.packed_weights != nullptr && worker_.team_size() > 1 &&
+                                 has_own_sequences(model_.input_size(layer_) + model_.width);
+    takes_own_input ? run_step_by_step() : run_in_chunks();
     worker_.phase(model_.directions, [&](Index direction) {
       const Direction& d = directions_[direction];
       store_states(direction, d.hidden[0], d.hidden[1], d.cell, extras.final_hidden,
@@ -104,27 +101,59 @@ class ForwardLayer : RnnLayer {
     return {step, end};
   }
 
-  void multiply_input(Range chunk) const {
-    const Index first_row = schedule_.first_row(chunk.begin);
-    const Index rows = schedule_.first_row(chunk.end) - first_row;
-    const auto gathered = [&](Index direction) {
-      return call_.workspace ? directions_[direction].saved.input.from(first_row, 0)
-                             : buffer(call_.scratch.input, direction);
-    };
-    const Sequences source = layer_ == 0 ? call_.input : output_of(layer_ - 1);
-    for_steps(model_.directions, chunk, [&](Index direction, Index step) {
-      const Matrix target = gathered(direction).from(schedule_.first_row(step) - first_row, 0);
-      schedule_.for_runs(source, direction == 1, step, {0, schedule_.active(step)},
-                         [&](Range ranks, const Matrix& run) {
-                           copy_block(kernels_, ranks.size(), model_.input_size(layer_), run,
-                                      target.from(ranks.begin, 0));
-                         });
-      call_.workspace.dropout().apply(model_, schedule_, layer_, direction == 1, step, target);
-    });
-    for (Index direction = 0; direction < model_.directions; ++direction) {
-      const Direction& d = directions_[direction];
-      plan_and_run(worker_, kernels_, applied(d.input, rows, gathered(direction), d.input_sums));
+  void run_in_chunks() const {
+    for (Index step = 0; step < schedule_.steps();) {
+      const Range chunk = chunk_from(step);
+      const Index rows = schedule_.first_row(chunk.end) - schedule_.first_row(chunk.begin);
+      for_steps(model_.directions, chunk, [&](Index direction, Index i) {
+        gather(direction, chunk, i, {0, schedule_.active(i)});
+      });
+      for (Index direction = 0; direction < model_.directions; ++direction) {
+        plan_and_run(worker_, kernels_, input_product(direction, chunk, rows));
+      }
+      run_chains([&](const Chain& chain) {
+        for (Index i = chunk.begin; i < chunk.end; ++i) run_step(chain, chunk, i);
+      });
+      step = chunk.end;
     }
+  }
+
+  void run_step_by_step() const {
+    run_chains([&](const Chain& chain) {
+      const Index direction = chain.directions.begin;
+      const ProductPlan plan = plan_blocks(kernels_, input_product(direction, {0, 1}, batch_.size));
+      for (Index step = 0; step < schedule_.steps(); ++step) {
+        const Range ranks{chain.ranks.begin, smaller(chain.ranks.end, schedule_.active(step))};
+        if (ranks.size() <= 0) return;
+        const Range chunk{step, step + 1};
+        gather(direction, chunk, step, ranks);
+        run_product_block(input_product(direction, chunk, batch_.size), plan, ranks,
+                          {0, model_.sums}, chain.worker.own_scratch());
+        run_step(chain, chunk, step);
+      }
+    });
+  }
+
+  /// The input's rows of a chunk, in step order.
+  Matrix gathered(Index direction, Range chunk) const {
+    if (!call_.workspace) return buffer(call_.scratch.input, direction);
+    return directions_[direction].saved.input.from(schedule_.first_row(chunk.begin), 0);
+  }
+
+  Product input_product(Index direction, Range chunk, Index rows) const {
+    const Direction& d = directions_[direction];
+    return applied(d.input, rows, gathered(direction, chunk), d.input_sums);
+  }
+
+  void gather(Index direction, Range chunk, Index step, Range ranks) const {
+    const Sequences source = layer_ == 0 ? call_.input : output_of(layer_ - 1);
+    const Matrix target =
+        gathered(direction, chunk)
+            .from(schedule_.first_row(step) - schedule_.first_row(chunk.begin), 0);
+    schedule_.for_runs(source, direction == 1, step, ranks, [&](Range run, const Matrix& rows) {
+      copy_block(kernels_, run.size(), model_.input_size(layer_), rows, target.from(run.begin, 0));
+    });
+    call_.workspace.dropout().apply(model_, schedule_, layer_, direction == 1, step, ranks, target);
   }
 
   void run_step(const Chain& chain, Range chunk, Index step) const {

@@ -41,8 +41,19 @@ class RnnLayer {
     schedule_.store_states(kernels_, cell, cell, model_.hidden, rows_of(cell_states, direction));
   }
 
-  /// Calls `body(chain)`. If a step is large enough to share, that is one chain of the whole team.
-  /// If not, each worker gets chains of its own, and nobody meets between steps.
+  /// Whether each worker has so many sequences that it can afford to read all weights of that
+  /// depth. It then keeps to those sequences, and no state crosses between caches.
+  bool has_own_sequences(Index depth) const {
+    constexpr Index least_rows = 6;  // A register tile.
+    constexpr Index weights_per_row = 32 * kib;
+    constexpr Index most_weights = 512 * kib;
+    const Index rows = batch_.size / larger(1, worker_.team_size() / model_.directions);
+    return rows >= least_rows &&
+           model_.sums * depth <= smaller(rows * weights_per_row, most_weights);
+  }
+
+  /// Calls `body(chain)`. If a step is worth sharing, that is one chain of the whole team. If not,
+  /// each worker gets chains of its own, and nobody meets between steps.
   template <class Body>
   void run_chains(const Body& body) const {
     constexpr Index least_shared_work = 96 * kib;
@@ -50,7 +61,8 @@ class RnnLayer {
     const Index workers = worker_.team_size();
     const Index directions = model_.directions;
     const Index work = model_.sums * model_.width * (batch_.size + 1);
-    if (workers == 1 || work >= least_shared_work * (workers == directions ? 64 : 1)) {
+    const bool is_large = work >= least_shared_work * (workers == directions ? 64 : 1);
+    if (workers == 1 || (is_large && !has_own_sequences(model_.width))) {
       body(Chain{worker_, {0, directions}, {0, batch_.size}});
       return;
     }

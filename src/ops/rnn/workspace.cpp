@@ -42,11 +42,11 @@ Index row_floats(const RnnModel& model, Index entries) {
 }  // namespace
 
 void LayerDropout::apply(const RnnModel& model, const Schedule& schedule, Index layer,
-                         bool backwards, Index step, const Matrix& rows) const {
+                         bool backwards, Index step, Range ranks, const Matrix& rows) const {
   if (layer == 0 || share == 0) return;
   const auto threshold = static_cast<std::uint32_t>(share == 1 ? 0 : double{share} * 0x1p32);
   const float scale = share == 1 ? 0 : 1 / (1 - share);
-  for (Index rank = 0, active = schedule.active(step); rank < active; ++rank) {
+  for (Index rank = ranks.begin; rank < ranks.end; ++rank) {
     const std::uint64_t key =
         mix(mix(mix(seed, layer), schedule.sequence(rank)), schedule.time(backwards, step, rank));
     model.kernels.dropout(

@@ -12,9 +12,9 @@ namespace treadle {
 /// The dropout between layers. A value's fate follows from the seed and its place, so the backward
 /// pass needs no mask.
 struct LayerDropout {
-  /// On the rows of one step of the input of `layer`, or of its gradient.
+  /// On those ranks of the rows of one step of the input of `layer`, or of its gradient.
   void apply(const RnnModel& model, const Schedule& schedule, Index layer, bool backwards,
-             Index step, const Matrix& rows) const;
+             Index step, Range ranks, const Matrix& rows) const;
 
   std::uint64_t seed;
   float share;
