@@ -11,7 +11,7 @@ fi
 [[ -e $rivals/lib/libdnnl.so ]] || echo "To measure oneDNN, put micromamba on the PATH." >&2
 
 need_preset release
-cmake -S . -B build/bench --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DTREADLE_WERROR=ON \
+cmake -S . -B build/bench -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DTREADLE_WERROR=ON \
   -DTREADLE_BUILD_BENCH=ON -Ddnnl_DIR="$rivals/lib/cmake/dnnl" >/dev/null
 cmake --build build/bench --parallel "$(nproc)" --target bench_native >&2
 exec .venv/bin/python -m bench "$@"
