@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: test_packages.sh [wheel | sdist | git | torch-VERSION]...
 # Packages the last commit in each way, installs it into new environments outside the checkout, and
-# runs it there. `torch-VERSION` runs the Python tests on the wheel that `wheel` left.
+# runs a PyTorch model and an ONNX file there.
+# `torch-VERSION` runs the Python tests on the wheel that `wheel` left.
 source "$(dirname "$0")/common.sh"
 
 need_packages git
@@ -16,6 +17,7 @@ trap 'rm -rf "$work"' EXIT
 clone=$work/clone
 git clone --quiet . "$clone"
 cd "$work"
+"$venv/bin/python" "$clone/tests/packages/export_model.py"
 
 # pip compiles no bytecode here, so Python has to keep what it compiles of the modules in use.
 unset PYTHONDONTWRITEBYTECODE
@@ -58,7 +60,7 @@ add_torch() {
 install_and_run() {
   pip_in "$1" install "$2"
   "$1/bin/python" "$clone/tests/packages/numpy_alone.py"
-  "$1/bin/treadle" info >/dev/null
+  "$1/bin/treadle" run model.onnx x.npy >/dev/null
   add_torch "$1" "$3"
   "$1/bin/python" "$clone/tests/packages/run_model.py" "$3"
 }

@@ -1,4 +1,4 @@
-"""Run where Treadle is installed and PyTorch is not."""
+"""Run where Treadle is installed and PyTorch is not, beside the files of export_model.py."""
 
 import sys
 
@@ -12,6 +12,9 @@ x, first, second = (
 )
 scores = treadle.ops.linear(treadle.ops.linear(x, first, activation="relu"), second)
 np.testing.assert_allclose(scores, np.maximum(x @ first.T, 0) @ second.T, atol=1e-4)
+
+outputs = treadle.load("model.onnx")(x=np.load("x.npy"))
+np.testing.assert_allclose(outputs["y"], np.load("y.npy"), atol=1e-5)
 
 for name in ("nn", "optimize", "report", "restore"):
     try:

@@ -20,4 +20,9 @@ with torch.no_grad():
     torch.testing.assert_close(treadle.optimize(model)(x), expected)
 calls = treadle._native.call_counts()
 assert calls["conv"] == calls["linear"] == calls["rnn"] == 1, calls
-assert "treadle" in torch.compiler.list_backends()
+
+treadle.restore(model)
+with torch.no_grad():
+    compiled = torch.compile(model, backend="treadle")
+    torch.testing.assert_close(compiled(x), expected)
+assert treadle._native.call_counts()["program"] > 0

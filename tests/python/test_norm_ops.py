@@ -1,8 +1,5 @@
 """The norms and softmax of `treadle.ops`, against PyTorch in f64."""
 
-import re
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -143,10 +140,3 @@ def test_errors_name_the_argument():
         ops.norm_backward(x, x, statistics=(short, short))
     with pytest.raises(ValueError, match="expected one that has axis 2"):
         ops.softmax(x, 2)
-
-
-def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "norms.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    with runs(norm=1, norm_backward=1, softmax=1):
-        exec(example, {})

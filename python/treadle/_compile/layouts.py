@@ -35,7 +35,7 @@ def _makes_image(node: Node) -> bool:
         return False
     name = str(maker.target).split(".")[1]
     if name == "convolution_backward":
-        return node.args[-1] == 0
+        return bool(node.args[-1] == 0)
     if any(word in name for word in _ON_IMAGES):
         return True
     is_elementwise: bool = torch.Tag.pointwise in getattr(maker.target, "tags", ())

@@ -47,7 +47,8 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any
     require(dropout == 0, "it has dropout")
     same_type(query, key, value, None if mask is None or mask.dtype is torch.float32 else mask)
     if b.gives_statistics:
-        return _training_attention(b, query, key, value, mask, None, 0.0, causal, scale)
+        spec = attention_attributes(b, query, scale, causal, 0.0)
+        return b.add_many("training_attention", spec, [query, key, value, mask, None], b.result)
     return [_attend(b, [query, key, value], mask, scale, causal)]
 
 

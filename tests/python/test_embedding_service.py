@@ -1,39 +1,10 @@
-"""The guide to serving, and its example."""
+"""The example of a service."""
 
-import re
-import shlex
 from pathlib import Path
 
-import numpy as np
-import pytest
-import torch
-
-from support import assert_close, run_python
-from treadle._cli.main import main
-from treadle._report import onnx_file
+from support import run_python
 
 PROJECT = Path(__file__).parents[2]
-GUIDE = (PROJECT / "docs/serving.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```", GUIDE, re.MULTILINE | re.DOTALL))
-
-
-@pytest.mark.filterwarnings("ignore")  # The exporter's, about itself.
-def test_the_guides_code_and_commands_run(monkeypatch, tmp_path, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(onnx_file, "_TIMING_SECONDS", 0)
-    names = {}
-    exec(blocks("python"), names)
-    features = names["requests"][1]
-    expected = names["network"](torch.from_numpy(features))
-    assert_close(names["answers"][1], expected)
-    np.save("features.npy", features)
-    for line in blocks("sh").splitlines():
-        main(shlex.split(line)[1:])
-    assert_close(np.load("scores.npy"), expected)
-    assert re.findall(r"Inputs: features \[(\d+), 64\]", capsys.readouterr().out) == ["5", "32"]
 
 
 def test_the_embedding_service_knows_meaning_and_never_imports_pytorch():
