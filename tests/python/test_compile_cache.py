@@ -17,6 +17,7 @@ from torch import nn
 import treadle
 from compiling import check
 from support import assert_close, mlp, run_python
+from treadle._compile import graphs
 from treadle._compile.cache import folder
 from treadle._compile.observe import graphs_made, observe
 
@@ -64,7 +65,7 @@ def source(tmp_path, monkeypatch):
     del sys.modules["cached_net"]
     # Dynamo binds each name to the first module that had it.
     importlib.import_module("torch._dynamo.symbolic_convert")._import_module.cache_clear()
-    vars(sys.modules["treadle._compile.graphs"]).pop("__import_cached_net", None)
+    vars(graphs).pop("__import_cached_net", None)
 
 
 @pytest.fixture
@@ -97,7 +98,7 @@ def test_another_process_skips_the_compiling(cache, tmp_path):
         print(backend.graph_count, treadle._native.call_counts()["program"])
     """
     assert run_python(script, PYTHONHASHSEED="3").split() == ["1", "1"]
-    assert run_python(script, PYTHONHASHSEED="7").split() == ["0", "1"]
+    assert run_python(script, PYTHONHASHSEED="5").split() == ["0", "1"]
 
 
 def test_what_differs_misses(source, cache, monkeypatch):

@@ -45,7 +45,7 @@ def commands_of(page):
         ("docs/int8.md", {"program"}),
         ("docs/training.md", {"program"}),
         pytest.param("docs/generation.md", {"program"}, marks=pytest.mark.slow),
-        ("docs/numpy.md", {"linear", "linear_backward", "conv", "rnn", "rnn_backward"}),
+        ("docs/numpy.md", {"linear", "linear_backward", "packed_conv", "rnn", "rnn_backward"}),
         ("docs/norms.md", {"norm", "norm_backward", "softmax"}),
         ("docs/attention.md", {"attention", "attention_backward"}),
     ],
