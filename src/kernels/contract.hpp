@@ -32,12 +32,10 @@ class Contractor {
     for (Index row = rows.begin; row < rows.end; row += Rows) {
       const std::byte* a[Rows / G::row_unit];
       float* sums[Rows];
-      TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const RowPlace place = G::place_of(work, row + r);
-        if (r % G::row_unit == 0) a[r / G::row_unit] = work.a.data + place.a;
-        sums[r] = work.sums + place.sums;
-      }
+      G::template for_each_place<Rows>(work, row, rows.end, [&](int r, RowPlace at) TREADLE_LAMBDA {
+        if (r % G::row_unit == 0) a[r / G::row_unit] = work.a.data + at.a;
+        sums[r] = work.sums + at.sums;
+      });
       const std::byte* b = work.b.data + columns.begin / Method::b.width * work.b.panel_bytes +
                            Method::b.group_bytes(columns.begin % Method::b.width);
       constexpr int stripes = stripes_of(Vectors);
@@ -160,26 +158,32 @@ class Contractor {
   /// Below this depth, a tile lasts so few cycles that setting it up shows.
   static constexpr Index short_depth = 64;
 
-  /// One column of such tiles. The loop works on a copy, which no store can change and whose
-  /// constants fold, so that the set-up moves out of it.
+  /// The loop works on a copy, which no store can change and whose constants fold, so that the
+  /// set-up moves out of it.
   template <int Rows, int Vectors, bool HasOffsets>
   [[gnu::noinline]] static void run_short_tiles(const Contraction& given, Range rows, Range columns,
                                                 Prefetcher& prefetcher) {
     Contraction work = given;
     work.accumulate = work.rows_overlap = false;
     work.residual = nullptr;
+    work.a.group_bytes = G::dense_a_step;
     if constexpr (!HasOffsets) {
       work.places = nullptr;
       work.terms = &no_offsets;
       work.term_count = 1;
     }
-    for_each_tile<Rows, Vectors>(work, rows, {columns.begin, columns.begin + 1}, prefetcher);
+    // For a single column of tiles, the loop over columns folds too. Only the widest have more.
+    if (Vectors < G::panel_vectors || columns.size() == Index{Vectors} * G::lanes) {
+      for_each_tile<Rows, Vectors>(work, rows, {columns.begin, columns.begin + 1}, prefetcher);
+    } else {
+      for_each_tile<Rows, Vectors>(work, rows, columns, prefetcher);
+    }
   }
 
   template <int Rows, int Vectors>
-  TREADLE_INLINE static auto choose_loop(const Contraction& work, Index columns) {
+  TREADLE_INLINE static auto choose_loop(const Contraction& work) {
     if constexpr (Isa::is_tuned && Rows == G::tile_rows && Method::b.type == DataType::f32) {
-      if (columns == Index{Vectors} * G::lanes && work.depth * work.term_count < short_depth &&
+      if (work.depth * work.term_count < short_depth && work.a.group_bytes == G::dense_a_step &&
           !work.accumulate && work.residual == nullptr) {
         const bool has_offsets = work.places != nullptr || work.term_count != 1 ||
                                  work.terms->a != 0 || work.terms->b != 0;
@@ -196,9 +200,7 @@ class Contractor {
                                            Prefetcher& prefetcher) {
     constexpr Index width = Index{Vectors} * G::lanes;
     const Index end = column + (work.columns - column + G::lanes - 1) / width * width;
-    if (end > column) {
-      choose_loop<Rows, Vectors>(work, end - column)(work, rows, {column, end}, prefetcher);
-    }
+    if (end > column) choose_loop<Rows, Vectors>(work)(work, rows, {column, end}, prefetcher);
     // A kernel that widens B goes without odd widths, which would seldom run.
     constexpr bool halves = Vectors > G::panel_vectors || Method::b.type != Method::a.type;
     constexpr int narrower = halves ? Vectors / 2 : Vectors - 1;

@@ -101,6 +101,29 @@ struct Geometry {
                ? work.places[row]
                : RowPlace{row / row_unit * work.a.panel_bytes, row * work.sums_stride};
   }
+
+  /// Visits the places of a tile's rows, with one test of how they are given. The rows from
+  /// `SureRows` on may lie past `end`, and then repeat the last.
+  template <int Rows, int SureRows = Rows, class Visit>
+  TREADLE_INLINE static void for_each_place(const Contraction& work, Index row, Index end,
+                                            const Visit& visit) {
+    if (const RowPlace* places = work.places; places != nullptr) {
+      TREADLE_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        visit(r, places[r < SureRows ? row + r : smaller(row + r, end - 1)]);
+      }
+      return;
+    }
+    const RowPlace step{work.a.panel_bytes, work.sums_stride};
+    RowPlace place{row / row_unit * step.a, row * step.sums};
+    TREADLE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      visit(r, place);
+      if (r + 1 >= SureRows && row + r + 1 >= end) continue;
+      if ((r + 1) % row_unit == 0) place.a += step.a;
+      place.sums += step.sums;
+    }
+  }
 };
 
 /// Hides how a value progresses through a loop, or g++ gives each load a register of its own.

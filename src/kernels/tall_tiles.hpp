@@ -14,6 +14,8 @@ class TallTiles {
 
   /// Two pipes at a latency of four cycles take eight sums.
   static constexpr int tall_rows = 8;
+  /// Shallower tiles overlap in the core, and are bound by their set-up rather than by latency.
+  static constexpr Index least_tall_depth = 24;
   /// Intel's second AVX-512 pipe has a latency of six. Only a deep tile repays so many row
   /// pointers.
   static constexpr int taller_rows = 12;
@@ -29,7 +31,7 @@ class TallTiles {
     }
     const Index depth = work.depth * work.term_count;
     if (work.columns > Index{Vectors} * G::lanes || work.a.group_bytes != G::dense_a_step ||
-        depth < unrolled_steps) {
+        depth < least_tall_depth) {
       return 0;
     }
     Index done = 0;
@@ -37,7 +39,10 @@ class TallTiles {
       if (depth >= least_taller_depth) done = rows_for_taller_tiles(work.rows);
       if (done > 0) run_tiles<taller_rows, 1>(work, {0, done});
     }
-    const Index end = done + rows_in_tiles_of(tall_rows, work.rows - done);
+    Index end = done + rows_in_tiles_of(tall_rows, work.rows - done);
+    // A rest of too few sums would wait for itself. With the last tile's rows, it fills two lower.
+    const Index rest = work.rows - end;
+    if (Vectors > 1 && end > done && rest > 0 && rest * Vectors < tall_rows) end -= tall_rows;
     if (end > done) run_tiles<tall_rows, Vectors>(work, {done, end});
     return end;
   }
@@ -65,12 +70,11 @@ class TallTiles {
   [[gnu::noinline]] static void run_tiles(const Contraction& work, Range rows) {
     const Index groups = ceil_div(work.depth, Method::b.group);
     for (Index row = rows.begin; row < rows.end; row += Rows) {
-      const auto place = [&](int r) TREADLE_LAMBDA {
-        return G::place_of(work, r < least_rows(Rows) ? row + r : smaller(row + r, rows.end - 1));
+      const auto for_each_place = [&](const auto& visit) TREADLE_LAMBDA {
+        G::template for_each_place<Rows, least_rows(Rows)>(work, row, rows.end, visit);
       };
       const std::byte* a[Rows];
-      TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) a[r] = work.a.data + place(r).a;
+      for_each_place([&](int r, RowPlace at) TREADLE_LAMBDA { a[r] = work.a.data + at.a; });
       const auto advance = [&](Index bytes) TREADLE_LAMBDA {
         TREADLE_UNROLL
         for (const std::byte*& of_row : a) hide_from_optimizer(of_row += bytes);
@@ -101,8 +105,7 @@ class TallTiles {
       // The sums' addresses are worked out only now, or they would crowd the rows out of registers.
       asm("" ::: "memory");
       float* sums[Rows];
-      TREADLE_UNROLL
-      for (int r = 0; r < Rows; ++r) sums[r] = work.sums + place(r).sums;
+      for_each_place([&](int r, RowPlace at) TREADLE_LAMBDA { sums[r] = work.sums + at.sums; });
       TileOutput<Method, Rows, Vectors, least_rows(Rows)>::write(work, {sums, row, 0}, tile);
     }
   }

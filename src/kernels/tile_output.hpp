@@ -13,26 +13,32 @@ struct TilePlace {
   Index column;
 };
 
+/// What ends the sums of a spilled tile, from its first column on. It is a copy, since a kernel's
+/// constants fold only while the address of its `Contraction` goes nowhere.
+struct SpilledTile {
+  Index rows;
+  Index columns;
+  const float* bias;
+  const float* residual;
+  Index residual_stride;
+  bool accumulate;
+  Bounds bounds;
+};
+
 /// The rare cases take their values from memory, so that all tiles can share one loop for them.
 template <class Isa>
-[[gnu::noinline]] void write_spilled(const Contraction& work, const TilePlace& place,
-                                     const typename Isa::Vec* values, Index rows, int vectors) {
-  const float* const bias = work.accumulate ? nullptr : work.bias;
-  const float* const residual = work.accumulate ? nullptr : work.residual;
-  const bool accumulate = work.accumulate;
-  const Bounds bounds = work.bounds;
-  const Index first = place.column;
-  const Index columns = smaller(Index{vectors} * Isa::lanes, work.columns - first);
-  for (Index r = 0; r < rows; ++r) {
-    float* sums = place.sums[r] + first;
-    for_each_vector<Isa>(columns, [&](Index at, Index count) TREADLE_LAMBDA {
+[[gnu::noinline]] void write_spilled(const SpilledTile tile, float* const* sums,
+                                     const typename Isa::Vec* values) {
+  for (Index r = 0; r < tile.rows; ++r) {
+    float* const row = sums[r];
+    for_each_vector<Isa>(tile.columns, [&](Index at, Index count) TREADLE_LAMBDA {
       typename Isa::Vec value = *values++;
-      if (accumulate) value += load<Isa>(sums + at, count);
-      if (bias != nullptr) value += load<Isa>(bias + first + at, count);
-      if (residual != nullptr) {
-        value += load<Isa>(residual + (place.row + r) * work.residual_stride + first + at, count);
+      if (tile.accumulate) value += load<Isa>(row + at, count);
+      if (tile.bias != nullptr) value += load<Isa>(tile.bias + at, count);
+      if (tile.residual != nullptr) {
+        value += load<Isa>(tile.residual + r * tile.residual_stride + at, count);
       }
-      store<Isa>(sums + at, bounded<Isa>(value, bounds), count);
+      store<Isa>(row + at, bounded<Isa>(value, tile.bounds), count);
     });
   }
 }
@@ -146,15 +152,26 @@ class TileOutput {
   TREADLE_INLINE static void spill(const Contraction& work, const TilePlace& place,
                                    const Tile& tile) {
     constexpr int count = Vectors - First;
+    const Index column = place.column + Index{First} * Isa::lanes;
     Vec values[Rows * count];
     float* sums[Rows];  // A copy, or the tile's own would have to live in memory.
     TREADLE_UNROLL
     for (int i = 0; i < Rows * count; ++i) {
       values[i] = tile.sum(i / count, First + i % count);
-      sums[i / count] = place.sums[i / count];
+      sums[i / count] = place.sums[i / count] + column;
     }
-    write_spilled<Isa>(work, {sums, place.row, place.column + Index{First} * Isa::lanes}, values,
-                       smaller(Rows, work.rows - place.row), count);
+    const auto addend = [&](const float* given, Index offset) TREADLE_LAMBDA {
+      return given == nullptr || work.accumulate ? nullptr : given + offset;
+    };
+    write_spilled<Isa>(
+        {.rows = smaller(Rows, work.rows - place.row),
+         .columns = smaller(Index{count} * Isa::lanes, work.columns - column),
+         .bias = addend(work.bias, column),
+         .residual = addend(work.residual, place.row * work.residual_stride + column),
+         .residual_stride = work.residual_stride,
+         .accumulate = work.accumulate,
+         .bounds = work.bounds},
+        sums, values);
   }
 };
 

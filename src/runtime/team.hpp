@@ -40,8 +40,7 @@ struct TeamNeeds {
 };
 
 /// How many of `available` workers repay their wake-up, on work of about that many cycles.
-inline int workers_for(double cycles, int available) {
-  constexpr double cycles_per_worker = 8000;
+inline int workers_for(double cycles, int available, double cycles_per_worker = 8000) {
   const double worthwhile = cycles / cycles_per_worker;
   return worthwhile >= available ? available : static_cast<int>(larger(1, Index(worthwhile)));
 }

@@ -34,7 +34,7 @@ bool FewOutputsWeights::applies(const Correlation& c) {
   }
   if (c.scatters && c.outputs <= 4) return true;
   // In multiply-adds for each input pixel. Adding to sums that were just written stalls.
-  constexpr Index stall = 24;
+  constexpr Index stall = 48;
   const Index depth = smaller(c.inputs, chain_inputs) * c.kernel[1] * c.kernel[2];
   return ceil_div(line_columns(c), lanes) * (depth + stall) < c.kernel[3] * depth;
 }

@@ -7,8 +7,8 @@
 
 namespace treadle {
 
-/// The checks and the plan of one batch of products. The views must outlive it. With a
-/// `quantization`, the factors are integers, and each right one is packed into scratch.
+/// The checks and the plan of one batch of products. With a `quantization`, the factors are
+/// integers, and each right one is packed into scratch.
 class MatmulCall {
  public:
   MatmulCall(Math math, const ConstTensorView& left, const ConstTensorView& right,
@@ -22,17 +22,23 @@ class MatmulCall {
   void run(Worker& worker) const;
 
  private:
+  struct BatchAxis {
+    Index size;
+    Index left_bytes;
+    Index right_bytes;
+    Index output_bytes;
+  };
+
   Product product_at(Index entry) const;
   void plan_integers(const MatmulQuantization& quantization, int workers);
   /// Packs the right factor at `memory`, and multiplies.
   void run_integers(Worker& worker, Index entry, std::byte* memory) const;
 
-  Math math_;
-  const ConstTensorView& left_;
-  const ConstTensorView& right_;
-  const TensorView& output_;
+  Product plain_;                   ///< The first entry, as it was given.
+  BatchAxis axes_[Dims::max_rank];  ///< From the innermost.
+  Index last_right_bytes_ = 0;      ///< From that entry's right factor to the last in memory.
   Index batch_;
-  Product first_;
+  Product first_;  ///< What the plan is for.
   ProductPlan plan_;
   TeamNeeds needs_;
   std::optional<PackedLayer> packed_right_;

@@ -3,6 +3,7 @@
 #include "base/tensor_matrix.hpp"
 #include "ops/integer/arguments.hpp"
 #include "ops/matmul/call.hpp"
+#include "ops/product/blocking.hpp"
 #include "runtime/cache.hpp"
 #include "runtime/cpu.hpp"
 #include "runtime/trace.hpp"
@@ -20,16 +21,8 @@ Index stride_from_end(const Argument& tensor, int axis, Index if_broadcast) {
   return axis <= rank ? stride_or(tensor, rank - axis, if_broadcast) : if_broadcast;
 }
 
-/// The matrix that meets this entry of the output's batch.
-Matrix matrix_at(const Argument& tensor, const Dims& output_shape, Index entry) {
-  Index offset = 0;
-  for (int axis = 3; entry > 0; ++axis) {
-    const Index size = size_from_end(output_shape, axis);
-    offset += entry % size * stride_from_end(tensor, axis, 0);
-    entry /= size;
-  }
-  return {tensor.data + offset * element_bytes(tensor.type), tensor.type,
-          stride_from_end(tensor, 2, 0), stride_from_end(tensor, 1, 1)};
+Matrix first_matrix(const Argument& tensor) {
+  return {tensor.data, tensor.type, stride_from_end(tensor, 2, 0), stride_from_end(tensor, 1, 1)};
 }
 
 Index batch_size(const Dims& shape) {
@@ -107,8 +100,7 @@ TeamNeeds MatmulCall::integer_needs_bound(Index rows, Index columns, Index depth
 
 MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensorView& right,
                        const TensorView& output, int workers,
-                       const MatmulQuantization* quantization)
-    : math_(math), left_(left), right_(right), output_(output) {
+                       const MatmulQuantization* quantization) {
   const Argument a = Argument("left", left).of_any_type(quantization != nullptr);
   const Argument b = Argument("right", right).of_any_type(quantization != nullptr);
   const Argument c = Argument("output", output).of_any_type(quantization != nullptr);
@@ -117,6 +109,20 @@ MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensor
   check_tensor(c, Matmul::output_shape(left.shape, right.shape));
   check_no_overlap({c}, {a, b});
 
+  plain_ = {.rows = size_from_end(output.shape, 2),
+            .columns = size_from_end(output.shape, 1),
+            .depth = size_from_end(left.shape, 1),
+            .math = math,
+            .a = first_matrix(a),
+            .b = first_matrix(b),
+            .output = first_matrix(c)};
+  for (int axis = 3; axis <= output.shape.rank(); ++axis) {
+    const auto bytes = [axis](const Argument& tensor) {
+      return stride_from_end(tensor, axis, 0) * element_bytes(tensor.type);
+    };
+    axes_[axis - 3] = {size_from_end(output.shape, axis), bytes(a), bytes(b), bytes(c)};
+    last_right_bytes_ += larger(0, (size_from_end(right.shape, axis) - 1) * bytes(b));
+  }
   first_ = product_at(0);
   batch_ = batch_size(output.shape);
   // A batch that shares its right factor is one tall product, if its rows line up.
@@ -164,14 +170,18 @@ void MatmulCall::run_integers(Worker& worker, Index entry, std::byte* memory) co
 }
 
 Product MatmulCall::product_at(Index entry) const {
-  const Dims& shape = output_.shape;
-  return {.rows = size_from_end(shape, 2),
-          .columns = size_from_end(shape, 1),
-          .depth = size_from_end(left_.shape, 1),
-          .math = math_,
-          .a = matrix_at({"left", left_}, shape, entry),
-          .b = matrix_at({"right", right_}, shape, entry),
-          .output = matrix_at({"output", output_}, shape, entry)};
+  Product product = plain_;
+  for (const BatchAxis* axis = axes_; entry > 0; ++axis) {
+    const Index outer = quotient(entry, axis->size);
+    const Index position = entry - outer * axis->size;
+    product.a.data += position * axis->left_bytes;
+    product.b.data += position * axis->right_bytes;
+    product.output.data += position * axis->output_bytes;
+    entry = outer;
+  }
+  const Index following_bytes = last_right_bytes_ - (product.b.data - plain_.b.data);
+  product.b_is_followed = following_bytes >= widest_lanes * element_bytes(product.b.type);
+  return product;
 }
 
 void MatmulCall::run(Worker& worker) const {

@@ -30,12 +30,18 @@ bool repays_transposing(const ContractionKernel& tiles, const Product& product) 
          suits_dots(tiles, product.depth, product.columns);
 }
 
-/// Staging just the rows near the end takes a second pass over the sums, which a long depth repays.
-bool repays_second_pass(const Product& product, Index lanes) {
-  constexpr Index cost_in_vectors = 32;
-  const Index staged = rows_near_end(product, lanes);
-  const Index spared_rows = product.depth - staged - 2 * product.rows;
-  return staged == 0 || spared_rows * ceil_div(product.columns, lanes) > cost_in_vectors;
+/// The last rows of a plain B, from which whole vectors would run past its end.
+Index rows_near_end(const Product& product, Index lanes) {
+  const Index past = round_up(product.columns, lanes) - product.columns;
+  if (past == 0) return 0;
+  return product.b.row_stride > 0 ? ceil_div(past, product.b.row_stride) : product.depth;
+}
+
+/// Whether whole vectors can be read from B's rows, or from so many that the others cost little.
+bool has_readable_rows(const Product& product, Index lanes) {
+  // For more rows, a copy costs little and aligns the vectors.
+  const bool is_followed = product.b_is_followed && product.rows <= many_rows;
+  return is_followed || rows_near_end(product, lanes) == 0 || rows_to_stage(product, lanes) > 0;
 }
 
 /// Whether B's rows stay in the cache as they lie, for as long as this many rows of A need them.
@@ -77,7 +83,7 @@ KernelChoice choose_for_plain(const KernelTable& kernels, const Product& product
     return {kernels.select({.form = KernelForm::dots}), BAccess::transposed};
   }
   const bool has_rows =
-      product.b.column_stride == 1 && !rounds_b && repays_second_pass(product, tiles.lanes);
+      product.b.column_stride == 1 && !rounds_b && has_readable_rows(product, tiles.lanes);
   const bool stays_in_place = product.rows <= one_tile_rows ||
                               (tiles.multiplies_in_f32() && stays_cached_in_place(product));
   if (has_rows && stays_in_place) return {kernels.select({.b_type = b_type}), BAccess::in_place};
@@ -107,10 +113,11 @@ KernelChoice choose_kernel(const KernelTable& kernels, const Product& product) {
   return product.packed ? choose_for_packed(kernels, product) : choose_for_plain(kernels, product);
 }
 
-Index rows_near_end(const Product& product, Index lanes) {
-  const Index past = round_up(product.columns, lanes) - product.columns;
-  if (past == 0) return 0;
-  return product.b.row_stride > 0 ? ceil_div(past, product.b.row_stride) : product.depth;
+Index rows_to_stage(const Product& product, Index lanes) {
+  constexpr Index cost_in_vectors = 32;
+  const Index staged = rows_near_end(product, lanes);
+  const Index spared_rows = product.depth - staged - 2 * product.rows;
+  return spared_rows * ceil_div(product.columns, lanes) > cost_in_vectors ? staged : 0;
 }
 
 }  // namespace treadle

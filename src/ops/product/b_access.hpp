@@ -20,7 +20,8 @@ struct KernelChoice {
 
 KernelChoice choose_kernel(const KernelTable& kernels, const Product& product);
 
-/// The last rows of a plain B, from which whole vectors would run past its end.
-Index rows_near_end(const Product& product, Index lanes);
+/// The last rows of a plain B, from which whole vectors would run past its end. To stage just those
+/// takes a second pass over the sums. If the depth is too short to repay that, it gives none.
+Index rows_to_stage(const Product& product, Index lanes);
 
 }  // namespace treadle

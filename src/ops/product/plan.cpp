@@ -105,9 +105,8 @@ class Planner {
       const bool is_copy = plan_.b_access == BAccess::transposed;
       plan_.depth_block = smaller(depth, is_copy ? dot_depth_block / 2 : dot_depth_block);
     } else if (plan_.b_access == BAccess::in_place) {
-      plan_.staged_depth = rows_near_end(product_, kernel_.lanes);
-      plan_.depth_block =
-          smaller(depth_block_in_place(depth), larger(1, product_.depth - plan_.staged_depth));
+      plan_.staged_depth = rows_to_stage(product_, kernel_.lanes);
+      plan_.depth_block = depth_block_in_place(depth);
     } else if (plan_.b_access == BAccess::staged && plan_.stages_a &&
                product_.a.column_stride != 1) {
       // Half the depth leaves room for twice the rows, which share each staged block of B.
@@ -203,7 +202,7 @@ class Planner {
     return PackedMatrix(kernel_, plan_.depth_block, columns).bytes();
   }
 
-  bool has_more_depth() const { return plan_.depth_block < product_.depth; }
+  bool has_more_depth() const { return plan_.cuts_depth(product_.depth); }
 
   const Product& product_;
   Index batch_;

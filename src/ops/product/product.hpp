@@ -27,6 +27,7 @@ struct Product {
   Matrix output = {};
   Activation activation = {};
   bool differentiates = false;  ///< As in an `Epilogue`.
+  bool b_is_followed = false;   ///< By a vector or more of its own tensor, which may be read.
 
   // On integer weights, which are always packed. A float A is rotated and rounded.
   ColumnLists lists = {};
@@ -108,6 +109,7 @@ struct ProductPlan {
   TeamNeeds needs;
 
   Index tiles() const { return row_blocks * column_blocks; }
+  bool cuts_depth(Index depth) const { return depth_block < depth || staged_depth > 0; }
   /// Whether one row of tiles reads quantised weights, as fast as memory delivers them.
   bool streams_weights(Index rows) const {
     return b_access == BAccess::packed && is_integer(kernel->b.type) && rows <= kernel->tile_rows;

@@ -67,7 +67,7 @@ class Tile {
 
  private:
   Range depth_from(Index k) const {
-    const Index first_staged = product_.depth - plan_.staged_depth;
+    const Index first_staged = product_.depth - (product_.b_is_followed ? 0 : plan_.staged_depth);
     const Index end = k < first_staged ? first_staged : product_.depth;
     return {k, smaller(k + plan_.depth_block, end)};
   }
@@ -90,6 +90,7 @@ class Tile {
 
   /// The kernel loads whole vectors, so the last one of a block may reach past its columns.
   bool ends_inside_b(Range depth, Range step) const {
+    if (product_.b_is_followed) return true;
     const Index past = step.begin + round_up(step.size(), kernel_.lanes) - product_.columns;
     return past <= larger(0, (product_.depth - depth.end) * product_.b.row_stride);
   }
@@ -204,7 +205,7 @@ class Tile {
   Matrix sums_at(Index row, Index column) const {
     if (plan_.sums_in_output) return product_.output.from(row, column);
     const Matrix sums = f32_rows(scratch_ + plan_.sums_offset, plan_.sums_stride);
-    const bool kept = plan_.depth_block < product_.depth;
+    const bool kept = plan_.cuts_depth(product_.depth);
     return kept ? sums.from(row - rows_.begin, column - columns_.begin) : sums;
   }
 

@@ -10,17 +10,24 @@ constexpr Index plenty_of_tiles = 8;
 /// ...and these many are enough, if a further cut would cost more than that share of the work.
 constexpr Index enough_tiles = 4;
 constexpr double tolerable_share = 0.01;
+/// A shorter tile is not worth stealing: its output has to move to the thief's cache, and back.
+constexpr double least_spare_cycles = 16000;
 
 /// Each cut of the columns reads A once more, and each cut of the rows B. This halves the cheaper.
 void halve_tiles(const Product& product, Index repeats, ProductPlan& plan) {
-  // What reading an element once more costs, in multiply-adds.
-  const double a_cost = plan.stages_a ? 4 : 0.5;
+  // What reading an element once more costs, in multiply-adds. A cut through the rows of a B in
+  // place also breaks its streams, which a few rows of A wait for.
+  const bool streams_b = plan.b_access == BAccess::in_place && !plan.kernel->is_dot();
+  const double a_cost = streams_b && product.rows <= few_rows ? 32 : plan.stages_a ? 4 : 0.5;
   const double b_cost = plan.packs_b() ? 5 : 2;
   constexpr double impossible = 1e30;
   const Index row_units = ceil_div(product.rows, plan.kernel->tile_rows);
   const Index column_units = ceil_div(product.columns, plan.column_unit);
   const Index workers = plan.needs.workers;
-  for (Index tiles = repeats * plan.tiles(); tiles < plenty_of_tiles * workers;
+  const double cycles =
+      double(repeats) * product_cycles(*plan.kernel, product.rows, product.columns, product.depth);
+  const Index each = workers_for(cycles / double(workers), plenty_of_tiles, least_spare_cycles);
+  for (Index tiles = repeats * plan.tiles(); tiles < each * workers;
        tiles = repeats * plan.tiles()) {
     const double by_columns = plan.column_blocks < column_units
                                   ? a_cost * double(plan.column_blocks) / double(product.columns)
