@@ -99,7 +99,8 @@ test_git() {
 # The clone's package is under python/, which is not on the tests' path.
 test_torch() {
   install_and_run "with-torch-$1" "$kept"/wheel/*.whl "$1"
-  env --chdir "$clone" "$work/with-torch-$1/bin/python" -m pytest --quiet
+  env --chdir "$clone" OMP_WAIT_POLICY=passive "$work/with-torch-$1/bin/python" -m pytest --quiet \
+    --numprocesses logical --maxprocesses 8 --dist worksteal
 }
 
 for step in "$@"; do

@@ -6,7 +6,6 @@ is even, so Dynamo would compile up to 32 graphs.
 """
 
 import dataclasses
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +14,7 @@ from bench import report
 from bench.models import problems
 from bench.rivals import PYTORCH
 from bench.session import Session, Suite
-from treadle._bench import contenders
+from treadle._bench import contenders, timing
 from treadle._bench.contenders import Array
 from treadle._bench.problem import Problem
 
@@ -66,9 +65,7 @@ def _sweep(problem: Problem, threads: int) -> Array:
 
 
 def _time(contender: contenders.Contender) -> float:
-    start = time.perf_counter()
-    contender.loop.run(1)
-    return time.perf_counter() - start
+    return timing.timed(lambda: contender.loop.run(1))[1]
 
 
 SUITE = Suite(_run, rivals=["Treadle repeated"], needs=[PYTORCH])

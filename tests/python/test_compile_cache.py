@@ -182,13 +182,13 @@ class Counting(nn.Linear):
 
 @pytest.mark.parametrize("autocast", [False, True])
 def test_a_graph_that_writes_to_a_buffer(cache, autocast):
-    for graphs in 1, 0:
+    for count in 1, 0:
         stock, x = Counting().requires_grad_(False), torch.randn(3, 8)
         ours = treadle.optimize(copy.deepcopy(stock), freeze=True, compile=True, cache=cache)
         with graphs_made() as made, torch.autocast("cpu", enabled=autocast):
             for _ in range(2):
                 check(ours, stock, x, limit=2e-2 if autocast else 1e-5)
-        assert len(made) == graphs
+        assert len(made) == count
 
 
 @pytest.mark.slow

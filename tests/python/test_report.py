@@ -68,7 +68,7 @@ def test_a_method_with_a_gap_and_a_break():
 
 @pytest.mark.parametrize("seconds", [1e-9, 1.0])
 def test_the_parts_add_up(monkeypatch, seconds):
-    monkeypatch.setattr(measure, "_alternate", lambda *_: [1.0, seconds])
+    monkeypatch.setattr(measure, "_median_seconds", lambda *_: [1.0, seconds])
     report = treadle.report(Encoder().encode, (ROWS,), freeze=True, compile=False)
     parts = [row.seconds for row in (*report.steps, *report.left)]
     assert min(parts) > 0

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar, cast
 
 _BLOCK_SECONDS = 0.006
 _LONG_CALL_SECONDS = 0.03
@@ -16,6 +17,8 @@ _SLOW_CALL_SECONDS = 0.1
 _SLOW_CALL_ROUNDS = 3
 _LONGEST_WAIT_SECONDS = 1.0
 
+_Result = TypeVar("_Result")
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -23,6 +26,14 @@ class Loop:
     """Makes that many calls."""
     pool: str = "openmp"
     """Whose threads it runs on."""
+    times_itself: bool = False
+    """Whether `run` makes one call and returns its seconds, so as to leave out its preparations."""
+
+
+def timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
+    """The result of one call, and its seconds."""
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
 
 
 def python_loop(call: Callable[[], object], pool: str = "openmp") -> Loop:
@@ -66,21 +77,20 @@ def _time_block(loop: Loop, last: float | None) -> float:
     guess = last or _estimate(loop)
     if guess >= _LONG_CALL_SECONDS:
         return _time(loop, 1) if last else guess
-    calls = math.ceil(_BLOCK_SECONDS / guess)
+    calls = 1 if loop.times_itself else math.ceil(_BLOCK_SECONDS / guess)
     # The warm-up wakes the threads and refills the caches that the last block took.
     loop.run(math.ceil(calls / 2))
     return _time(loop, calls) / calls
 
 
 def _time(loop: Loop, calls: int) -> float:
-    start = time.perf_counter()
-    loop.run(calls)
-    return time.perf_counter() - start
+    result, seconds = timed(lambda: loop.run(calls))
+    return cast(float, result) if loop.times_itself else seconds
 
 
 def _estimate(loop: Loop) -> float:
     calls = 1
-    while (seconds := _time(loop, calls)) < _BLOCK_SECONDS / 8:
+    while (seconds := _time(loop, calls)) < _BLOCK_SECONDS / 8 and not loop.times_itself:
         calls *= 4
     return seconds / calls
 

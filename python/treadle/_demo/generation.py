@@ -2,7 +2,6 @@
 
 import copy
 import statistics
-import time
 from typing import Any
 
 import rich.console
@@ -48,10 +47,8 @@ def race(model: Any, tokenizer: Any, console: rich.console.Console) -> None:
         return timing.Loop(run)
 
     with console.status("Compiling"):
-        start = time.perf_counter()
-        texts = {"Treadle, int8": write(fast)}
-        first_call = time.perf_counter() - start
-    texts["PyTorch"] = write(plain)
+        text, first_call = timing.timed(lambda: write(fast))
+    texts = {"Treadle, int8": text, "PyTorch": write(plain)}
     times = timing.alternate([loop(fast), loop(plain)], 0, fewest_rounds=3)
     for (who, text), seconds in zip(texts.items(), times, strict=True):
         console.print(

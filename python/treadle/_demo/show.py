@@ -2,7 +2,7 @@
 
 import copy
 import statistics
-import time
+from functools import partial
 from itertools import product
 from typing import Literal
 
@@ -54,9 +54,7 @@ def _show(shown: Showcase, console: rich.console.Console) -> None:
     with torch.inference_mode():
         for (name, inputs), (kind, model) in product(shown.inputs.items(), models.items()):
             with console.status(f"Compiling for {name}"):
-                start = time.perf_counter()
-                answers = showcase.answers(model, inputs)
-                first_call = time.perf_counter() - start
+                answers, first_call = timing.timed(partial(showcase.answers, model, inputs))
             error = relative_error(answers, showcase.answers(plain, inputs))
             times = _compare(plain, model, inputs)
             table.add_row(name, kind, *times, f"{error:.1e}", f"{first_call:.1f} s")

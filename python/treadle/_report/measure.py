@@ -4,7 +4,6 @@ import contextlib
 import functools
 import random
 import statistics
-import time
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from treadle._bench import timing
 from treadle._bridge.internals import without_compile
 from treadle._compile.in_place import CompiledForward
 from treadle._compile.observe import graphs_made
@@ -24,10 +24,7 @@ from treadle._report.error import relative_error
 from treadle._report.work import compiled_work, layer_work
 from treadle._torch.optimize import optimize, restore
 
-_TIMING_SECONDS = 0.5
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 30
-# A shorter call follows an untimed one, which refills the caches that the other side took.
-_LONG_CALL_SECONDS = 0.05
+_TIMING_SECONDS = 0.25
 
 # Makes the call, and returns its result and its seconds.
 _Call = Callable[[], tuple[Any, float]]
@@ -60,9 +57,7 @@ def module_report(
     def call(twin: nn.Module) -> tuple[Any, float]:
         method, (positional, named) = find(twin), copy_of(arguments)
         with _keeping_generators(), torch.no_grad():
-            start = time.perf_counter()
-            result = method(*positional, **named)
-            return result, time.perf_counter() - start
+            return timing.timed(lambda: method(*positional, **named))
 
     theirs, ours = functools.partial(call, stock), functools.partial(call, optimized)
     with warnings.catch_warnings():
@@ -73,7 +68,7 @@ def module_report(
         with _graph_breaks(compile) as breaks, graphs_made() as graphs:
             actual, first_call_seconds = ours()
         error = relative_error(actual, expected)
-        pytorch_seconds, treadle_seconds = _alternate(theirs, ours)
+        pytorch_seconds, treadle_seconds = _median_seconds(theirs, ours)
         work = (compiled_work if compile else layer_work)(optimized, ours).within(treadle_seconds)
         quantized, in_float = (
             quantization.costs(stock, lambda: theirs()[0], expected, quantize)
@@ -151,14 +146,9 @@ def _graph_breaks(compile: bool) -> Iterator[list[Left]]:
         breaks.append(Left(internals.place_of_break(message), "graph break", reason))
 
 
-def _alternate(*calls: _Call) -> list[float]:
-    """The median seconds of each. Taking turns lets a noisy machine slow them all alike."""
-    times: dict[_Call, list[float]] = {call: [] for call in calls}
-    deadline = time.perf_counter() + _TIMING_SECONDS
-    for turn in range(_MOST_ROUNDS):
-        if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
-            break
-        for call in reversed(calls) if turn % 2 else calls:
-            seconds = call()[1]
-            times[call].append(seconds if seconds > _LONG_CALL_SECONDS else call()[1])
-    return [statistics.median(each) for each in times.values()]
+def _median_seconds(*calls: _Call) -> list[float]:
+    def loop(call: _Call) -> timing.Loop:
+        return timing.Loop(lambda _: call()[1], times_itself=True)
+
+    rounds = timing.alternate(list(map(loop, calls)), _TIMING_SECONDS)
+    return list(map(statistics.median, rounds))

@@ -4,9 +4,7 @@ import functools
 import importlib.util
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,7 +20,6 @@ from treadle._report.file_data import FileReport
 _TIMING_SECONDS = 0.5
 _MOST_PROFILES = 9
 
-_Result = TypeVar("_Result")
 _Call = Callable[[], list[Array]]
 
 
@@ -51,12 +48,12 @@ def measure(
     threads: int | None,
 ) -> FileReport:
     threads = threads or _native.model_threads()
-    model, load_seconds = _timed(
+    model, load_seconds = timing.timed(
         functools.partial(load, path, quantize=quantize, fast_math=fast_math, threads=threads)
     )
     inputs = inputs_for(model)
     ours = _call_of(model, inputs)
-    answers, first_call_seconds = _timed(ours)
+    answers, first_call_seconds = timing.timed(ours)
     is_random = _error(ours(), answers) != 0
     remarks = ["Its answers are random, so they are not compared."] if is_random else []
     error = rounding_error = None
@@ -85,11 +82,6 @@ def measure(
         steps=_typical_steps(model, inputs, seconds),
         remark=" ".join(remarks),
     )
-
-
-def _timed(call: Callable[[], _Result]) -> tuple[_Result, float]:
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
 
 
 def _call_of(model: Model, inputs: Mapping[str, Array]) -> _Call:
