@@ -96,6 +96,14 @@ def test_damaged_graphs_say_how():
         assert 'in tensor "w"' in refusal(model)
 
 
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("groups", [0, -1, 2**63 - 1])
+def test_a_convolution_needs_a_possible_count_of_groups(operator, groups):
+    nodes = [node(operator, ["x", "w"], ["y"], group=groups)]
+    model = model_of(nodes, [value("x", (1, 1, 4))], weights={"w": np.ones((1, 1, 1), np.float32)})
+    assert f"group is {groups}" in refusal(model)
+
+
 def test_nodes_may_come_in_any_order():
     model = dense_layer()
     model.graph.node.reverse()

@@ -84,7 +84,10 @@ void fail_each_allocation(Job job) {
   const Index mapped_before = mapped_bytes;
   ASSERT_FALSE(runs_out(job, context, {0, 0}));
   const Index count = next_number;
-  EXPECT_GT(count, 0);
+  // These two have no entry in the cache, and may need no scratch.
+  if (job.name != "elementwise" && job.name != "softmax") {
+    EXPECT_GT(count, 0) << job.name;
+  }
   for (Index number = 0; number < count && !testing::Test::HasFailure(); ++number) {
     SCOPED_TRACE(job.name + ", allocation " + std::to_string(number));
     // That one alone, and then all from that one on, which denies memory to the clean-up too.

@@ -26,6 +26,13 @@ std::vector<Index> kernel_of(const Expr& weight) {
   return kernel;
 }
 
+Index groups_of(const Call& c) {
+  const Index groups = c.integer("group", 1);
+  if (groups < 1 || groups > max_elements)
+    refuse("the attribute group is ", groups, ", expected 1 to 2^48");
+  return groups;
+}
+
 ConvSpec spec_with(const Call& c, const WindowLists& lists, Index in_channels, Index out_channels) {
   return {.in_channels = in_channels,
           .out_channels = out_channels,
@@ -34,7 +41,7 @@ ConvSpec spec_with(const Call& c, const WindowLists& lists, Index in_channels, I
           .dilation = lists.dilation,
           .padding = lists.before,
           .padding_end = lists.after,
-          .groups = c.integer("group", 1)};
+          .groups = groups_of(c)};
 }
 
 Expr add_conv(const Call& c, ConvSpec spec, const Expr& bias) {
@@ -73,8 +80,7 @@ Expr conv_transpose(Call& c) {
     }
     lists.after[axis] -= extra[axis];
   }
-  ConvSpec spec =
-      spec_with(c, lists, c[1].size(0).fixed(), (c[1].size(1) * c.integer("group", 1)).fixed());
+  ConvSpec spec = spec_with(c, lists, c[1].size(0).fixed(), (c[1].size(1) * groups_of(c)).fixed());
   spec.transposed = true;
   spec.output_padding = extra;
   for (int axis = 0; axis < axes; ++axis) {
@@ -167,8 +173,7 @@ Expr folded_into_conv(const Call& c, ScalarFunction function) {
 ConvSpec conv_spec_of(const Call& c, const Expr& x, const Expr& weight) {
   WindowLists lists(c, x.shape(), kernel_of(weight));
   lists.pad_to_same(c, x.shape());
-  return spec_with(c, lists, (weight.size(1) * c.integer("group", 1)).fixed(),
-                   weight.size(0).fixed());
+  return spec_with(c, lists, (weight.size(1) * groups_of(c)).fixed(), weight.size(0).fixed());
 }
 
 Operators convolution_operators() { return convolution_table; }
