@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <iterator>
 
 #include "kernels/contraction.hpp"
 
@@ -36,7 +37,7 @@ inline Prefetcher make_prefetcher(Index slots, std::initializer_list<PrefetchRan
   // More at once would fill the queue of misses, and stall the loads that are needed now.
   constexpr Index most_bytes = 10 * cache_line_bytes;
   Index bytes = 0;
-  for (const auto* range = ranges.end(); range-- != ranges.begin();) {
+  for (auto range = std::rbegin(ranges); range != std::rend(ranges); ++range) {
     if (range->runs <= 0 || range->run_bytes <= 0) continue;
     if (made.current.runs > 0) made.later[made.later_count++] = made.current;
     made.current = *range;
