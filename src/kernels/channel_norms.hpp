@@ -115,7 +115,7 @@ class ChannelNorms {
     return block.channels_last ? block.rows : block.columns;
   }
 
-  /// With the channels last, so many pixels share one loading of the coefficients. Rows that lie a
+  /// With the channels last, so many pixels share one update of the sums. Rows that lie a
   /// multiple of 4 KiB apart meet in one set of L1, which holds only two of each tensor.
   TREADLE_INLINE static Index band_rows_of(const ChannelBlock& block) {
     const Index bytes = block.input.row_bytes();
@@ -152,23 +152,25 @@ class ChannelNorms {
   }
 
   /// `step_for(channels)` returns the function of a place in those channels. That is never held as
-  /// a constant, which g++ would keep in memory. `streams` are what it touches beside the input.
-  template <class StepFor, class... Streams>
-  TREADLE_INLINE static void visit(const ChannelBlock& block, const StepFor& step_for,
-                                   const Streams&... streams) {
-    if (block.channels_last) {
-      const auto in_band = [&](const Channels& channels, const auto& in_rows)
-                               TREADLE_LAMBDA { in_rows(step_for(channels)); };
-      return in_bands(block, in_band, block.input, streams...);
-    }
+  /// a constant, which g++ would keep in memory. Places come in memory's order, which the
+  /// hardware's prefetcher follows, and that repays loading the coefficients again for each.
+  template <class StepFor>
+  TREADLE_INLINE static void visit(const ChannelBlock& block, const StepFor& step_for) {
     for (Index row = 0; row < block.rows; ++row) {
-      auto step = step_for(Channels{row, false, 1});
-      for_each_vector<Isa>(block.columns, [&](Index column, Index count)
-                                              TREADLE_LAMBDA { step(Place{row, column, count}); });
+      if (block.channels_last) {
+        for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+          step_for(Channels{column, true, count})(Place{row, column, count});
+        });
+      } else {
+        auto step = step_for(Channels{row, false, 1});
+        for_each_vector<Isa>(block.columns, [&](Index column, Index count) TREADLE_LAMBDA {
+          step(Place{row, column, count});
+        });
+      }
     }
   }
 
-  /// The same, where the steps give pairs to sum.
+  /// The same, where the steps give pairs to sum. `streams` are what they read beside the input.
   template <class StepFor, class... Streams>
   TREADLE_INLINE static void add(const ChannelBlock& block, Sums& sums, const StepFor& step_for,
                                  const Streams&... streams) {
@@ -238,11 +240,7 @@ class ChannelNorms {
         place.write(work.output, Isa::at_most(Isa::at_least(y, min), max));
       };
     };
-    if constexpr (HasResidual) {
-      visit(work.block, step_for, work.output, work.residual);
-    } else {
-      visit(work.block, step_for, work.output);
-    }
+    visit(work.block, step_for);
   }
 
   template <class Body>
@@ -292,11 +290,7 @@ class ChannelNorms {
         place.write(work.result, Isa::fma(masked<Kind>(work.of, map, place, x), map.factor, rest));
       };
     };
-    if constexpr (Kind == Mask::given) {
-      visit(work.of.block, step_for, work.of.gradient, work.result, work.of.preactivation);
-    } else {
-      visit(work.of.block, step_for, work.of.gradient, work.result);
-    }
+    visit(work.of.block, step_for);
   }
 };
 
