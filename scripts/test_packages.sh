@@ -60,6 +60,7 @@ add_torch() {
 install_and_run() {
   pip_in "$1" install "$2"
   "$1/bin/python" "$clone/tests/packages/numpy_alone.py"
+  "$1/bin/treadle" info >/dev/null
   "$1/bin/treadle" run model.onnx x.npy >/dev/null
   add_torch "$1" "$3"
   "$1/bin/python" "$clone/tests/packages/run_model.py" "$3"

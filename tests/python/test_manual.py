@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from onnx_models import dense_layer, rows, save
-from support import assert_close
+from support import assert_close, runs
 from treadle import _native
 from treadle._cli.main import main
 from treadle._report import onnx_file
@@ -43,10 +43,8 @@ def commands_of(page):
         ("README.md", {"program", "model"}),
         ("docs/speeding-up.md", {"program"}),
         ("docs/int8.md", {"program"}),
-        ("docs/training.md", {"program"}),
         pytest.param("docs/generation.md", {"program"}, marks=pytest.mark.slow),
         ("docs/numpy.md", {"linear", "linear_backward", "packed_conv", "rnn", "rnn_backward"}),
-        ("docs/norms.md", {"norm", "norm_backward", "softmax"}),
         ("docs/attention.md", {"attention", "attention_backward"}),
     ],
 )
@@ -54,6 +52,16 @@ def test_the_python_code_runs_on_treadle(page, operators):
     before = Counter(_native.call_counts())
     exec(code_of(page, "python"), {})
     assert (Counter(_native.call_counts()) - before).keys() >= operators
+
+
+def test_the_training_guide_runs_both_passes_as_programs():
+    with runs(program=6):
+        exec(code_of("docs/training.md", "python"), {})
+
+
+def test_the_example_of_norms_makes_each_call_once():
+    with runs(norm=1, norm_backward=1, softmax=1):
+        exec(code_of("docs/norms.md", "python"), {})
 
 
 @pytest.mark.filterwarnings("ignore")  # The exporter's, about itself.
