@@ -10,6 +10,8 @@ from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
+_PROBLEMS = [*problems.ALL, *problems.parse('mb1t50n"distilbert"')]
+
 
 def _prepare(problem: Problem) -> contest.Case:
     from bench.models import in_pytorch, in_runtimes, zoo
@@ -26,7 +28,8 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Whole models, f32, compiled, frozen"
-    return contest.hold(problems.patient(session), title, problems.chosen(session), _prepare)
+    chosen = problems.chosen(session, _PROBLEMS)
+    return contest.hold(problems.patient(session), title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, INDUCTOR, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])
