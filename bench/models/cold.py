@@ -4,12 +4,13 @@ import dataclasses
 import json
 import sys
 import tempfile
-import time
+from collections.abc import Callable
+from typing import Any
 
 from bench.models import own_process, problems
 from bench.report import Outcome
 from bench.rivals import INDUCTOR
-from treadle._bench import contenders
+from treadle._bench import contenders, timing
 from treadle._bench.errors import CannotRunError, WrongAnswerError
 from treadle._bench.problem import Problem
 
@@ -33,14 +34,16 @@ def _measure_here(line: str, who: str, threads: str) -> Outcome:
     torch.set_num_threads(int(threads))
     workload = zoo.load(*problems.parse(line))
     model, inputs = workload.copy()
-    try:
-        start = time.perf_counter()
+
+    def compile_and_call() -> Callable[..., Any]:
         if who == INDUCTOR:
-            compiled = in_pytorch.compile_with_inductor(model, inputs)
-        else:
-            compiled = torch.compile(model, backend="treadle", options={"freeze": True})
-            zoo.answers(compiled, inputs)
-        seconds = time.perf_counter() - start
+            return in_pytorch.compile_with_inductor(model, inputs)
+        compiled = torch.compile(model, backend="treadle", options={"freeze": True})
+        zoo.answers(compiled, inputs)
+        return compiled
+
+    try:
+        compiled, seconds = timing.timed(compile_and_call)
         contenders.check(
             in_pytorch.contender(compiled, inputs), workload.expected, zoo.TOLERANCE, who
         )

@@ -2,6 +2,7 @@
 
 import copy
 import statistics
+from functools import partial
 from typing import Any
 
 import rich.console
@@ -39,17 +40,11 @@ def race(model: Any, tokenizer: Any, console: rich.console.Console) -> None:
         [tokens] = writer.generate(prompt, do_sample=False, repetition_penalty=1.2, **lengths)
         return " ".join(tokenizer.decode(tokens).split())
 
-    def loop(writer: Any) -> timing.Loop:
-        def run(calls: int) -> None:
-            for _ in range(calls):
-                write(writer)
-
-        return timing.Loop(run)
-
     with console.status("Compiling"):
         text, first_call = timing.timed(lambda: write(fast))
     texts = {"Treadle, int8": text, "PyTorch": write(plain)}
-    times = timing.alternate([loop(fast), loop(plain)], 0, fewest_rounds=3)
+    loops = [timing.python_loop(partial(write, writer)) for writer in (fast, plain)]
+    times = timing.alternate(loops, 0, fewest_rounds=3)
     for (who, text), seconds in zip(texts.items(), times, strict=True):
         console.print(
             f"{who}, {_TOKENS / statistics.median(seconds):.0f} tokens a second:\n  {text}"

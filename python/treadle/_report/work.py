@@ -1,7 +1,6 @@
 """Finds who did each piece of the work of one call, and how long it took."""
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from treadle import _native
+from treadle._bench import timing
 from treadle._compile.observe import observe
 from treadle._report.data import Left, Step
 from treadle._torch import coverage
@@ -53,16 +53,15 @@ def layer_work(model: nn.Module, call: Callable[[], object]) -> Work:
     left: list[Left] = []
     obstacles = {each.module: each for each in _obstacles(model, compiled=False)}
 
-    def timed(name: str, module: nn.Module) -> Callable[..., Any]:
+    def with_timer(name: str, module: nn.Module) -> Callable[..., Any]:
         forward, kind = module.forward, type(module).__name__
         reason = "it has no Treadle layer; pass compile=True"
         if isinstance(module, Layer):
             reason = "Treadle's layer does not take these arguments"
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            before, start = Counter(_native.call_counts()), time.perf_counter()
-            result = forward(*args, **kwargs)
-            seconds = time.perf_counter() - start
+            before = Counter(_native.call_counts())
+            result, seconds = timing.timed(lambda: forward(*args, **kwargs))
             if kernels := Counter(_native.call_counts()) - before:
                 steps.append(Step(name, kind, ", ".join(kernels), 1, seconds))
             else:
@@ -74,7 +73,7 @@ def layer_work(model: nn.Module, call: Callable[[], object]) -> Work:
 
     for name, module in model.named_modules():
         if isinstance(module, Layer) or not any(True for _ in module.children()):
-            vars(module)["forward"] = timed(name, module)
+            vars(module)["forward"] = with_timer(name, module)
     call()
     return Work(_merged(steps), _merged([*left, *obstacles.values()]), _packed_bytes(model))
 
