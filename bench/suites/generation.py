@@ -3,7 +3,7 @@
 import copy
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bench import limits, report
 from bench.models import problems
 from bench.rivals import LLAMA_CPP, PYTORCH
 from bench.session import CACHE, Session, Suite
+from treadle._bench import timing
 from treadle._bench.contenders import Array
 from treadle._bench.errors import WrongAnswerError
 from treadle._bench.problem import Problem
@@ -30,6 +31,24 @@ _HEADINGS = (
     *("Name", "Context", "Form", "Rival", "First token ms", "Its ms", "Ratio"),
     *("Tokens/s", "Its tokens/s", "Ratio", "Of bandwidth"),
 )
+
+
+class _Comparison(NamedTuple):
+    """Median seconds, and the median of the rounds' ratios."""
+
+    ours: float
+    theirs: float
+    ratio: float
+
+
+class _Row(NamedTuple):
+    name: str
+    context: int
+    form: str
+    rival: str
+    first_token: _Comparison
+    later_token: _Comparison
+    bandwidth_share: float
 
 
 def _check(who: str, logits: Array, expected: Array) -> None:
@@ -51,7 +70,8 @@ def _bytes_of_a_step(model: Any, prompt: Sequence[int]) -> int:
     return int(seen.packed_bytes + 4 * values)
 
 
-def _race(writers: Mapping[str, "Writer"], prompt: Sequence[int]) -> dict[str, list["Written"]]:
+def _rounds(writers: Mapping[str, "Writer"], prompt: Sequence[int]) -> dict[str, list["Written"]]:
+    """Not by `timing.alternate`, which takes one time from a call, where a writer gives two."""
     firsts = {who: write(prompt, 4, True).first_logits for who, write in writers.items()}
     for who, logits in firsts.items():
         _check(who, logits, firsts[PYTORCH])
@@ -59,14 +79,16 @@ def _race(writers: Mapping[str, "Writer"], prompt: Sequence[int]) -> dict[str, l
     return {who: [each[place] for each in rounds] for place, who in enumerate(writers)}
 
 
-def _compared(ours: Sequence["Written"], ways: Sequence[Sequence["Written"]], part: int) -> Any:
-    """Both medians and the ratio, against the rival's best way for that part of the work."""
+def _compared(
+    ours: Sequence["Written"], ways: Sequence[Sequence["Written"]], part: int
+) -> _Comparison:
+    """Against the rival's best way for that part of the work."""
     own = [each.seconds[part] for each in ours]
     best = min(([each.seconds[part] for each in way] for way in ways), key=statistics.median)
-    return statistics.median(own), statistics.median(best), statistics.median(np.divide(best, own))
+    return _Comparison(statistics.median(own), statistics.median(best), timing.ratio(own, best))
 
 
-def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tuple[int, Any]]:
+def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tuple[int, _Row]]:
     from bench.models import llamas, samples
 
     is_published = name == "smollm2"
@@ -93,28 +115,30 @@ def _rows(session: Session, name: str, chosen: Sequence[Problem]) -> Iterator[tu
                     writers[f"{LLAMA_CPP} {theirs}, {flash}"] = llamas.by_llama_cpp(
                         path, threads, len(prompt) + _TOKENS, flash_attention=flash
                     )
-            results = _race(writers, prompt)
+            results = _rounds(writers, prompt)
             for form, model in models.items():
                 rival = f"{LLAMA_CPP} {_FORMS[form]}" if form else PYTORCH
                 rival = rival if f"{rival}, True" in results else PYTORCH
                 ways = [rounds for who, rounds in results.items() if who.startswith(rival)]
-                reading, writing = (_compared(results[form or "f32"], ways, i) for i in (0, 1))
-                share = limits.read_seconds(_bytes_of_a_step(model, prompt), threads) / writing[0]
-                yield threads, (name, len(prompt), form or "f32", rival, reading, writing, share)
+                label = form or "f32"
+                first, later = (_compared(results[label], ways, part) for part in (0, 1))
+                share = limits.read_seconds(_bytes_of_a_step(model, prompt), threads) / later.ours
+                yield threads, _Row(name, len(prompt), label, rival, first, later, share)
 
 
-def _cells(row: Any) -> list[str]:
-    *labels, reading, writing, share = row
+def _cells(row: _Row) -> list[str]:
+    first, later = row.first_token, row.later_token
     return [
-        *map(str, labels),
-        *(f"{reading[0] * 1e3:.0f}", f"{reading[1] * 1e3:.0f}", f"{reading[2]:.2f}"),
-        *(f"{1 / writing[0]:.1f}", f"{1 / writing[1]:.1f}", f"{writing[2]:.2f}", f"{share:.0%}"),
+        *(row.name, str(row.context), row.form, row.rival),
+        *(f"{first.ours * 1e3:.0f}", f"{first.theirs * 1e3:.0f}", f"{first.ratio:.2f}"),
+        *(f"{1 / later.ours:.1f}", f"{1 / later.theirs:.1f}", f"{later.ratio:.2f}"),
+        f"{row.bandwidth_share:.0%}",
     ]
 
 
 def _run(session: Session) -> Iterator[report.Table]:
     chosen = problems.chosen(session, _PROBLEMS)
-    rows: dict[int, list[Any]] = {}
+    rows: dict[int, list[_Row]] = {}
     for name in dict.fromkeys(problem.name for problem in chosen):
         for threads, row in _rows(session, name, [each for each in chosen if each.name == name]):
             rows.setdefault(threads, []).append(row)
