@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import report
-from bench.int8 import F32
-from bench.rivals import ONNX_RUNTIME, OPENVINO, PYTORCH
+from bench.rivals import FASTEST, ONNX_RUNTIME, OPENVINO, PYTORCH, TREADLE_F32
 from treadle._bench.errors import BenchError
 
 TITLE = "Whole models, int8, compiled, frozen"
@@ -19,7 +18,7 @@ TITLE = "Whole models, int8, compiled, frozen"
 _OURS = "Treadle int8"
 _MARKS = {
     _OURS: ("#d55e00", "*"),
-    F32: ("#d55e00", "o"),
+    TREADLE_F32: ("#d55e00", "o"),
     f"{ONNX_RUNTIME}, dynamic": ("#0072b2", "^"),
     f"{ONNX_RUNTIME}, static": ("#0072b2", "s"),
     OPENVINO: ("#56b4e9", "D"),
@@ -40,7 +39,7 @@ def check_path(path: Path) -> None:
 def points(result: _Json) -> dict[str, tuple[float, float] | str]:
     """Each library's error and speed, with the fastest rival's as 1, or else why it has none."""
     others = {name: result["rivals"][name] for name in _MARKS if name in result["rivals"]}
-    ours = result["rivals"]["Fastest rival"]["ratio"] or 1
+    ours = result["rivals"][FASTEST]["ratio"] or 1
     return {_OURS: (result["error"], ours)} | {
         name: (each["error"], ours / each["ratio"]) if each["ratio"] else each["excuse"]
         for name, each in others.items()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from bench import limits, report
 from bench.report import Outcome, Result, Table
+from bench.rivals import FASTEST
 from bench.session import Session
 from treadle._bench import timing
 from treadle._bench.contenders import (
@@ -100,10 +101,8 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
                 outcomes[rival] = Outcome(
                     detail=running[rival].detail, error=_error(running[rival], case)
                 )
-            except CannotRunError as error:
-                outcomes[rival] = Outcome(excuse="cannot run", detail=str(error))
-            except WrongAnswerError as error:
-                outcomes[rival] = Outcome(excuse="wrong answer", detail=str(error))
+            except (CannotRunError, WrongAnswerError) as error:
+                outcomes[rival] = Outcome.of_failure(error)
 
     loops = [contender.loop for contender in (ours, *running.values())]
     our_times, *their_times = timing.alternate(loops, session.seconds)
@@ -113,7 +112,7 @@ def _measure(session: Session, problem: Problem, case: Case, threads: int) -> Re
         )
     if case.against_fastest:
         timed = [outcomes[rival] for rival in running if not rival.startswith("Treadle")]
-        outcomes["Fastest rival"] = min(timed, key=lambda each: each.ratio or 0, default=Outcome())
+        outcomes[FASTEST] = min(timed, key=lambda each: each.ratio or 0, default=Outcome())
     return Result(
         name=problem.name,
         shape=problem.shape,

@@ -10,9 +10,6 @@ from bench.contest import Case
 from bench.native import Precision
 from treadle._bench.contenders import Array
 
-F32 = "Treadle f32"
-INTEGERS = "Treadle on u8"
-
 _STEPS = 256
 """`integer_scale` in bench/native/precision.hpp follows from it."""
 _LAYER_TOLERANCE = 0.03

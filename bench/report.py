@@ -11,6 +11,8 @@ import rich.box
 import rich.console
 import rich.table
 
+from treadle._bench.errors import CannotRunError, WrongAnswerError
+
 _TEXT_COLUMNS = 2
 """Name and shape come first, and are aligned to the left."""
 
@@ -24,6 +26,11 @@ class Outcome:
     excuse: str = ""
     detail: str = ""
     error: float | None = None
+
+    @staticmethod
+    def of_failure(error: CannotRunError | WrongAnswerError) -> "Outcome":
+        excuse = "cannot run" if isinstance(error, CannotRunError) else "wrong answer"
+        return Outcome(excuse=excuse, detail=str(error))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ ONNX_RUNTIME = "ONNX Runtime"
 INDUCTOR = "Inductor"
 OPENVINO = "OpenVINO"
 LLAMA_CPP = "llama.cpp"
+TREADLE_F32 = "Treadle f32"
+TREADLE_U8 = "Treadle on u8"
+FASTEST = "Fastest rival"
 
 BY_OPTION = {
     "onednn": ONEDNN,

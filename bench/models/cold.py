@@ -23,7 +23,7 @@ def measure(who: str, problem: Problem, threads: int) -> Outcome:
         try:
             return Outcome(**own_process.run(__name__, problem, who, str(threads), **folders))
         except CannotRunError as error:
-            return Outcome(excuse="cannot run", detail=str(error))
+            return Outcome.of_failure(error)
 
 
 def _measure_here(line: str, who: str, threads: str) -> Outcome:
@@ -47,10 +47,8 @@ def _measure_here(line: str, who: str, threads: str) -> Outcome:
         contenders.check(
             in_pytorch.contender(compiled, inputs), workload.expected, zoo.TOLERANCE, who
         )
-    except CannotRunError as error:
-        return Outcome(excuse="cannot run", detail=str(error))
-    except WrongAnswerError as error:
-        return Outcome(excuse="wrong answer", detail=str(error))
+    except (CannotRunError, WrongAnswerError) as error:
+        return Outcome.of_failure(error)
     return Outcome(seconds)
 
 

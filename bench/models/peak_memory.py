@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from bench import report
 from bench.models import own_process, problems
+from bench.rivals import FASTEST
 from treadle._bench.errors import CannotRunError
 from treadle._bench.problem import Problem
 
@@ -26,7 +27,7 @@ def tabulate(timed: report.Table, chosen: Sequence[Problem]) -> report.Table:
     for problem, result in zip(chosen, cast(list[Any], timed.data["results"]), strict=True):
         peaks = {}
         for who, outcome in {"Treadle": result, **result["rivals"]}.items():
-            if outcome["seconds"] and who != "Fastest rival":
+            if outcome["seconds"] and who != FASTEST:
                 try:
                     peaks[who] = own_process.run(
                         __name__, problem, who, outcome["detail"], str(threads)

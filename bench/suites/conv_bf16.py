@@ -6,16 +6,15 @@ from bench import contest
 from bench.conv import native_loops, problems
 from bench.conv.layer import make_layer
 from bench.report import Table
+from bench.rivals import TREADLE_F32
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
-
-_RIVAL = "Treadle f32"
 
 
 def _prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem, exact_in_bf16=True)
     ours, theirs = native_loops.forward(layer, "bf16"), native_loops.forward(layer)
-    return layer.forward_case(ours, {_RIVAL: theirs}, in_bf16=True)
+    return layer.forward_case(ours, {TREADLE_F32: theirs}, in_bf16=True)
 
 
 def _run(session: Session) -> Iterator[Table]:
@@ -23,4 +22,4 @@ def _run(session: Session) -> Iterator[Table]:
     return contest.hold(session, title, problems.chosen(session, batch=1), _prepare, by_model=True)
 
 
-SUITE = Suite(_run, rivals=[_RIVAL])
+SUITE = Suite(_run, rivals=[TREADLE_F32])

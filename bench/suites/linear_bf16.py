@@ -6,7 +6,7 @@ from bench import contest
 from bench.linear import native_loops
 from bench.linear.layer import make_layer
 from bench.report import Table
-from bench.rivals import ONEDNN
+from bench.rivals import ONEDNN, TREADLE_F32
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
@@ -14,7 +14,7 @@ from treadle._bench.problem import Problem
 def _prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem, exact_in_bf16=True)
     rivals = {
-        "Treadle f32": native_loops.treadle(layer, "f32"),
+        TREADLE_F32: native_loops.treadle(layer, "f32"),
         ONEDNN: native_loops.onednn(layer, "bf16"),
     }
     return layer.forward_case(native_loops.treadle(layer, "bf16"), rivals, in_bf16=True)
@@ -25,4 +25,4 @@ def _run(session: Session) -> Iterator[Table]:
     return contest.hold(session, title, session.problems("linear"), _prepare)
 
 
-SUITE = Suite(_run, rivals=["Treadle f32", ONEDNN])
+SUITE = Suite(_run, rivals=[TREADLE_F32, ONEDNN])

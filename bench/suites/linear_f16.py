@@ -9,6 +9,7 @@ from bench import contest
 from bench.linear import array_calls
 from bench.linear.layer import Layer, make_layer
 from bench.report import Table
+from bench.rivals import TREADLE_F32
 from bench.session import Session, Suite
 from treadle._bench.contenders import F16_TOLERANCE
 from treadle._bench.problem import Problem
@@ -19,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
     for tensor in (layer.input, layer.weight):
         tensor[...] = tensor.astype(np.float16)
     halves = Layer(layer.input.astype(np.float16), layer.weight.astype(np.float16), layer.bias)
-    rivals = {"Treadle f32": array_calls.treadle_ops(layer)}
+    rivals = {TREADLE_F32: array_calls.treadle_ops(layer)}
     case = halves.forward_case(array_calls.treadle_ops(halves), rivals)
     return dataclasses.replace(case, f32_tolerance=F16_TOLERANCE)
 
@@ -29,4 +30,4 @@ def _run(session: Session) -> Iterator[Table]:
     return contest.hold(session, title, session.problems("linear"), _prepare)
 
 
-SUITE = Suite(_run, rivals=["Treadle f32"])
+SUITE = Suite(_run, rivals=[TREADLE_F32])

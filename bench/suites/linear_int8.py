@@ -6,7 +6,7 @@ from bench import contest, int8
 from bench.linear import native_loops
 from bench.linear.layer import make_layer
 from bench.report import Table
-from bench.rivals import ONEDNN
+from bench.rivals import ONEDNN, TREADLE_F32, TREADLE_U8
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
@@ -15,8 +15,8 @@ def _prepare(problem: Problem) -> contest.Case:
     layer = make_layer(problem)
     int8.make_exact(layer.input, layer.weight)
     rivals = {
-        int8.F32: native_loops.treadle(layer, "f32"),
-        int8.INTEGERS: native_loops.treadle(layer, "integers"),
+        TREADLE_F32: native_loops.treadle(layer, "f32"),
+        TREADLE_U8: native_loops.treadle(layer, "integers"),
         ONEDNN: native_loops.onednn(layer, "integers"),
     }
     return int8.judged(layer.forward_case(native_loops.treadle(layer, "int8"), rivals))
@@ -27,4 +27,4 @@ def _run(session: Session) -> Iterator[Table]:
     return contest.hold(session, title, session.problems("linear"), _prepare)
 
 
-SUITE = Suite(_run, rivals=[int8.F32, ONEDNN])
+SUITE = Suite(_run, rivals=[TREADLE_F32, ONEDNN])

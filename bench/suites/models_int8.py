@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bench import chart, contest, int8
 from bench.models import problems
 from bench.report import Table
-from bench.rivals import ONNX_RUNTIME, OPENVINO, PYTORCH
+from bench.rivals import ONNX_RUNTIME, OPENVINO, PYTORCH, TREADLE_F32
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
@@ -20,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
     on_treadle = functools.partial(in_pytorch.on_treadle, freeze=True)
     rivals: dict[str, zoo.Library] = {
         # A reset would make the int8 model compile again, inside its first timed round.
-        int8.F32: functools.partial(on_treadle, resets=False),
+        TREADLE_F32: functools.partial(on_treadle, resets=False),
         PYTORCH: in_int8.pytorch,
         f"{ONNX_RUNTIME}, dynamic": in_int8.onnx_runtime_dynamic,
         f"{ONNX_RUNTIME}, static": in_int8.onnx_runtime_static,

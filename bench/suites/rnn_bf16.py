@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 from bench import contest
 from bench.report import Table
+from bench.rivals import TREADLE_F32
 from bench.rnn import native_loops, problems, reference
 from bench.rnn.network import make_network
 from bench.session import Session, Suite
 from treadle._bench import rnn_sizes
 from treadle._bench.problem import Problem
 
-_RIVAL = "Treadle f32"
-
 
 def _prepare(problem: Problem) -> contest.Case:
     network = make_network(rnn_sizes.sizes(problem), exact_in_bf16=True)
     ours, theirs = native_loops.treadle(network, bf16=True), native_loops.treadle(network)
-    return reference.forward_case(network, ours, {_RIVAL: theirs}, in_bf16=True)
+    return reference.forward_case(network, ours, {TREADLE_F32: theirs}, in_bf16=True)
 
 
 def _run(session: Session) -> Iterator[Table]:
@@ -24,4 +23,4 @@ def _run(session: Session) -> Iterator[Table]:
     return contest.hold(session, title, problems.chosen(session), _prepare)
 
 
-SUITE = Suite(_run, rivals=[_RIVAL])
+SUITE = Suite(_run, rivals=[TREADLE_F32])
