@@ -5,7 +5,7 @@ import functools
 import weakref
 from typing import Literal, get_args
 
-from bench.preload import BUILD
+from bench import preload
 from treadle._bench.errors import BenchError, CannotRunError
 from treadle._bench.timing import Loop
 
@@ -15,7 +15,7 @@ PRECISIONS = get_args(Precision)
 
 @functools.cache
 def treadle() -> ctypes.CDLL:
-    path = BUILD / "libbench_treadle.so"
+    path = preload.BUILD / "libbench_treadle.so"
     if not path.exists():
         raise BenchError(f"{path} is not built; run `make bench`")
     library = ctypes.CDLL(str(path))
@@ -23,6 +23,12 @@ def treadle() -> ctypes.CDLL:
         text_function.restype = ctypes.c_char_p
     library.bench_job_run.restype = ctypes.c_bool
     library.bench_peak_flops.restype = ctypes.c_double
+    return library
+
+
+def onednn() -> ctypes.CDLL:
+    library = preload.onednn()
+    assert library is not None  # A rival that is missing is never set up.
     return library
 
 

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 
-from bench import arrays, int8, native, preload
+from bench import arrays, int8, native
 from bench.conv import reference
 from bench.conv.layer import Layer
 from bench.native import PRECISIONS, Precision
@@ -79,8 +79,7 @@ def gradients(layer: Layer, *, onednn: bool = False) -> Entry:
 def _contender(
     name: str, call: _Argument, samples: Callable[[], list[Array]], *, onednn: bool
 ) -> Contender:
-    library = preload.onednn() if onednn else native.treadle()
-    assert library is not None
+    library = native.onednn() if onednn else native.treadle()
     job = native.Job(library, f"bench_onednn_{name}" if onednn else f"bench_{name}", call)
 
     def answers() -> list[Array]:

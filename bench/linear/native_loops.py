@@ -3,7 +3,7 @@
 import ctypes
 import functools
 
-from bench import arrays, int8, native, preload
+from bench import arrays, int8, native
 from bench.linear.layer import Layer
 from bench.native import PRECISIONS, Precision
 from treadle._bench import contenders
@@ -44,10 +44,8 @@ def treadle(layer: Layer, precision: Precision) -> Entry:
 
 def onednn(layer: Layer, precision: Precision) -> Entry:
     def way(as_matmul: bool) -> Contender:
-        library = preload.onednn()
-        assert library is not None
         call = Call(layer, precision)
-        job = native.Job(library, "bench_onednn_linear", call, as_matmul)
+        job = native.Job(native.onednn(), "bench_onednn_linear", call, as_matmul)
         return Contender(job.loop, call.answers, job.detail)
 
     def enter(_threads: int) -> list[Contender]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bench import native, preload
+from bench import native
 from bench.operators.task import Setting, Task
 from treadle._bench.contenders import Array, Contender, Entry, possible
 
@@ -59,9 +59,7 @@ def on_onednn(task: Task, blocks: Sequence[int]) -> Entry:
     """With that many channels side by side. 0 keeps the task's layout, and 1 is channels first."""
 
     def enter(_threads: int) -> list[Contender]:
-        library = preload.onednn()
-        assert library is not None
-        way = functools.partial(_contender, library, "bench_onednn_operator", task)
+        way = functools.partial(_contender, native.onednn(), "bench_onednn_operator", task)
         return possible(functools.partial(way, block=block) for block in blocks)
 
     return enter

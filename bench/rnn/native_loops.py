@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bench import arrays, native, preload
+from bench import arrays, native
 from bench.rnn.network import Network, Weights, reorder_gates
 from treadle._bench import contenders
 from treadle._bench.contenders import Array, Contender, Entry
@@ -91,12 +91,10 @@ def treadle(network: Network, *, bf16: bool = False) -> Entry:
 
 def onednn(network: Network) -> Entry:
     def way(groups: Sequence[range]) -> Contender:
-        library = preload.onednn()
-        assert library is not None
         chain = _Chain(network)
         for layers in groups:
             chain.append(layers, [_stack_for_onednn(network, layers)])
-        job = native.Job(library, "bench_onednn_rnn", chain, ctypes.c_size_t(len(groups)))
+        job = native.Job(native.onednn(), "bench_onednn_rnn", chain, ctypes.c_size_t(len(groups)))
         return Contender(job.loop, chain.answers, job.detail)
 
     def enter(_threads: int) -> list[Contender]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bench import arrays, contest, native, preload
+from bench import arrays, contest, native
 from bench.report import Table
 from bench.rivals import ONEDNN, PYTORCH
 from bench.session import Session, Suite
@@ -17,8 +17,7 @@ from treadle._bench.product_sizes import matmul_shape
 from treadle._bench.timing import python_loop
 
 
-def _native(library: ctypes.CDLL | None, maker: str, *tensors: Array) -> Contender:
-    assert library is not None
+def _native(library: ctypes.CDLL, maker: str, *tensors: Array) -> Contender:
     shapes = arrays.pointer(np.array([each.shape for each in tensors], np.int64))
     data = (ctypes.c_void_p * 3)(*(each.ctypes.data for each in tensors))
     job = native.Job(library, maker, tensors[-1].ndim, shapes, data)
@@ -39,7 +38,7 @@ def _pytorch(left: Array, right: Array, output: Array, threads: int) -> Contende
 
 
 def _onednn(left: Array, right: Array, output: Array, _threads: int) -> Contender:
-    return _native(preload.onednn(), "bench_onednn_matmul", left, right, output)
+    return _native(native.onednn(), "bench_onednn_matmul", left, right, output)
 
 
 def prepare(problem: Problem) -> contest.Case:
