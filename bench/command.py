@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from bench import chart, native, report, rivals, suites
+from bench import chart, native, output, report, rivals, suites
 from bench.session import CACHE, Session, Suite
 from treadle._bench import benchdnn, machine
 from treadle._bench.errors import BenchError
@@ -97,7 +97,7 @@ def _run(options: argparse.Namespace) -> None:
         **session.rivals.versions,
         **session.rivals.absent,
     }
-    print(*report.describe(header), sep="\n")
+    print(*output.describe(header), sep="\n")
     print("A ratio is the rival's time over Treadle's: above 1, Treadle is faster.", flush=True)
 
     tables: list[report.Table] = []
@@ -106,11 +106,11 @@ def _run(options: argparse.Namespace) -> None:
         start = time.perf_counter()
         try:
             for table in _run_suite(name, session):
-                report.show(table)
+                output.show(table)
                 tables.append(table)
                 _save(options, header, tables)
             if options.chart and name == "models-int8":
-                chart.draw(json.loads(report.as_json(header, tables)), options.chart)
+                chart.draw(json.loads(output.as_json(header, tables)), options.chart)
         except Exception as error:  # The other suites do not depend on this one.
             failed.append(name)
             trace = str(error) if isinstance(error, BenchError) else traceback.format_exc()
@@ -126,7 +126,7 @@ def _save(
     options: argparse.Namespace, header: Mapping[str, str], tables: Sequence[report.Table]
 ) -> None:
     """After each table, so that an interrupted run keeps what it has measured."""
-    for path, render in (options.json, report.as_json), (options.markdown, report.as_markdown):
+    for path, render in (options.json, output.as_json), (options.markdown, output.as_markdown):
         if path:
             path.write_text(render(header, tables), encoding="utf-8")
 

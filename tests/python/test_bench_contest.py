@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from bench import command, contest, limits, native, preload, report, rivals
+from bench import command, contest, limits, native, output, preload, rivals
 from bench.session import Session
 from treadle._bench import benchdnn, contenders, timing
 from treadle._bench.errors import CannotRunError, WrongAnswerError
@@ -83,7 +83,7 @@ def test_ratios_against_the_rivals_fastest_way_and_shares_of_the_limits(machine)
         ["geometric mean", "", "", "", "", "", "", "2.00"],
         ["minimum", "", "", "", "", "", "", "0.50"],
     ]
-    [saved] = json.loads(report.as_json({}, [table]))["tables"]
+    [saved] = json.loads(output.as_json({}, [table]))["tables"]
     assert saved["summary"]["Rival"] == pytest.approx({"geometric_mean": 2, "minimum": 0.5})
 
 
@@ -141,7 +141,7 @@ def test_a_rival_without_a_time_says_why(machine):
     table = hold([(machine.entry(1e-3), theirs, 1)], absent={rivals.ONEDNN: "missing"})
     assert table.rows[0][6:] == ["missing", "", "cannot run", "", "wrong answer", ""]
     assert table.notes[0] == "Unable on first mb1: cannot run: no such kernel"
-    assert table.notes[1] in report.as_markdown({}, [table])
+    assert table.notes[1] in output.as_markdown({}, [table])
 
 
 @pytest.mark.parametrize("error", [1e-3, np.nan])
@@ -207,6 +207,6 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
 def test_a_name_stays_whole_and_stays_text(machine, capsys):
     name = "[/bold]:smile:|" + "x" * 200
     table = hold([(machine.entry(1e-3), {}, 1)], names=[name])
-    report.show(table)
+    output.show(table)
     assert name in capsys.readouterr().out
-    assert "| \\[/bold]:smile:\\|xxx" in report.as_markdown({}, [table])
+    assert "| \\[/bold]:smile:\\|xxx" in output.as_markdown({}, [table])
