@@ -16,7 +16,7 @@ from bench.models import samples
 from treadle._bench.contenders import Array, Contender
 from treadle._bench.errors import BenchError
 from treadle._bench.problem import Problem
-from treadle._demo import minilm, resnet, showcase, tts_angular
+from treadle._demo import downloads, minilm, resnet, showcase, tts_angular
 from treadle._demo.showcase import Inputs
 
 TOLERANCE = 1e-4
@@ -98,7 +98,7 @@ def answers(model: Any, inputs: Inputs) -> list[Array]:
 
 
 def load(problem: Problem, *, with_real_inputs: bool = False) -> Workload:
-    showcase.quiet_transformers()
+    downloads.quiet_transformers()
     model = _model(problem.name).eval()
     first, *others = _real_inputs(problem) if with_real_inputs else [inputs(problem)]
     return Workload(f"{problem.name}-{problem.shape}", model, first, others)
@@ -160,8 +160,8 @@ def _seeded_distilbert() -> Any:
 
 def _pretrained(kind: Any, name: str) -> Any:
     try:
-        return kind.from_pretrained(showcase.download(name, showcase.WEIGHT_FILES))
-    except showcase.UnavailableError as error:
+        return kind.from_pretrained(downloads.download(name, downloads.WEIGHT_FILES))
+    except downloads.UnavailableError as error:
         raise BenchError(str(error)) from error
 
 

@@ -10,7 +10,7 @@ import transformers
 from support import counting
 from treadle._bench import timing
 from treadle._cli.main import main
-from treadle._demo import generation, hub, minilm, resnet, showcase
+from treadle._demo import downloads, generation, hub, minilm, resnet, showcase
 
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 BERT = {**LAYERS, "intermediate_size": 16, "vocab_size": 50, "max_position_embeddings": 20}
@@ -131,6 +131,6 @@ def test_a_cached_model_needs_no_hub(tmp_path):
     (snapshot / "config.json").write_text("{}")
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(snapshot.name)
-    assert showcase.download("owner/model", ["config.json"]) == snapshot
-    with pytest.raises(showcase.UnavailableError):
-        showcase.download("owner/model", showcase.WEIGHT_FILES)
+    assert downloads.download("owner/model", ["config.json"]) == snapshot
+    with pytest.raises(downloads.UnavailableError):
+        downloads.download("owner/model", downloads.WEIGHT_FILES)

@@ -11,7 +11,7 @@ import transformers
 
 import treadle
 from treadle._bench import timing
-from treadle._demo.showcase import WEIGHT_FILES, UnavailableError, download
+from treadle._demo.downloads import WEIGHT_FILES, UnavailableError, download
 
 _NAME = "HuggingFaceTB/SmolLM2-135M"
 _FILES = [*WEIGHT_FILES, "tokenizer.json", "tokenizer_config.json"]

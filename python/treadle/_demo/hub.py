@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import transformers
 
-from treadle._demo.showcase import Inputs, Showcase, UnavailableError, answers, download, first_line
+from treadle._demo.downloads import UnavailableError, download, first_line
+from treadle._demo.showcase import Inputs, Showcase, answers
 
 _TOKENS = 32
 _DECODER_TOKENS = 8

@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from treadle._demo.showcase import WEIGHT_FILES, Inputs, Showcase, UnavailableError, download
+from treadle._demo.downloads import WEIGHT_FILES, UnavailableError, download
+from treadle._demo.showcase import Inputs, Showcase
 
 _NAME = "sentence-transformers/all-MiniLM-L6-v2"
 _FILES = [*WEIGHT_FILES, "tokenizer.json", "tokenizer_config.json"]

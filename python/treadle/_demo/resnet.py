@@ -5,7 +5,8 @@ import functools
 import torch
 import transformers
 
-from treadle._demo.showcase import WEIGHT_FILES, Inputs, Showcase, UnavailableError, download
+from treadle._demo.downloads import WEIGHT_FILES, UnavailableError, download
+from treadle._demo.showcase import Inputs, Showcase
 
 _NAME = "microsoft/resnet-50"
 _SIZE = 224

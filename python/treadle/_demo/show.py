@@ -13,7 +13,7 @@ import torch
 
 import treadle
 from treadle._bench import timing
-from treadle._demo import generation, hub, minilm, resnet, showcase, tts_angular
+from treadle._demo import downloads, generation, hub, minilm, resnet, showcase, tts_angular
 from treadle._demo.showcase import Inputs, Showcase
 from treadle._report.error import relative_error
 
@@ -25,7 +25,7 @@ _SECONDS = 1
 
 def run(name: str | None) -> None:
     """Shows that model, or else one each for text, images, speech and generation."""
-    showcase.quiet_transformers()
+    downloads.quiet_transformers()
     showcases = [hub.load(name)] if name else (load() for load in _MODELS)
     console = rich.console.Console(markup=False, emoji=False, highlight=False)
     console.print(
