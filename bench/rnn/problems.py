@@ -20,7 +20,6 @@ def _for_each_cell(problem: Problem) -> Iterator[Problem]:
     algorithms = ["VANILLA_LSTM"] if "dic" in problem.sizes else list(_ALGORITHMS)
     for algorithm in [problem.options["alg"]] if "alg" in problem.options else algorithms:
         each = dataclasses.replace(problem, options={**problem.options, "alg": algorithm})
-        cell = each.option("alg", _ALGORITHMS)
-        prefix = "bi" if sizes(each).directions == 2 else ""
-        name = f"{prefix}{cell}:{problem.name}".removesuffix(":")
+        each.option("alg", _ALGORITHMS)  # It refuses the cells that have no reference here.
+        name = f"{sizes(each).kind}:{problem.name}".removesuffix(":")
         yield dataclasses.replace(each, name=name)

@@ -27,6 +27,12 @@ class Sizes:
     """0 means none."""
 
     @property
+    def kind(self) -> str:
+        """Such as `lstm`, `bigru` or `rnn_tanh`."""
+        cell = self.cell if self.gates > 1 else f"rnn_{self.cell}"
+        return f"bi{cell}" if self.directions == 2 else cell
+
+    @property
     def gru(self) -> bool:
         return self.cell == "gru"
 

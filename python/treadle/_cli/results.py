@@ -22,11 +22,8 @@ _WIDTH_IN_A_FILE = 1000
 
 def row(layer: Layer, use: Use, treadle: float, pytorch: float) -> Report:
     operator = use.first.operator
-    if isinstance(sizes := layer.sizes, rnn_sizes.Sizes):
-        cell = sizes.cell if sizes.gates > 1 else f"rnn_{sizes.cell}"
-        operator = f"bi{cell}" if sizes.directions == 2 else cell
-    elif isinstance(sizes, Operation):
-        operator = sizes.kind
+    if isinstance(layer.sizes, rnn_sizes.Sizes | Operation):
+        operator = layer.sizes.kind
     return {
         "name": use.first.name,
         "operator": operator,
