@@ -57,7 +57,7 @@ class Case:
         return BF16_TOLERANCE if self.in_bf16 else self.f32_tolerance
 
 
-def hold(
+def run(
     session: Session,
     title: str,
     problems: Sequence[Problem],

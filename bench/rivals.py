@@ -47,7 +47,7 @@ ISA_CAPS: Mapping[str, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True)
-class Field:
+class Rivals:
     """The rivals that were asked for."""
 
     versions: Mapping[str, str]
@@ -59,11 +59,11 @@ class Field:
         """A rival that no option names, such as Treadle in another precision, is always in."""
         return rival in self.versions or rival in self.absent or rival not in BY_OPTION.values()
 
-    def only(self, rival: str) -> "Field":
+    def only(self, rival: str) -> "Rivals":
         versions, absent = (
             {rival: each[rival]} if rival in each else {} for each in (self.versions, self.absent)
         )
-        return Field(versions, absent)
+        return Rivals(versions, absent)
 
 
 def cap_isa(isa: str) -> None:
@@ -72,7 +72,7 @@ def cap_isa(isa: str) -> None:
     os.environ.update(zip(_CAP_VARIABLES, ISA_CAPS[isa], strict=True))
 
 
-def find(wanted: Collection[str], cap: str | None) -> Field:
+def find(wanted: Collection[str], cap: str | None) -> Rivals:
     versions, absent = {}, {}
     for rival in wanted:
         if (version := _version(rival)) is None:
@@ -81,7 +81,7 @@ def find(wanted: Collection[str], cap: str | None) -> Field:
             absent[rival] = "cannot be capped"
         else:
             versions[rival] = version
-    return Field(versions, absent)
+    return Rivals(versions, absent)
 
 
 def _can_be_capped(rival: str, cap: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench import native
 from bench.report import Table
-from bench.rivals import Field
+from bench.rivals import Rivals
 from treadle._bench import benchdnn
 from treadle._bench.problem import Problem
 
@@ -17,7 +17,7 @@ CACHE = Path(__file__).parent.parent / "build" / "models"
 
 @dataclass(frozen=True)
 class Session:
-    rivals: Field
+    rivals: Rivals
     thread_counts: Sequence[int]
     seconds: float
     """For each contender on each problem."""

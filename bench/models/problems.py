@@ -27,7 +27,7 @@ ALL = parse(
 )
 
 
-def patient(session: Session) -> Session:
+def with_more_time(session: Session) -> Session:
     """A layer's time would give a model too few rounds to outlast a noisy moment."""
     return dataclasses.replace(session, seconds=10 * session.seconds)
 

@@ -19,7 +19,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Convolution, f32, plain weights, both gradients, from C++"
-    return contest.hold(session, title, problems.chosen(session, batch=16), _prepare, by_model=True)
+    return contest.run(session, title, problems.chosen(session, batch=16), _prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

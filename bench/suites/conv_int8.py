@@ -24,7 +24,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Convolution, int8, packed, from C++"
-    return contest.hold(session, title, problems.chosen(session, batch=1), _prepare, by_model=True)
+    return contest.run(session, title, problems.chosen(session, batch=1), _prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[TREADLE_F32, ONEDNN])

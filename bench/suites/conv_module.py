@@ -24,7 +24,7 @@ def _prepare(most_threads: int, problem: Problem) -> contest.Case:
 def _run(session: Session) -> Iterator[Table]:
     title = "nn.Conv1d, 2d and 3d, f32, frozen, each in its faster memory format"
     prepare = functools.partial(_prepare, max(session.thread_counts))
-    return contest.hold(session, title, problems.chosen(session, batch=1), prepare, by_model=True)
+    return contest.run(session, title, problems.chosen(session, batch=1), prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -23,7 +23,7 @@ def _run(session: Session) -> Iterator[Table]:
     for batch in [1] if session.own_problems else [1, 16]:
         chosen = problems.chosen(session, batch)
         suffix = "" if session.own_problems else f", batch {batch}"
-        yield from contest.hold(session, title + suffix, chosen, prepare, by_model=True)
+        yield from contest.run(session, title + suffix, chosen, prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -30,7 +30,7 @@ def _prepare(problem: Problem) -> contest.Case:
 def _run(session: Session) -> Iterator[Table]:
     title = "embedding, f32, from C++, but PyTorch from Python"
     chosen = problems.chosen(session, "embedding", _PROBLEMS)
-    return contest.hold(session, title, chosen, _prepare, by_model=True)
+    return contest.run(session, title, chosen, _prepare, by_model=True)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

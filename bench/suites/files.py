@@ -41,7 +41,7 @@ def _run(session: Session) -> Iterator[Table]:
         )
 
     all_problems = [problem for problem, _ in chosen]
-    return contest.hold(problems.patient(session), "ONNX files, f32", all_problems, prepare)
+    return contest.run(problems.with_more_time(session), "ONNX files, f32", all_problems, prepare)
 
 
 SUITE = Suite(_run, rivals=[ONNX_RUNTIME, OPENVINO], needs=[PYTORCH, ONNX_RUNTIME])

@@ -22,7 +22,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "nn.Linear, bf16, frozen"
-    return contest.hold(session, title, session.problems("linear"), _prepare)
+    return contest.run(session, title, session.problems("linear"), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

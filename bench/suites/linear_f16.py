@@ -27,7 +27,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Linear, f16, packed, from Python"
-    return contest.hold(session, title, session.problems("linear"), _prepare)
+    return contest.run(session, title, session.problems("linear"), _prepare)
 
 
 SUITE = Suite(_run, rivals=[TREADLE_F32])

@@ -25,7 +25,7 @@ def _run(session: Session) -> Iterator[Table]:
         print(f"\nlinear-fast-math: left out (without bf16 instructions, {native.isa()} runs f32)")
         return iter(())
     title = "Linear, fast-math, packed, from C++"
-    return contest.hold(session, title, session.problems("linear"), _prepare)
+    return contest.run(session, title, session.problems("linear"), _prepare)
 
 
 SUITE = Suite(_run, rivals=[TREADLE_F32, ONEDNN])

@@ -20,7 +20,7 @@ def prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Linear, f32, packed, from C++"
-    return contest.hold(session, title, session.problems("linear"), prepare)
+    return contest.run(session, title, session.problems("linear"), prepare)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -21,7 +21,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "nn.Linear, f32, frozen"
-    return contest.hold(session, title, session.problems("linear", "few:tiny"), _prepare)
+    return contest.run(session, title, session.problems("linear", "few:tiny"), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -25,7 +25,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "nn.Linear, f32, plain weights, forward and backward"
-    return contest.hold(session, title, session.problems("linear", "many"), _prepare)
+    return contest.run(session, title, session.problems("linear", "many"), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -59,7 +59,7 @@ def prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "Matmul, f32, from C++, but PyTorch from Python"
-    return contest.hold(session, title, session.problems("matmul"), prepare)
+    return contest.run(session, title, session.problems("matmul"), prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, ONEDNN])

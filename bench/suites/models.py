@@ -29,7 +29,7 @@ def _prepare(problem: Problem) -> contest.Case:
 def _run(session: Session) -> Iterator[Table]:
     title = "Whole models, f32, compiled, frozen"
     chosen = problems.chosen(session, _PROBLEMS)
-    return contest.hold(problems.patient(session), title, chosen, _prepare)
+    return contest.run(problems.with_more_time(session), title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, INDUCTOR, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])

@@ -31,7 +31,9 @@ def _prepare(problem: Problem) -> contest.Case:
 
 
 def _run(session: Session) -> Iterator[Table]:
-    return contest.hold(problems.patient(session), chart.TITLE, problems.chosen(session), _prepare)
+    return contest.run(
+        problems.with_more_time(session), chart.TITLE, problems.chosen(session), _prepare
+    )
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, ONNX_RUNTIME, OPENVINO], needs=[PYTORCH])

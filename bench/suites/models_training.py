@@ -82,10 +82,12 @@ def _prepare_compiled(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     chosen = problems.chosen(session, [_RESNET, _TTS_ANGULAR])
-    yield from contest.hold(session, "Whole models, f32, training", chosen, _prepare)
+    yield from contest.run(session, "Whole models, f32, training", chosen, _prepare)
     if chosen := problems.chosen(session, _COMPILED):
         title = "Whole models, training, compiled"
-        for table in contest.hold(problems.patient(session), title, chosen, _prepare_compiled):
+        for table in contest.run(
+            problems.with_more_time(session), title, chosen, _prepare_compiled
+        ):
             yield table
         yield peak_memory.tabulate(table, chosen)
 

@@ -24,7 +24,7 @@ def _prepare(problem: Problem) -> contest.Case:
 def _run(session: Session) -> Iterator[Table]:
     title = "Whole models, f32, compiled, unfrozen"
     chosen = session.by_default(problems.chosen(session), lambda each: each.sizes["mb"] == 1)
-    return contest.hold(problems.patient(session), title, chosen, _prepare)
+    return contest.run(problems.with_more_time(session), title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -59,7 +59,7 @@ def _run(session: Session) -> Iterator[Table]:
                 by_title.setdefault(problems.title_of(each), []).append(each)
     for title, chosen in by_title.items():
         rows = problems.ordered(chosen)
-        tables = contest.hold(session, f"{title}, {_MANNER}", rows, _prepare, by_model=True)
+        tables = contest.run(session, f"{title}, {_MANNER}", rows, _prepare, by_model=True)
         yield from map(_with_note_on_reference_code, tables)
 
 

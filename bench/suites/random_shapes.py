@@ -21,7 +21,7 @@ def _run(session: Session) -> Iterator[Table]:
     )
     for operator, suite in _SUITES.items():
         problems = session.filtered(random_shapes.problems(operator))
-        yield from contest.hold(session, f"Random shapes, {operator}", problems, suite.prepare)
+        yield from contest.run(session, f"Random shapes, {operator}", problems, suite.prepare)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -20,7 +20,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "LSTM and GRU, bf16, packed, from C++"
-    return contest.hold(session, title, problems.chosen(session), _prepare)
+    return contest.run(session, title, problems.chosen(session), _prepare)
 
 
 SUITE = Suite(_run, rivals=[TREADLE_F32])

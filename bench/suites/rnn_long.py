@@ -41,7 +41,7 @@ def _prepare(problem: Problem) -> contest.Case:
 def _run(session: Session) -> Iterator[Table]:
     title = f"LSTM and GRU, {_FACTOR} times the steps, f32, packed, from C++"
     chosen = session.by_default(problems.chosen(session), lambda each: each.sizes["mb"] == 1)
-    return contest.hold(session, title, chosen, _prepare)
+    return contest.run(session, title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[_RIVAL])

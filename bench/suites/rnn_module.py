@@ -27,7 +27,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "nn.LSTM and nn.GRU, f32, frozen"
-    return contest.hold(session, title, problems.chosen(session), _prepare)
+    return contest.run(session, title, problems.chosen(session), _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH, ONNX_RUNTIME], needs=[PYTORCH])

@@ -20,7 +20,7 @@ def prepare(problem: Problem) -> contest.Case:
 
 def _run(session: Session) -> Iterator[Table]:
     title = "LSTM and GRU, f32, packed, from C++"
-    return contest.hold(session, title, problems.chosen(session), prepare)
+    return contest.run(session, title, problems.chosen(session), prepare)
 
 
 SUITE = Suite(_run, rivals=[ONEDNN])

@@ -31,7 +31,7 @@ def _run(session: Session) -> Iterator[Table]:
     for name, gru in ("LSTM", False), ("GRU", True):
         title = f"nn.{name}, f32, plain weights, forward and backward"
         chosen = [each for each in problems.chosen(session) if rnn_sizes.sizes(each).gru == gru]
-        yield from contest.hold(session, title, chosen, _prepare)
+        yield from contest.run(session, title, chosen, _prepare)
 
 
 SUITE = Suite(_run, rivals=[PYTORCH], needs=[PYTORCH])

@@ -33,7 +33,7 @@ def _can_be_unequal(problem: Problem) -> bool:
 def _run(session: Session) -> Iterator[Table]:
     title = "LSTM and GRU, lengths from t/2 to 3t/2, f32, packed, from C++"
     batches = list(filter(_can_be_unequal, problems.chosen(session)))
-    return contest.hold(session, title, batches, _prepare)
+    return contest.run(session, title, batches, _prepare)
 
 
 SUITE = Suite(_run, rivals=[_RIVAL])

@@ -54,8 +54,8 @@ def hold(cases, absent=(), names=("first", "second"), by_model=False, **options)
         ours, theirs, weight_bytes = next(remaining)
         return contest.Case(ours, theirs, [ANSWER], flops=1e6, weight_bytes=weight_bytes, **options)
 
-    session = Session(rivals.Field({}, dict(absent)), thread_counts=[1], seconds=0)
-    [table] = contest.hold(session, "Title", problems, prepare, by_model=by_model)
+    session = Session(rivals.Rivals({}, dict(absent)), thread_counts=[1], seconds=0)
+    [table] = contest.run(session, "Title", problems, prepare, by_model=by_model)
     return table
 
 
@@ -158,7 +158,7 @@ def test_a_failure_keeps_the_rows_before_it_and_the_suites_after_it(machine, mon
     def run_suite(name, session):
         second = "wrong" if name == "matmul" else "right"
         problems = benchdnn.parse(["mb1nfirst", f"mb1n{second}"], "given")
-        return contest.hold(session, name, problems, prepare)
+        return contest.run(session, name, problems, prepare)
 
     monkeypatch.setattr(command, "_run_suite", run_suite)
     monkeypatch.setattr(command, "os", SimpleNamespace(environ={}))
@@ -190,7 +190,7 @@ def test_rivals_that_are_missing_or_cannot_be_capped(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", version)
     monkeypatch.setattr(preload, "onednn", lambda: None)
     everyone = rivals.BY_OPTION.values()
-    assert rivals.find(everyone, "avx2") == rivals.Field(
+    assert rivals.find(everyone, "avx2") == rivals.Rivals(
         {"PyTorch": "2.0", "Inductor": "2.0"},
         {
             "oneDNN": "missing",

@@ -6,7 +6,7 @@ import torch
 
 from bench.conv import modules, problems, reference
 from bench.conv.layer import make_layer
-from bench.rivals import Field
+from bench.rivals import Rivals
 from bench.session import Session
 from support import counting
 from treadle._bench import benchdnn, contenders, conv_sizes
@@ -60,7 +60,7 @@ def test_a_bad_problem_is_refused_with_its_cause(line, cause):
 
 def test_the_workload_takes_the_suites_batch_and_own_problems_keep_theirs():
     def batches(*lines):
-        session = Session(Field({}, {}), [1], 0, [parse_one(line) for line in lines])
+        session = Session(Rivals({}, {}), [1], 0, [parse_one(line) for line in lines])
         return [conv_sizes.sizes(each).batch for each in problems.chosen(session, batch=16)]
 
     assert batches() == [16] * 72

@@ -7,14 +7,14 @@ import torch
 
 from bench import chart
 from bench.models import in_runtimes, onnx_files, problems, zoo
-from bench.rivals import Field
+from bench.rivals import Rivals
 from bench.session import Session
 from treadle._bench.errors import CannotRunError, refusing
 
 
 def test_a_filter_chooses_a_model_or_one_size_of_it():
     def shapes(text):
-        session = Session(Field({}, {}), [1], 0, filters=[text])
+        session = Session(Rivals({}, {}), [1], 0, filters=[text])
         return [problem.shape for problem in problems.chosen(session)]
 
     assert shapes("resnet50") == ["mb1ih224", "mb8ih224"]

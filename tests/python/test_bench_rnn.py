@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench import arrays, contest, suites
-from bench.rivals import Field
+from bench.rivals import Rivals
 from bench.rnn import modules, native_loops, problems, reference
 from bench.rnn.network import make_network, make_unequal_network
 from bench.session import Session
@@ -26,7 +26,7 @@ TINY = [
 
 def chosen(*lines, filters=()):
     own = benchdnn.parse(lines, "given") if lines else ()
-    return problems.chosen(Session(Field({}, {}), [1], 0, own, filters))
+    return problems.chosen(Session(Rivals({}, {}), [1], 0, own, filters))
 
 
 def sizes(line):
@@ -53,7 +53,7 @@ def test_each_problem_runs_with_both_cells_unless_it_is_projected():
 
 
 def test_own_problems_go_to_their_operator():
-    session = Session(Field({}, {}), [1], 0, benchdnn.parse(["ic2oc3", "sic4"], "given"))
+    session = Session(Rivals({}, {}), [1], 0, benchdnn.parse(["ic2oc3", "sic4"], "given"))
     assert [problem.shape for problem in session.problems("linear")] == ["ic2oc3"]
     assert [(each.name, rnn_sizes.sizes(each)) for each in problems.chosen(session)] == [
         ("lstm", Sizes("lstm", 1, 1, 1, 2, 4, 4, 0)),

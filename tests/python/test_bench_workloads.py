@@ -1,7 +1,7 @@
 import pytest
 
 from bench import random_shapes
-from bench.rivals import Field
+from bench.rivals import Rivals
 from bench.session import WORKLOADS, Session
 from treadle._bench import benchdnn
 from treadle._bench.errors import WorkloadError
@@ -104,7 +104,7 @@ def test_every_line_of_the_workloads_is_read(path):
 
 def test_group_filter_and_own_problems():
     def names(group, **choices):
-        session = Session(Field({}, {}), [1], 0, **choices)
+        session = Session(Rivals({}, {}), [1], 0, **choices)
         return [problem.name for problem in session.problems("linear", group)]
 
     assert names("few", filters=["bert"]) == ["few:bert_pooler", "few:bert_query"]

@@ -12,14 +12,14 @@ from torch.nn.utils import prune
 
 import treadle
 from support import mlp, runs
-from treadle._report import measure
+from treadle._report import torch_model
 from treadle._report.data import Report, Step
 from treadle._report.error import relative_error
 
 
 @pytest.fixture(autouse=True)
 def _few_rounds(monkeypatch):
-    monkeypatch.setattr(measure, "_TIMING_SECONDS", 0)
+    monkeypatch.setattr(torch_model, "_TIMING_SECONDS", 0)
 
 
 class Encoder(nn.Module):
@@ -68,7 +68,7 @@ def test_a_method_with_a_gap_and_a_break():
 
 @pytest.mark.parametrize("seconds", [1e-9, 1.0])
 def test_the_parts_add_up(monkeypatch, seconds):
-    monkeypatch.setattr(measure, "_median_seconds", lambda *_: [1.0, seconds])
+    monkeypatch.setattr(torch_model, "_median_seconds", lambda *_: [1.0, seconds])
     report = treadle.report(Encoder().encode, (ROWS,), freeze=True, compile=False)
     parts = [row.seconds for row in (*report.steps, *report.left)]
     assert min(parts) > 0

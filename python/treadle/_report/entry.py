@@ -66,7 +66,7 @@ def report(
     if importlib.util.find_spec("torch") is None:
         message = 'fn is no path, so it needs PyTorch. Install it with: pip install "torch>=2.13"'
         raise ModuleNotFoundError(message, name="torch")
-    from treadle._report.measure import module_report
+    from treadle._report.torch_model import module_report
 
     return module_report(
         fn,
