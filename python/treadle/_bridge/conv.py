@@ -162,7 +162,7 @@ def _symmetric(form: Form, weight: Tensor) -> tuple[tuple[Any, ...], list[int]]:
     """The options of `torch.convolution`, and in `pad`'s order any padding that it cannot take."""
     axes = weight.dim() - 2
     stride, dilation, padding, padding_end, output_padding = (
-        _per_axis(sizes, axes) for sizes in form[:5]
+        per_axis(sizes, axes) for sizes in form[:5]
     )
     extra: list[int] = []
     if padding != padding_end:
@@ -173,7 +173,8 @@ def _symmetric(form: Form, weight: Tensor) -> tuple[tuple[Any, ...], list[int]]:
     return (stride, padding, dilation, form[6], output_padding, form[5]), extra
 
 
-def _per_axis(sizes: int | Sequence[int], axes: int) -> list[int]:
+def per_axis(sizes: int | Sequence[int], axes: int) -> list[int]:
+    """A single size stands for every axis."""
     listed = list(sizes) if isinstance(sizes, Sequence) else [sizes]
     return listed * axes if len(listed) == 1 else listed
 

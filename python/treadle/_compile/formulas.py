@@ -104,13 +104,6 @@ def formula(size: Size) -> Formula:
     raise UnsupportedError(f"the size {size} has no formula")
 
 
-def symbols_in(size: Formula) -> set[str | Computed]:
-    """What a Program must be given to evaluate it."""
-    if isinstance(size, Applied):
-        return symbols_in(size.left) | symbols_in(size.right)
-    return {size} if isinstance(size, str | Computed) else set()
-
-
 def names_in(size: Formula) -> set[str]:
     """The graph's symbols that it follows from."""
     if isinstance(size, Applied | Computed):

@@ -230,6 +230,11 @@ _operator_class = find("_ops:OpOverload", type(None))
 _tracing_context = find("_guards:TracingContext", None)
 
 
+def _forward_metadata() -> Any:
+    """AOTAutograd's description of the graph that it is compiling, or None."""
+    return getattr(_tracing_context.try_get(), "fw_metadata", None)
+
+
 def boxed(function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     """Tells AOTAutograd that the function takes its inputs as one list."""
     vars(function)["_boxed_call"] = True
@@ -253,28 +258,26 @@ def model_input_places() -> list[int]:
     """Which inputs of the graph that is being compiled are parameters and buffers."""
     if given := _given_places.get(None):
         return given[0]
-    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
-    return list(getattr(metadata, "static_input_indices", ()))
+    return list(getattr(_forward_metadata(), "static_input_indices", ()))
 
 
 def written_input_places() -> list[int]:
     """Which inputs the graph that is being compiled writes to."""
     if given := _given_places.get(None):
         return given[1]
-    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
-    return list(getattr(metadata, "mutated_inp_runtime_indices", ()))
+    return list(getattr(_forward_metadata(), "mutated_inp_runtime_indices", ()))
 
 
 def returned_input_places() -> dict[int, int]:
     """For each result of Dynamo's graph that is one of its inputs, which, if it writes to any."""
-    metadata: Any = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    metadata = _forward_metadata()
     results = enumerate(metadata.output_info if written_input_places() else ())
     return {place: each.base_idx for place, each in results if each.output_type.name == "is_input"}
 
 
 def keep_saved_tensors() -> None:
     """Says that the backward graph will not write over them, which allows `retain_graph`."""
-    if (metadata := getattr(_tracing_context.try_get(), "fw_metadata", None)) is not None:
+    if (metadata := _forward_metadata()) is not None:
         metadata.bw_donated_idxs = []
 
 
@@ -284,7 +287,7 @@ def _arity(gm: Any) -> tuple[int, int]:
 
 def work_of_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> str | None:
     """What they do for the inference graph, but to turn autocast off and write values to inputs."""
-    metadata: Any = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    metadata = _forward_metadata()
     tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
     written, (taken, given) = written_input_places(), _arity(original)
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
@@ -310,7 +313,7 @@ def needs_no_wrappers(graph: Any, original: Any, inputs: Sequence[Any]) -> bool:
     The wrappers write to inputs, rebuild aliases and subclasses, and turn off autocast and grad.
     """
 
-    metadata = getattr(_tracing_context.try_get(), "fw_metadata", None)
+    metadata = _forward_metadata()
     chores = ("num_mutated_inp_runtime_indices", "num_outputs_aliased", "tokens")
     tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
     return (

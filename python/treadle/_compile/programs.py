@@ -34,8 +34,7 @@ def compile_inference(gm: GraphModule, options: Options) -> Compiled:
     written = [inputs[place] for place in internals.written_input_places()]
     translations = Translations(gm.graph, options, lasting_inputs(gm.graph))
     rewriter = _Rewriter(translations, find_caches(gm.graph, written))
-    for node in inputs:
-        rewriter.add_input(node)
+    rewriter.add_inputs(inputs)
     return rewriter.finish(gm, schedule(gm.graph, translations))
 
 
@@ -46,8 +45,7 @@ def compile_forward(
     remove_repeats(gm.graph)
     translations = Translations(gm.graph, options, lasting)
     rewriter = _Rewriter(translations, {})
-    for node in gm.graph.find_nodes(op="placeholder"):
-        rewriter.add_input(node)
+    rewriter.add_inputs(gm.graph.find_nodes(op="placeholder"))
     return rewriter.finish(gm, schedule(gm.graph, translations), visible)
 
 
@@ -57,7 +55,7 @@ def compile_backward(gm: GraphModule, options: Options, lasting: set[Node]) -> C
     inputs = gm.graph.find_nodes(op="placeholder")
     translations = Translations(gm.graph, options, lasting)
     rewriter = _Rewriter(translations, {})
-    rewriter.take_inputs(inputs)
+    rewriter.add_boxed_inputs(inputs)
     stages = schedule(gm.graph, translations, freed=set(inputs) - lasting)
     run = rewriter.finish(gm, stages)
     return lambda inputs: run([inputs])
@@ -96,11 +94,12 @@ class _Rewriter:
         self._copies: dict[Node, Any] = {}
         self._images: dict[Node, Node] = {}  # These may have other strides than were traced.
 
-    def add_input(self, node: Node) -> None:
-        self._define(node, self._graph.placeholder(node.name))
+    def add_inputs(self, nodes: Collection[Node]) -> None:
+        for node in nodes:
+            self._define(node, self._graph.placeholder(node.name))
 
-    def take_inputs(self, nodes: Collection[Node]) -> None:
-        """From one list."""
+    def add_boxed_inputs(self, nodes: Collection[Node]) -> None:
+        """They come as one list, which the graph empties."""
         given = self._graph.placeholder("inputs")
         for place, node in enumerate(nodes):
             self._define(node, self._graph.call_function(operator.getitem, (given, place)))
@@ -172,8 +171,7 @@ class _Rewriter:
 
     def _in_pytorch(self, partition: Partition) -> GraphModule:
         """The partition's nodes, on its Program's arguments."""
-        for node in partition.inputs:
-            self.add_input(node)
+        self.add_inputs(partition.inputs)
         for place, symbol in enumerate(partition.symbols):
             size = self._graph.placeholder(f"symbol_{place}")
             if isinstance(symbol, str):

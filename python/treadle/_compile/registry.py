@@ -1,6 +1,6 @@
 """The table of translators, and the checks that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -53,7 +53,3 @@ def same_type(*values: Value | None) -> None:
     """Fake tensors accept mixed types where the CPU's kernels raise an error."""
     types = {value.dtype for value in values if value is not None}
     require(len(types) <= 1, "its operands differ in type")
-
-
-def per_axis(sizes: Sequence[int], axes: int) -> list[int]:
-    return list(sizes) * axes if len(sizes) == 1 else list(sizes)

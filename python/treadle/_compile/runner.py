@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from treadle._bridge.precision import choose_math
 from treadle._compile import observe
-from treadle._compile.internals import is_operator
+from treadle._compile.internals import boxed, is_operator
 from treadle._compile.names import module_path
 from treadle._compile.partition import Partition, UnwatchedError
 from treadle._native import Error, Math, Program
@@ -30,6 +30,18 @@ def graph_runner(gm: GraphModule) -> Callable[[list[Any]], Any]:
         return _Observer(gm, observation).run(*inputs)
 
     return run
+
+
+def without_autocast(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For a graph that already holds its casts."""
+
+    def call(inputs: Any) -> Any:
+        if not torch.is_autocast_enabled("cpu"):
+            return run(inputs)
+        with torch.autocast("cpu", enabled=False):
+            return run(inputs)
+
+    return boxed(call)
 
 
 class _Observer(Interpreter):

@@ -14,6 +14,7 @@ from treadle._compile.lowering.internals import static_input_places
 from treadle._compile.marks import TRAINED, is_image
 from treadle._compile.options import Options
 from treadle._compile.programs import Compiled, compile_backward, compile_forward, lasting_inputs
+from treadle._compile.runner import without_autocast
 
 
 class TrainingStep:
@@ -40,13 +41,13 @@ class TrainingStep:
     def forward(self, gm: GraphModule) -> Compiled:
         lasting = lasting_inputs(gm.graph)
         self._lasting = {node.name for node in lasting}
-        return _without_autocast(compile_forward(gm, self._options, lasting, self._visible))
+        return without_autocast(compile_forward(gm, self._options, lasting, self._visible))
 
     def backward(self, gm: GraphModule) -> Compiled:
         inputs = gm.graph.find_nodes(op="placeholder")
         lasting = {node for node in inputs if node.name in self._lasting}
         try:
-            return _without_autocast(compile_backward(gm, self._options, lasting))
+            return without_autocast(compile_backward(gm, self._options, lasting))
         except Exception as failure:  # It comes in the first backward pass, long after the forward.
             run = fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
         orders = [order_of(node.meta["val"]) if is_image(node) else None for node in inputs]
@@ -55,7 +56,7 @@ class TrainingStep:
             pairs = zip(given, orders, strict=True)
             return run(*(in_order(each, order) if order else each for each, order in pairs))
 
-        return _without_autocast(in_pytorch)
+        return without_autocast(in_pytorch)
 
 
 def watching_frozen(run: Callable[..., Any], gm: GraphModule) -> Callable[..., Any]:
@@ -72,15 +73,3 @@ def watching_frozen(run: Callable[..., Any], gm: GraphModule) -> Callable[..., A
         return run(*inputs)
 
     return call
-
-
-def _without_autocast(run: Callable[[list[Any]], Any]) -> Compiled:
-    """The graph already holds its casts."""
-
-    def call(inputs: list[Any]) -> Any:
-        if not torch.is_autocast_enabled("cpu"):
-            return run(inputs)
-        with torch.autocast("cpu", enabled=False):
-            return run(inputs)
-
-    return internals.boxed(call)

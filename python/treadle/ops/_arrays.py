@@ -1,5 +1,6 @@
 """The rules that all operators on arrays share: result types, arithmetic and new arrays."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -34,6 +35,10 @@ def parse_type(dtype: DTypeLike) -> DataType:
     if name not in _TYPES:
         raise TypeError(f"dtype is {name}, expected float32, bfloat16 or float16")
     return _TYPES[name]
+
+
+def parse_seed(seed: int) -> int:
+    return operator.index(seed) % 2**64
 
 
 def choose_math(data_type: DataType, fast_math: bool) -> Math:

@@ -1,9 +1,8 @@
-import operator
 from collections.abc import Mapping
 
 from treadle import _native
 from treadle._native import DataType, Math
-from treadle.ops._arrays import Array, allocator, choose_math, common_type
+from treadle.ops._arrays import Array, allocator, choose_math, common_type, parse_seed
 
 _NAMES = ("query", "key", "value", "mask")
 
@@ -98,4 +97,4 @@ def _options(
     scale: float | None, causal: bool, math: Math, dropout: float, seed: int
 ) -> tuple[float | None, bool, Math, float, int]:
     scale = None if scale is None else float(scale)
-    return scale, bool(causal), math, float(dropout), operator.index(seed) % 2**64
+    return scale, bool(causal), math, float(dropout), parse_seed(seed)

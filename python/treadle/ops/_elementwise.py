@@ -1,7 +1,5 @@
-import operator
-
 from treadle import _native
-from treadle.ops._arrays import Activation, Array, allocator, common_type
+from treadle.ops._arrays import Activation, Array, allocator, common_type, parse_seed
 
 
 def elementwise(
@@ -26,7 +24,7 @@ def elementwise(
     """
     target = allocator(common_type(input=input)) if out is None else out
     return _native.elementwise(
-        input, activation, factor, residual, float(dropout), _seed(seed), target, threads
+        input, activation, factor, residual, float(dropout), parse_seed(seed), target, threads
     )
 
 
@@ -44,9 +42,12 @@ def elementwise_backward(
     """Returns the gradient of `elementwise`'s input, which it needs if there is an activation."""
     target = allocator(common_type(output_gradient=output_gradient)) if out is None else out
     return _native.elementwise_backward(
-        output_gradient, input, activation, factor, float(dropout), _seed(seed), target, threads
+        output_gradient,
+        input,
+        activation,
+        factor,
+        float(dropout),
+        parse_seed(seed),
+        target,
+        threads,
     )
-
-
-def _seed(seed: int) -> int:
-    return operator.index(seed) % 2**64

@@ -8,7 +8,15 @@ from numpy.typing import DTypeLike
 
 from treadle import _native
 from treadle._native import DataType, PackedRnn
-from treadle.ops._arrays import Array, Quantize, allocator, choose_math, common_type, parse_type
+from treadle.ops._arrays import (
+    Array,
+    Quantize,
+    allocator,
+    choose_math,
+    common_type,
+    parse_seed,
+    parse_type,
+)
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
 Weights: TypeAlias = Sequence[Sequence[Array]]
@@ -166,7 +174,7 @@ def _extras(
     lengths: Iterable[int] | None, dropout: float, seed: int
 ) -> tuple[list[int], tuple[()], float, int]:
     counts = [] if lengths is None else np.fromiter(map(operator.index, lengths), np.int64).tolist()
-    return counts, (), float(dropout), operator.index(seed) % 2**64
+    return counts, (), float(dropout), parse_seed(seed)
 
 
 def _resizer(workspace: bytearray | None) -> object:

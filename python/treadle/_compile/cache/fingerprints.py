@@ -133,7 +133,7 @@ class Fingerprints:
         if isinstance(value, CodeType):
             names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
             counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
-            handlers = getattr(value, "co_exceptiontable", b"")
+            handlers = value.co_exceptiontable
             return value.co_code, handlers, value.co_flags, names, counts, self.of(value.co_consts)
         if isinstance(value, FunctionType):
             keywords = (value.__kwdefaults__ or {}).values()

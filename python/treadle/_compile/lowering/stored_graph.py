@@ -20,6 +20,7 @@ from treadle._compile.names import module_expression
 from treadle._compile.options import Options
 from treadle._compile.programs import compile_inference
 from treadle._compile.registry import operator_named
+from treadle._compile.runner import without_autocast
 from treadle._compile.simplify import KNOWN_NAMESPACES
 
 
@@ -120,7 +121,7 @@ def restore(data: bytes, options: Options) -> Runner:
     with internals.with_input_places(stored.model_places, stored.written_places):
         run: Runner = compile_inference(gm, options)
     if stored.is_autocast:
-        run = _without_autocast(run)
+        run = without_autocast(run)
     return (
         _writing_back(run, stored.written_places, stored.returned_places)
         if stored.written_places
@@ -156,16 +157,6 @@ def _rebuilt(stored: _Graph) -> GraphModule:
         made.append(gm.graph.create_node(op, target, args, kwargs, name))
         made[-1].meta.update(meta, val=map_aggregate(meta["val"], example))
     return gm
-
-
-def _without_autocast(run: Runner) -> Runner:
-    """The casts are in the graph."""
-
-    def call(inputs: Sequence[Any]) -> Any:
-        with torch.autocast("cpu", enabled=False):
-            return run(inputs)
-
-    return call
 
 
 def _writing_back(run: Runner, places: Sequence[int], returned: dict[int, int]) -> Runner:

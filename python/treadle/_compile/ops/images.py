@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
+from treadle._bridge.conv import per_axis
 from treadle._compile import interpolation
 from treadle._compile.builder import Builder
 from treadle._compile.formulas import require
 from treadle._compile.ops.norms import reduce
-from treadle._compile.registry import fixed, per_axis, translates
+from treadle._compile.registry import fixed, translates
 from treadle._compile.values import Symbolic, Value, rounded
 from treadle._native import PadMode, PoolKind, ResizeMode
 

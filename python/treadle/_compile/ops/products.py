@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
+from treadle._bridge.conv import per_axis
 from treadle._bridge.rnn_form import Form
 from treadle._compile.builder import Builder
 from treadle._compile.formulas import require, size_of
 from treadle._compile.ops.elementwise import scaled
-from treadle._compile.registry import fixed, per_axis, same_type, translates
+from treadle._compile.registry import fixed, same_type, translates
 from treadle._compile.values import Value
 
 aten = torch.ops.aten

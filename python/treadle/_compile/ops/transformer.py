@@ -23,11 +23,13 @@ def attention_attributes(
     return b.switch(query.dtype, "matmul"), scale, causal, dropout
 
 
-@translates(attention_dropout.NAME)
 def _training_attention(b: Builder, *arguments: Any) -> list[Value]:
     *tensors, dropout, causal, scale = arguments
     spec = attention_attributes(b, tensors[0], scale, causal, dropout)
     return b.add_many("training_attention", spec, tensors, b.result)
+
+
+translates(attention_dropout.NAME)(_training_attention)
 
 
 def _attend(
@@ -47,8 +49,7 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any
     require(dropout == 0, "it has dropout")
     same_type(query, key, value, None if mask is None or mask.dtype is torch.float32 else mask)
     if b.gives_statistics:
-        spec = attention_attributes(b, query, scale, causal, 0.0)
-        return b.add_many("training_attention", spec, [query, key, value, mask, None], b.result)
+        return _training_attention(b, query, key, value, mask, None, 0.0, causal, scale)
     return [_attend(b, [query, key, value], mask, scale, causal)]
 
 
