@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
+from treadle._compile.dynamo_nodes import example_of, target_name
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.strides import placement
 
@@ -23,7 +24,7 @@ def check_writes_through_expansions(recorded: Graph) -> None:
     for node in filter(_writes, recorded.nodes):
         view = node.all_input_nodes[0]
         while view.all_input_nodes and _share_memory(view, view.all_input_nodes[0]):
-            if _name(view) in _EXPANSIONS:
+            if target_name(view) in _EXPANSIONS:
                 raise UnsupportedError("it writes to an expanded tensor")
             view = view.all_input_nodes[0]
 
@@ -52,15 +53,15 @@ def _viewed_inputs(graph: Graph) -> dict[int, Any]:
     """Their examples, by their places."""
     results = graph.output_node().all_input_nodes
     return {
-        place: _example(input)
+        place: example_of(input)
         for place, input in enumerate(graph.find_nodes(op="placeholder"))
         for result in results
-        if _example(result) is not _example(input) and _share_memory(result, input)
+        if example_of(result) is not example_of(input) and _share_memory(result, input)
     }
 
 
 def _writes(node: Node) -> bool:
-    is_in_place = node.target in _ASSIGNMENTS or _name(node).endswith("_")
+    is_in_place = node.target in _ASSIGNMENTS or target_name(node).endswith("_")
     return is_in_place and bool(node.all_input_nodes)
 
 
@@ -70,16 +71,8 @@ def _share_memory(first: Node, second: Node) -> bool:
 
 
 def _storage(node: Node) -> object:
-    example = _example(node)
+    example = example_of(node)
     if isinstance(example, tuple | list) and example:  # The parts of a split have the same.
         example = example[0]
     is_plain = type(example) in tracing_types and is_dense_on_cpu(example)
     return example.untyped_storage() if is_plain else None
-
-
-def _example(node: Node) -> Any:
-    return node.meta.get("example_value")
-
-
-def _name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))

@@ -16,6 +16,7 @@ from torch.nn import functional
 from treadle import ops
 from treadle._bridge.internals import in_transform
 from treadle._bridge.precision import result_type
+from treadle._compile.dynamo_nodes import enters_dual_level
 from treadle._compile.exclusion import is_excluded
 
 NAME = "treadle::attention"
@@ -25,7 +26,7 @@ _HEADS_INSIDE = (0, 2, 1, 3)
 def keep_attention_whole(gm: GraphModule) -> None:
     """Changes Dynamo's graph and those of its checkpoints, before they become operators."""
     # The operator has no forward derivative.
-    if any("enter_dual_level" in str(node.target) for node in gm.graph.nodes):
+    if enters_dual_level(gm):
         return
     for module in gm.modules():
         if not isinstance(module, GraphModule):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from treadle._compile.dynamo_nodes import retarget
 from treadle._compile.internals import encoder_layer
 
 # The input, and the weights and biases of the four products. The norms' keep their type.
@@ -18,10 +19,7 @@ _CAST_ARGUMENTS = (0, 3, 4, 5, 6, 14, 15, 16, 17)
 def cast_encoder_layers(gm: GraphModule) -> None:
     """Changes Dynamo's graph, before it is traced into operators."""
     nodes = gm.graph.find_nodes(op="call_function", target=encoder_layer)
-    for node in nodes:
-        node.target = _encoder_layer
-    if nodes:
-        gm.recompile()
+    retarget(gm, nodes, _encoder_layer)
 
 
 def _encoder_layer(input: Tensor, *rest: Any) -> Any:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from treadle._bridge.internals import in_transform
 from treadle._bridge.memory_format import gives_channels_last, in_format
 from treadle._bridge.precision import result_type
+from treadle._compile.dynamo_nodes import enters_dual_level, retarget
 
 NAME = "treadle::interpolate"
 _MODES = ("nearest", "nearest-exact", "linear", "bilinear")
@@ -18,14 +19,11 @@ _MODES = ("nearest", "nearest-exact", "linear", "bilinear")
 
 def keep_interpolation_whole(gm: GraphModule) -> None:
     """Changes Dynamo's graph, before it is traced into operators."""
-    # The operator has no derivative, and `in_transform` misses a dual level that the graph enters.
-    if any("enter_dual_level" in str(node.target) for node in gm.graph.nodes):
+    # The operator has no forward derivative.
+    if enters_dual_level(gm):
         return
     nodes = gm.graph.find_nodes(op="call_function", target=functional.interpolate)
-    for node in nodes:
-        node.target = _interpolate
-    if nodes:
-        gm.recompile()
+    retarget(gm, nodes, _interpolate)
 
 
 def _interpolate(

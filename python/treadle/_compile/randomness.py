@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional
 
+from treadle._compile.dynamo_nodes import example_of, retarget, target_name
+
 # For each, the name and the default of its third parameter.
 _DROPOUTS: dict[object, tuple[str, bool]] = {
     functional.dropout: ("training", True),
@@ -21,10 +23,7 @@ _DROPOUTS: dict[object, tuple[str, bool]] = {
 def remove_idle_dropout(gm: GraphModule) -> None:
     """Eager returns the input itself where tracing makes a copy, which a later write shows."""
     idle = [node for node in gm.graph.nodes if node.target in _DROPOUTS and _is_idle(node)]
-    for node in idle:
-        node.target = _identity
-    if idle:
-        gm.recompile()
+    retarget(gm, idle, _identity)
 
 
 @contextlib.contextmanager
@@ -62,9 +61,9 @@ def _identity(input: Tensor, *_: Any, **__: Any) -> Tensor:
 
 
 def _draws(node: Node) -> bool:
-    if not node.op.startswith("call_") or not isinstance(node.meta.get("example_value"), Tensor):
+    if not node.op.startswith("call_") or not isinstance(example_of(node), Tensor):
         return False
-    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+    name = target_name(node).partition(".")[0]
     operator = getattr(torch.ops.aten, "dropout" if "dropout" in name else name, None)
     overloads: Any = getattr(operator, "overloads", tuple)()
     return any(torch.Tag.nondeterministic_seeded in getattr(operator, at).tags for at in overloads)

@@ -16,6 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from treadle._bridge.internals import tracing_types
 from treadle._compile import internals
+from treadle._compile.dynamo_nodes import example_of, target_name
 from treadle._compile.lowering.internals import only_logs
 
 _SETS_GRAD_MODE = "_set_grad_enabled"
@@ -40,7 +41,7 @@ class Parts(NamedTuple):
 
 
 def needs_gradient(node: Node) -> bool:
-    example = node.meta.get("example_value")
+    example = example_of(node)
     parts = example if isinstance(example, tuple | list) else [example]
     return any(isinstance(part, Tensor) and part.requires_grad for part in parts)
 
@@ -92,7 +93,7 @@ def _last_cut(nodes: Sequence[Node]) -> tuple[int, list[Node]] | None:
     live: dict[Node, None] = {}
     cut, tracks_gradients = None, True
     for count, node in enumerate(nodes[:-1], 1):
-        if _name(node) == _SETS_GRAD_MODE:
+        if target_name(node) == _SETS_GRAD_MODE:
             tracks_gradients = bool(node.args[0])
         elif _may_leave_state(node):
             break
@@ -106,19 +107,15 @@ def _last_cut(nodes: Sequence[Node]) -> tuple[int, list[Node]] | None:
     return cut
 
 
-def _name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
-
-
 def _may_leave_state(node: Node) -> bool:
-    if node.op == "get_attr" or only_logs(node) or _name(node) in _STATEMENTS:
+    if node.op == "get_attr" or only_logs(node) or target_name(node) in _STATEMENTS:
         return False
-    path = f"{getattr(node.target, '__module__', '')}.{_name(node)}"
-    return node.meta.get("example_value") is None or any(word in path for word in _TRANSFORMS)
+    path = f"{getattr(node.target, '__module__', '')}.{target_name(node)}"
+    return example_of(node) is None or any(word in path for word in _TRANSFORMS)
 
 
 def _can_leave(node: Node) -> bool:
-    example = node.meta.get("example_value")
+    example = example_of(node)
     return isinstance(example, SymInt) or type(example) in tracing_types
 
 

@@ -16,6 +16,7 @@ from torch.fx.node import map_aggregate, map_arg
 from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
+from treadle._compile.dynamo_nodes import example_of, target_name
 from treadle._compile.formulas import Evaluation, Size, formula, names_in, require, size_of
 from treadle._compile.lowering.internals import (
     Recording,
@@ -41,7 +42,7 @@ def lower(gm: GraphModule) -> GraphModule | None:
     """None if the graph needs AOTAutograd."""
     if not can_record or torch.is_autocast_enabled("cpu"):
         return None
-    examples = [_example(node) for node in gm.graph.find_nodes(op="placeholder")]
+    examples = [example_of(node) for node in gm.graph.find_nodes(op="placeholder")]
     tensors = [each for each in examples if isinstance(each, Tensor)]
     if not (tensors and has_only_known_calls(gm) and all(map(_is_plain, gm.graph.nodes))):
         return None
@@ -71,27 +72,19 @@ def _home(function: object) -> str:
     return getattr(getattr(function, "__objclass__", function), "__module__", None) or ""
 
 
-def _example(node: Node) -> Any:
-    return node.meta.get("example_value")
-
-
 def _items(value: object) -> Sequence[Any]:
     return value if isinstance(value, tuple | list) else (value,)
-
-
-def _name(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
 
 
 def _is_plain(node: Node) -> bool:
     """Whether it gives tensors or sizes, and so is not there for an effect."""
     if node.op == "output" or _gives_sizes(node) or only_logs(node):
         return True
-    name = _name(node)
+    name = target_name(node)
     is_in_place = name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
     if node.target in _ASSIGNMENTS or (is_in_place and node.op != "placeholder"):
         return False
-    tensors = [each for each in _items(_example(node)) if each is not None]
+    tensors = [each for each in _items(example_of(node)) if each is not None]
     return (
         bool(tensors)
         and all(type(each) in tracing_types and is_dense_on_cpu(each) for each in tensors)
@@ -100,10 +93,10 @@ def _is_plain(node: Node) -> bool:
 
 
 def _gives_sizes(node: Node) -> bool:
-    is_arithmetic = _home(node.target) in _ON_NUMBERS or "sym_" in _name(node)
+    is_arithmetic = _home(node.target) in _ON_NUMBERS or "sym_" in target_name(node)
     if node.op == "call_function" and not (is_arithmetic or node.target is torch.Size):
         return False
-    numbers = _items(_example(node))
+    numbers = _items(example_of(node))
     return all(isinstance(each, int | float | SymInt | SymFloat | SymBool) for each in numbers)
 
 
@@ -190,13 +183,13 @@ class _Lowering:
                     self._with_sizes(map_arg(node.args[0], self._values.__getitem__))
                 )
             elif _gives_sizes(node):
-                self._values[node] = _example(node)
+                self._values[node] = example_of(node)
             elif not only_logs(node):
                 self._values[node] = self._add_call(node)
 
     def _add_input(self, node: Node) -> None:
         input = self._graph.placeholder(node.name)
-        example = input.meta["val"] = _example(node)
+        example = input.meta["val"] = example_of(node)
         self._values[node] = input if isinstance(example, Tensor) else example
         if isinstance(example, SymInt):
             self._symbols[str(size_of(example))] = self._sizes[SymInt, size_of(example)] = input
