@@ -211,6 +211,18 @@ def test_a_write_through_an_expansion_replaces_a_nan():
     assert seen.left[0].reason == "it writes to an expanded tensor"
 
 
+def test_a_power_through_an_expansion_replaces_an_infinity():
+    def squared(x):
+        y = x.log()
+        view = y.expand(1, -1)
+        view **= 2
+        return y
+
+    with observe() as seen:
+        assert compiled(squared)(torch.tensor([0.0, 1])).tolist() == [torch.inf, 0]
+    assert seen.left[0].reason == "it writes to an expanded tensor"
+
+
 def assert_same_bits(function, *inputs):
     with observe() as seen:
         results = compiled(function)(*inputs)

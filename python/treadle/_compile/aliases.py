@@ -1,6 +1,5 @@
 """Finds the graphs in which AOTAutograd would get a write to shared memory wrong."""
 
-import operator
 from typing import Any
 
 from torch.fx import Graph, Node
@@ -8,12 +7,11 @@ from torch.fx import Graph, Node
 from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
-from treadle._compile.dynamo_nodes import example_of, target_name
+from treadle._compile.dynamo_nodes import ASSIGNMENTS, example_of, target_name
 from treadle._compile.formulas import UnsupportedError
 from treadle._compile.strides import placement
 
 _EXPANSIONS = ("expand", "expand_as", "broadcast_to")
-_ASSIGNMENTS = (operator.setitem, operator.iadd, operator.isub, operator.imul, operator.itruediv)
 
 
 def check_writes_through_expansions(recorded: Graph) -> None:
@@ -61,7 +59,7 @@ def _viewed_inputs(graph: Graph) -> dict[int, Any]:
 
 
 def _writes(node: Node) -> bool:
-    is_in_place = node.target in _ASSIGNMENTS or target_name(node).endswith("_")
+    is_in_place = node.target in ASSIGNMENTS or target_name(node).endswith("_")
     return is_in_place and bool(node.all_input_nodes)
 
 

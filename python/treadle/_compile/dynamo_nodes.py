@@ -1,9 +1,16 @@
 """Reads and changes the nodes of Dynamo's graph, before it is traced into operators."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch.fx import GraphModule, Node
+
+# The targets of `x[i] = y`, `x += y` and the like.
+ASSIGNMENTS = {operator.setitem} | {
+    getattr(operator, f"i{name}")
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+}
 
 
 def example_of(node: Node) -> Any:

@@ -16,7 +16,7 @@ from torch.fx.node import map_aggregate, map_arg
 from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
-from treadle._compile.dynamo_nodes import example_of, target_name
+from treadle._compile.dynamo_nodes import ASSIGNMENTS, example_of, target_name
 from treadle._compile.formulas import Evaluation, Size, formula, names_in, require, size_of
 from treadle._compile.lowering.internals import (
     Recording,
@@ -31,10 +31,6 @@ from treadle._compile.simplify import KNOWN_NAMESPACES
 aten = torch.ops.aten
 
 _ON_NUMBERS = ("_operator", "builtins", "math")
-_ASSIGNMENTS = {operator.setitem} | {
-    getattr(operator, f"i{name}")
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-}
 _KEPT_META = ("nn_module_stack", "custom")
 
 
@@ -82,7 +78,7 @@ def _is_plain(node: Node) -> bool:
         return True
     name = target_name(node)
     is_in_place = name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
-    if node.target in _ASSIGNMENTS or (is_in_place and node.op != "placeholder"):
+    if node.target in ASSIGNMENTS or (is_in_place and node.op != "placeholder"):
         return False
     tensors = [each for each in _items(example_of(node)) if each is not None]
     return (
