@@ -8,7 +8,7 @@ from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.dynamo_nodes import ASSIGNMENTS, example_of, target_name
-from treadle._compile.formulas import UnsupportedError
+from treadle._compile.errors import UnsupportedError
 from treadle._compile.strides import placement
 
 _EXPANSIONS = ("expand", "expand_as", "broadcast_to")

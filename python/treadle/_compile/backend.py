@@ -14,6 +14,7 @@ from treadle._compile.attention_dropout import keep_attention_whole
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.encoder_layer import cast_encoder_layers
+from treadle._compile.fake_results import check_strides_are_eagers
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.lowering import stored_graph
 from treadle._compile.lowering.direct import has_only_known_calls, lower
@@ -24,7 +25,7 @@ from treadle._compile.programs import compile_inference
 from treadle._compile.randomness import remove_idle_dropout, unused_draws_returned
 from treadle._compile.recurrent import keep_recurrent_layers_whole
 from treadle._compile.second_order import refusing_second_derivatives
-from treadle._compile.strides import check_strides_are_eagers, keep_strides_through_tracing
+from treadle._compile.strides import keep_strides_through_tracing
 from treadle._compile.structure import Structure
 from treadle._compile.tracing import adjust_tracing
 from treadle._compile.training import TrainingStep, watching_frozen

@@ -13,15 +13,8 @@ from torch.fx import Node
 
 from treadle import _native
 from treadle._bridge.precision import DATA_TYPES
-from treadle._compile.formulas import (
-    Applied,
-    Formula,
-    Size,
-    UnsupportedError,
-    formula,
-    names_in,
-    require,
-)
+from treadle._compile.errors import UnsupportedError, require
+from treadle._compile.formulas import Applied, Formula, Size, formula, names_in
 from treadle._compile.options import Options
 from treadle._compile.values import (
     ALL_TYPES,

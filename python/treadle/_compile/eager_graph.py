@@ -15,8 +15,8 @@ from treadle._bridge.conv import conv
 from treadle._bridge.linear import linear
 from treadle._bridge.matmul import matmul
 from treadle._compile import internals
+from treadle._compile.errors import UnsupportedError
 from treadle._compile.exclusion import is_excluded
-from treadle._compile.formulas import UnsupportedError
 from treadle._compile.options import Options
 from treadle._compile.trunk import needs_gradient
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle._compile import internals, observe
-from treadle._compile.formulas import UnsupportedError
+from treadle._compile.errors import UnsupportedError
 
 # The tests set this, so that the fallback hides no bug from them.
 raises_failures = False

@@ -11,19 +11,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle._compile import internals, patches
+from treadle._compile.errors import UnsupportedError
 from treadle._native import Arithmetic
 
 # An integer, or one of sympy's expressions.
 Size: TypeAlias = Any
-
-
-class UnsupportedError(Exception):
-    """The message is the reason for leaving a node to PyTorch."""
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
 
 
 class Applied(NamedTuple):

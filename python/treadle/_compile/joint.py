@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from treadle._compile import attention_dropout, joint_ops
+from treadle._compile import attention_op, joint_ops
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.internals import all_arguments, is_backward, may_alias
 from treadle._compile.layouts import order_of
@@ -38,7 +38,7 @@ def save_less(graph: Graph, parameters: Collection[Node]) -> None:
     for node in list(graph.nodes):
         if node.target is aten.native_dropout.default and not is_excluded(node):
             _draw_mask_apart(node)
-        elif node.target is attention_dropout.draw_seed:
+        elif node.target is attention_op.draw_seed:
             _save(node)
         elif node.target is aten.native_batch_norm_backward.default:
             _normalize_again(node)

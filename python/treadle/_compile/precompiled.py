@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle import _native
 from treadle._compile import internals
-from treadle._compile.formulas import UnsupportedError
+from treadle._compile.errors import UnsupportedError
 from treadle._compile.lowering import stored_graph
 from treadle._compile.options import Options
 

@@ -1,12 +1,9 @@
-"""The table of translators, and the checks that they share."""
+"""The table of translators."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-
-from treadle._compile.formulas import require
-from treadle._compile.values import Value
 
 Registration = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -40,16 +37,3 @@ def translates(
         return function
 
     return register
-
-
-def fixed(*numbers: Any) -> None:
-    require(
-        all(isinstance(number, int | float | None) for number in numbers),
-        "a size or number that Treadle needs in advance varies from call to call",
-    )
-
-
-def same_type(*values: Value | None) -> None:
-    """Fake tensors accept mixed types where the CPU's kernels raise an error."""
-    types = {value.dtype for value in values if value is not None}
-    require(len(types) <= 1, "its operands differ in type")

@@ -5,10 +5,10 @@ from typing import Any
 
 from treadle._compile import internals, patches
 from treadle._compile.cache_sizes import share_cache_sizes
+from treadle._compile.fake_results import keep_eager_strides
 from treadle._compile.notice import Notice
 from treadle._compile.options import Options
 from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
-from treadle._compile.strides import keep_eager_strides
 
 
 def options_of(tracer: Any) -> Options | None:

@@ -13,8 +13,9 @@ from treadle._bridge.internals import tracing_types
 from treadle._bridge.precision import MATHS
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, Switch
+from treadle._compile.errors import UnsupportedError, require
 from treadle._compile.exclusion import is_excluded
-from treadle._compile.formulas import Formula, UnsupportedError, require, size_of
+from treadle._compile.formulas import Formula, size_of
 from treadle._compile.internals import all_arguments, hint
 from treadle._compile.marks import is_trained
 from treadle._compile.names import module_path

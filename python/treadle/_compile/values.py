@@ -11,7 +11,8 @@ import torch
 from torch.fx import Node
 
 from treadle._bridge.precision import DATA_TYPES
-from treadle._compile.formulas import Size, require
+from treadle._compile.errors import require
+from treadle._compile.formulas import Size
 from treadle._native import DataType, Expr
 
 INTEGER_TYPES = {

@@ -6,7 +6,7 @@ from typing import Any
 from treadle._compile.cache import internals
 from treadle._compile.cache.fingerprints import Fingerprints
 from treadle._compile.cache.internals import Assumptions, StoredGuard, Values
-from treadle._compile.formulas import UnsupportedError
+from treadle._compile.errors import UnsupportedError
 
 _ON_IDENTITY = (
     *("ID_MATCH", "CLASS_MATCH", "MODULE_MATCH", "BUILTIN_MATCH", "FUNCTION_MATCH"),

@@ -14,7 +14,7 @@ from treadle._compile.cache.answers import answers, subjects
 from treadle._compile.cache.entry import Entry, GlobalsOf
 from treadle._compile.cache.fingerprints import Fingerprints, is_constant
 from treadle._compile.cache.internals import Values
-from treadle._compile.formulas import UnsupportedError, require
+from treadle._compile.errors import UnsupportedError, require
 
 _GLOBAL = re.compile(r"\bG\['([^']+)'\]")
 _log = logging.getLogger("treadle")

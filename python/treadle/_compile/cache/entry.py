@@ -22,7 +22,7 @@ from treadle import _native
 from treadle._compile.cache import internals
 from treadle._compile.cache.fingerprints import digest
 from treadle._compile.cache.internals import Assumptions
-from treadle._compile.formulas import UnsupportedError, require
+from treadle._compile.errors import UnsupportedError, require
 from treadle._compile.options import Options
 from treadle._runtime import isa
 

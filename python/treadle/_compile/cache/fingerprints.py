@@ -25,7 +25,7 @@ import torch
 from torch import Tensor, nn
 
 from treadle._compile.cache import internals
-from treadle._compile.formulas import UnsupportedError, require
+from treadle._compile.errors import UnsupportedError, require
 
 _BY_TEXT = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes, range),

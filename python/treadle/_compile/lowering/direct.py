@@ -17,7 +17,8 @@ from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.dynamo_nodes import ASSIGNMENTS, example_of, target_name
-from treadle._compile.formulas import Evaluation, Size, formula, names_in, require, size_of
+from treadle._compile.errors import require
+from treadle._compile.formulas import Evaluation, Size, formula, names_in, size_of
 from treadle._compile.lowering.internals import (
     Recording,
     can_record,

@@ -14,7 +14,7 @@ from treadle._bridge.internals import tracing_types
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.binding import Runner
-from treadle._compile.formulas import require
+from treadle._compile.errors import require
 from treadle._compile.lowering.internals import Fakes, empty_graph_module, hint_of, known_symbols
 from treadle._compile.names import module_expression
 from treadle._compile.options import Options

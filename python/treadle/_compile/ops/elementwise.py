@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
-from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.errors import require
+from treadle._compile.ops.checks import require_fixed, require_same_type
+from treadle._compile.registry import translates
 from treadle._compile.values import Value, rounded
 
 _Formula = Callable[..., Value]
@@ -153,7 +154,7 @@ def _leaky_relu(b: Builder, x: Value, slope: float) -> Value:
 
 @elementwise("_prelu_kernel")
 def _parametric_relu(b: Builder, x: Value, slopes: Value) -> Value:
-    same_type(x, slopes)
+    require_same_type(x, slopes)
     return b.apply("select", b.apply("less", 0, x), x, b.apply("multiply", x, slopes))
 
 
@@ -180,6 +181,6 @@ def _mish(b: Builder, x: Value) -> Value:
 
 @elementwise("glu")
 def _glu(b: Builder, x: Value, axis: int) -> Value:
-    fixed(half := b.result.shape[axis])
+    require_fixed(half := b.result.shape[axis])
     gate = b.activate("sigmoid", b.slice(x, axis, half, half))
     return b.apply("multiply", b.slice(x, axis, 0, half), gate)

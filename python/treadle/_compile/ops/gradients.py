@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 
-from treadle._compile import attention_dropout, joint_ops
+from treadle._compile import attention_op, joint_ops
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
+from treadle._compile.errors import require
+from treadle._compile.ops.checks import require_fixed, require_same_type
 from treadle._compile.ops.elementwise import elementwise
 from treadle._compile.ops.images import even_window, pool_attributes
 from treadle._compile.ops.norms import check_norm_types, norm_attributes, reduce
 from treadle._compile.ops.products import conv_attributes
 from treadle._compile.ops.transformer import attention_attributes
-from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.registry import translates
 from treadle._compile.values import Symbolic, Value, rounded
 from treadle._native import NormKind, PadMode, PoolKind
 
@@ -69,7 +70,7 @@ def _register_softmax(name: str, logarithm: bool) -> None:
     @translates(name)
     def softmax(b: Builder, gradient: Value, y: Value, axis: int, _: torch.dtype) -> Value:
         require(y.rank, "its tensor has no axes")
-        same_type(gradient, y)
+        require_same_type(gradient, y)
         rows = [b.transpose(each, axis, -1) for each in (gradient, y)]
         result = b.add("softmax.gradient", (logarithm, False), rows, rows[1].shape, b.result.dtype)
         return b.transpose(result, axis, -1)
@@ -107,7 +108,7 @@ def _layer_norm(b: Builder, gradient: Value, x: Value, shape: Any, *rest: Any) -
 @translates("native_group_norm_backward", symbols=True)
 def _group_norm(b: Builder, gradient: Value, x: Value, *rest: Any) -> Any:
     *statistics, weight, _, _, _, groups, _ = rest
-    fixed(groups)
+    require_fixed(groups)
     require(x.rank <= 5, "it has more than three spatial axes")
     return _norm(b, norm_attributes(NormKind.group, groups=groups), gradient, x, weight, statistics)
 
@@ -131,7 +132,7 @@ def _normalize(b: Builder, x: Value, *parameters: Value | None) -> Value:
 @translates("convolution_backward")
 def _convolution(b: Builder, gradient: Value, x: Value, weight: Value, *rest: Any) -> Any:
     _, stride, padding, dilation, transposed, output_padding, groups, wanted = rest
-    same_type(gradient, x, weight)
+    require_same_type(gradient, x, weight)
     lists = stride, dilation, padding, padding, output_padding if transposed else [0]
     spec = conv_attributes(b, gradient.dtype, None, weight, lists, groups, transposed, True)
     results: list[Value | None] = [None] * 3
@@ -181,7 +182,7 @@ _register_pools(3)
 @translates("embedding_dense_backward", symbols=True)
 def _embedding(b: Builder, gradient: Value, indices: Value, _: Any, *options: Any) -> Value:
     padding_index, scales_by_frequency = options
-    fixed(padding_index)
+    require_fixed(padding_index)
     require(not scales_by_frequency, "it scales by frequency")
     b.check(gradient)
     inputs = [b.as_rows(gradient), b.reshape(indices, [prod(indices.shape)])]
@@ -194,7 +195,7 @@ def _spread(b: Builder, gradient: Value, axis: int, start: Any) -> Value:
     start, size = start or 0, b.result.shape[axis]
     require(not isinstance(start, Symbolic), "its start varies from call to call")
     if start < 0:
-        fixed(size)
+        require_fixed(size)
         start = max(size + start, 0)
     before = [start if each == axis else 0 for each in range(gradient.rank)]
     return b.add("pad", (before, PadMode.constant, 0.0), [gradient])
@@ -213,7 +214,7 @@ def _select(b: Builder, gradient: Value, _: Any, axis: int, index: Any) -> Value
     return _spread(b, b.reshape(gradient, shape), axis, index)
 
 
-@translates(f"{attention_dropout.NAME}_backward")
+@translates(f"{attention_op.NAME}_backward")
 def _attention(b: Builder, *arguments: Any) -> Any:
     *tensors, dropout, causal, scale, _ = arguments
     spec = attention_attributes(b, tensors[1], scale, causal, dropout)

@@ -8,9 +8,10 @@ import torch
 from treadle._bridge.conv import per_axis
 from treadle._compile import interpolation
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
+from treadle._compile.errors import require
+from treadle._compile.ops.checks import require_fixed
 from treadle._compile.ops.norms import reduce
-from treadle._compile.registry import fixed, translates
+from treadle._compile.registry import translates
 from treadle._compile.values import Symbolic, Value, rounded
 from treadle._native import PadMode, PoolKind, ResizeMode
 
@@ -40,7 +41,7 @@ def _pool(b: Builder, x: Value, axes: int, *spec: Any) -> list[Value]:
 def even_window(x: Value, counts: Sequence[Any]) -> list[list[int]]:
     """Of an adaptive pool, whose windows must be of one size and must not overlap."""
     sizes = x.shape[-len(counts) :]
-    fixed(*sizes, *counts)
+    require_fixed(*sizes, *counts)
     pairs = list(zip(sizes, counts, strict=True))
     require(all(count and size % count == 0 for size, count in pairs), "its windows are uneven")
     return [[size // count for size, count in pairs], [], [], []]
@@ -81,12 +82,12 @@ _register_pools(3)
 def _pad(b: Builder, x: Value, mode: PadMode, amounts: Sequence[Any], value: float = 0) -> Value:
     """`amounts` go before and after each axis, from the last axis on."""
     before = [0] * (x.rank - len(amounts) // 2) + list(amounts[::2])[::-1]
-    fixed(*before, value)
+    require_fixed(*before, value)
     for size, first, last in zip(reversed(x.shape), amounts[::2], amounts[1::2], strict=False):
         if isinstance(size, int) and isinstance(last, int):
             require(size + min(first, 0) + min(last, 0) >= 0, "it cuts off more than there is")
     if mode is not PadMode.constant:
-        fixed(*amounts)
+        require_fixed(*amounts)
         require(min(amounts) >= 0, "its padding is negative")
     return b.add("pad", (before, mode, rounded(value, x.dtype)), [x])
 

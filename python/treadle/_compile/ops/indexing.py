@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
-from treadle._compile.registry import same_type, translates
+from treadle._compile.errors import require
+from treadle._compile.ops.checks import require_same_type
+from treadle._compile.registry import translates
 from treadle._compile.strides import placement
 from treadle._compile.values import Value
 
@@ -93,7 +94,7 @@ def _gather(b: Builder, x: Value, axis: int, indices: Value, _: bool) -> Value:
 def _index_copy(b: Builder, x: Value, axis: int, indices: Value, updates: Value) -> Value:
     require(x.rank == updates.rank and indices.rank == 1, "its tensors have the wrong axes")
     require(indices.dtype is torch.int64, "its indices are not int64")
-    same_type(x, updates)
+    require_same_type(x, updates)
     # Each slice is set up apart, which only those of a cache's size repay.
     require(x.rank == 4 and axis % x.rank == 2, "it writes to something other than positions")
     return b.add("index_copy", [axis % x.rank], [x, indices, updates])

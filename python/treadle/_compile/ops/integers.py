@@ -6,7 +6,7 @@ import torch
 
 from treadle._bridge.precision import DATA_TYPES
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
+from treadle._compile.errors import require
 from treadle._compile.registry import Registration, translates
 from treadle._compile.values import Symbolic, Value, common_type, rounded, type_of
 

@@ -7,16 +7,18 @@ from typing import Any
 import torch
 
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import Size, require
-from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.errors import require
+from treadle._compile.formulas import Size
+from treadle._compile.ops.checks import require_fixed, require_same_type
+from treadle._compile.registry import translates
 from treadle._compile.values import Value
 from treadle._native import NormKind, ScalarFunction
 
 
 def check_norm_types(x: Value, *parameters: Value | None) -> None:
     """A norm's parameters share one type: float32, or that of its input."""
-    same_type(*parameters)
-    same_type(x, *(each for each in parameters if each and each.dtype is not torch.float32))
+    require_same_type(*parameters)
+    require_same_type(x, *(each for each in parameters if each and each.dtype is not torch.float32))
 
 
 def layer_norm(
@@ -54,7 +56,7 @@ def _with_statistics(
 @translates("native_layer_norm", symbols=True)
 def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[Value]:
     weight, bias, epsilon = rest
-    fixed(epsilon)
+    require_fixed(epsilon)
     if b.gives_statistics:
         rows = b.as_rows(x, len(shape))
         affine = [part and b.reshape(part, rows.shape[1:]) for part in (weight, bias)]
@@ -67,7 +69,7 @@ def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[
 @translates("native_group_norm", symbols=True)
 def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     *_, groups, epsilon = rest
-    fixed(groups, epsilon)
+    require_fixed(groups, epsilon)
     if b.gives_statistics:
         spec = norm_attributes(NormKind.group, epsilon, groups)
         return _with_statistics(b, spec, x, [weight, bias], (x.shape[0], groups))
@@ -175,7 +177,7 @@ def _vector_norm(b: Builder, x: Value, order: float, axes: Sequence[int] | None,
 
 @translates("_weight_norm_interface")
 def _weight_norm(b: Builder, direction: Value, gain: Value, kept: int) -> list[Value]:
-    same_type(direction, gain)
+    require_same_type(direction, gain)
     require(direction.rank > 1, "its weight has one axis")
     axes = [axis for axis in range(direction.rank) if axis != kept % direction.rank]
     length = _length(b, direction, axes)

@@ -8,9 +8,11 @@ import torch
 from treadle._bridge.conv import per_axis
 from treadle._bridge.rnn_form import Form
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require, size_of
+from treadle._compile.errors import require
+from treadle._compile.formulas import size_of
+from treadle._compile.ops.checks import require_fixed, require_same_type
 from treadle._compile.ops.elementwise import scaled
-from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.registry import translates
 from treadle._compile.values import Value
 
 aten = torch.ops.aten
@@ -46,7 +48,7 @@ def linear(
     is_partial: bool = False,
 ) -> Value:
     """On the last axis of `x`. The weight is [out, in]."""
-    fixed(*weight.shape)
+    require_fixed(*weight.shape)
     rows, dtype = b.as_rows(x), dtype or x.dtype
     maths, shape = b.layer_switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
     product = b.add("linear", maths, [rows, weight, bias], shape, _sums_type(dtype, is_partial))
@@ -55,7 +57,7 @@ def linear(
 
 @translates("mm")
 def _product(b: Builder, left: Value, right: Value, *, is_partial: bool = False) -> Value:
-    same_type(left, right)
+    require_same_type(left, right)
     if right.is_fixed:
         return linear(b, left, b.transpose(right), None, is_partial=is_partial)
     return matmul(b, left, right, b.result.shape, is_partial=is_partial)
@@ -63,7 +65,7 @@ def _product(b: Builder, left: Value, right: Value, *, is_partial: bool = False)
 
 @translates("bmm")
 def _batched_product(b: Builder, left: Value, right: Value, *, is_partial: bool = False) -> Value:
-    same_type(left, right)
+    require_same_type(left, right)
     if left.shape[2] == 1:  # A sum starts from zero, and so is never -0.
         sums = b.apply("add", b.apply("multiply", left, right), 0)
         return b.cast(sums, _sums_type(b.result.dtype, is_partial))
@@ -83,7 +85,7 @@ def _batched_product(b: Builder, left: Value, right: Value, *, is_partial: bool 
 def _biased_product(
     b: Builder, bias: Value, left: Value, right: Value, beta: float, alpha: float
 ) -> Value:
-    same_type(bias, left, right)
+    require_same_type(bias, left, right)
     pairs = zip(reversed(bias.shape), reversed(b.result.shape), strict=False)
     fits = bias.rank <= left.rank and all(size in (1, wanted) for size, wanted in pairs)
     require(fits and b.result.shape[:-1] == left.shape[:-1], "its bias has the wrong shape")
@@ -100,7 +102,7 @@ def _biased_product(
 def _check_types(dtype: torch.dtype | None, *operands: Value | None) -> None:
     """Treadle's own operators cast their operands only if they are given a type."""
     if dtype is None:
-        same_type(*operands)
+        require_same_type(*operands)
 
 
 @translates("treadle::matmul")
@@ -136,7 +138,7 @@ def conv_attributes(
     b: Builder, dtype: torch.dtype, fast_math: bool | None, weight: Value, *form: Any
 ) -> tuple[Any, ...]:
     lists, groups, transposed, winograd = form
-    fixed(*weight.shape)
+    require_fixed(*weight.shape)
     outputs, per_group, *kernel = weight.shape
     channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
     return (
@@ -171,7 +173,7 @@ def _recurrent(
     form = Form(*options)
     require(form.batch_sizes is None, "its sequences are packed")
     require(form.seed is None and not keep, "it is being trained")
-    fixed(*(size for weight in weights for size in weight.shape))
+    require_fixed(*(size for weight in weights for size in weight.shape))
     b.frozen += weights if freeze else []
 
     def widened(shape: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import Applied, Size, formula, require
-from treadle._compile.registry import fixed, translates
+from treadle._compile.errors import require
+from treadle._compile.formulas import Applied, Size, formula
+from treadle._compile.ops.checks import require_fixed
+from treadle._compile.registry import translates
 from treadle._compile.values import INTEGER_TYPES, Symbolic, Value, name_of, rounded, type_of
 from treadle._native import Arithmetic
 
@@ -51,19 +53,19 @@ def _at_least_zero(size: Size) -> Applied:
 
 @translates("slice.Tensor", symbols=True, free=True)
 def _slice(b: Builder, x: Value, axis: int, start: Any, _: Any, step: int) -> Value:
-    fixed(axis, step)
+    require_fixed(axis, step)
     return b.slice(x, axis, _position(start, x.shape[axis]), b.result.shape[axis], step)
 
 
 @translates("select.int", symbols=True, free=True)
 def _select(b: Builder, x: Value, axis: int, index: Any) -> Value:
-    fixed(axis)
+    require_fixed(axis)
     return b.reshape(b.slice(x, axis, _position(index, x.shape[axis]), 1), b.result.shape)
 
 
 @translates("split.Tensor", "split_with_sizes", "unsafe_split.Tensor", symbols=True, free=True)
 def _split(b: Builder, x: Value, _: Any, axis: int) -> list[Value]:
-    fixed(axis)
+    require_fixed(axis)
     counts = [part.shape[axis] for part in b.result]
     starts = accumulate(counts, initial=0)
     return [b.slice(x, axis, start, count) for start, count in zip(starts, counts, strict=False)]
@@ -82,7 +84,7 @@ def _filled(b: Builder, number: Any) -> Value:
         require(is_held, "its number varies from call to call")
     if isinstance(number, Symbolic) or b.result.dtype in INTEGER_TYPES:
         return b.expand(b.converted(number, b.result.dtype), b.result.shape)
-    fixed(number)
+    require_fixed(number)
     return b.add("constant", [rounded(number, b.result.dtype)], [], dtype=b.result.dtype)
 
 
@@ -158,7 +160,7 @@ def _roll(b: Builder, x: Value, shifts: Sequence[int], axes: Sequence[int]) -> V
     require(axes and x.rank, "it rolls the flattened tensor")
     b.check(x, integers=True)
     for shift, axis in zip(shifts, axes, strict=True):
-        fixed(size := x.shape[axis])
+        require_fixed(size := x.shape[axis])
         if cut := -shift % size:
             x = _concatenate(b, [b.slice(x, axis, cut, size - cut), b.slice(x, axis, 0, cut)], axis)
     return x

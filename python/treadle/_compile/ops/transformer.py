@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from treadle._compile import attention_dropout
+from treadle._compile import attention_op
 from treadle._compile.builder import Builder
-from treadle._compile.formulas import require
+from treadle._compile.errors import require
+from treadle._compile.ops.checks import require_fixed, require_same_type
 from treadle._compile.ops.norms import layer_norm, reduce
 from treadle._compile.ops.products import linear, matmul
-from treadle._compile.registry import fixed, same_type, translates
+from treadle._compile.registry import translates
 from treadle._compile.values import Value
 
 _KEY_PADDING = 1  # PyTorch's type for a mask that is [batch, keys].
@@ -29,7 +30,7 @@ def _training_attention(b: Builder, *arguments: Any) -> list[Value]:
     return b.add_many("training_attention", spec, tensors, b.result)
 
 
-translates(attention_dropout.NAME)(_training_attention)
+translates(attention_op.NAME)(_training_attention)
 
 
 def _attend(
@@ -47,7 +48,9 @@ def _attend(
 def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any) -> list[Value]:
     dropout, causal, mask, scale = options
     require(dropout == 0, "it has dropout")
-    same_type(query, key, value, None if mask is None or mask.dtype is torch.float32 else mask)
+    require_same_type(
+        query, key, value, None if mask is None or mask.dtype is torch.float32 else mask
+    )
     if b.gives_statistics:
         return _training_attention(b, query, key, value, mask, None, 0.0, causal, scale)
     return [_attend(b, [query, key, value], mask, scale, causal)]
@@ -56,7 +59,7 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any
 def _heads(b: Builder, sources: list[Value], heads: int, weight: Value, bias: Value) -> list[Value]:
     """The queries, keys and values, as [batch, heads, positions, size]."""
     require(sources[0].rank == 3, "its input is not a batch of sequences")
-    fixed(width := weight.shape[1])
+    require_fixed(width := weight.shape[1])
     if sources[0].node is sources[1].node is sources[2].node:
         merged = linear(b, sources[0], weight, bias)
         parts = [b.slice(merged, -1, at * width, width) for at in range(3)]
@@ -92,7 +95,7 @@ def _project(b: Builder, heads: Value, weight: Value, bias: Value) -> Value:
 def _multi_head_attention(b: Builder, *arguments: Any) -> list[Value]:
     *sources, _, heads, weight, bias = arguments[:7]
     out_weight, out_bias, mask, gives_weights, averages, mask_kind = arguments[7:]
-    same_type(*sources, weight, bias, out_weight, out_bias)
+    require_same_type(*sources, weight, bias, out_weight, out_bias)
     parts, mask = _heads(b, sources, heads, weight, bias), _additive(b, mask, mask_kind)
     if not gives_weights:
         return [_project(b, _attend(b, parts, mask, None, False), out_weight, out_bias)]
@@ -113,7 +116,7 @@ def _encoder_layer(b: Builder, x: Value, _: int, heads: int, *arguments: Any) ->
     first_norm, second_norm = arguments[7:9], arguments[9:11]
     expansion, contraction = arguments[11:13], arguments[13:15]
     mask = _additive(b, *arguments[15:])
-    same_type(x, weight, bias, out_weight, out_bias, *expansion, *contraction)
+    require_same_type(x, weight, bias, out_weight, out_bias, *expansion, *contraction)
 
     def attend(x: Value) -> Value:
         attended = _attend(b, _heads(b, [x, x, x], heads, weight, bias), mask, None, False)
