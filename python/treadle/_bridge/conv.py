@@ -8,7 +8,7 @@ from torch import Tensor, get_num_threads
 
 from treadle import _native
 from treadle._bridge import frozen
-from treadle._bridge.layer_gradients import in_places, wanted_types
+from treadle._bridge.layer_gradients import wanted_types, with_gaps
 from treadle._bridge.memory_format import IMAGE_ALLOCATORS, gives_channels_last, in_format
 from treadle._bridge.precision import DATA_TYPES, cast, choose_math
 from treadle._bridge.routing import (
@@ -194,7 +194,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _gradients(ctx: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
     tensors = (output_gradient, *ctx.saved_tensors)
     gradients = conv_backward.run(tensors, *ctx.options, *ctx.types, *ctx.form)
-    return *in_places(gradients, ctx.types), None, None, None, *[None] * len(ctx.form)
+    return *with_gaps(gradients, ctx.types), None, None, None, *[None] * len(ctx.form)
 
 
 convs = for_each_quantize(

@@ -61,7 +61,7 @@ class _Census:
     hidden: int = 0  # Tensors that Python cannot see, such as the views that autograd saves.
     may_have_array: bool = False
     has_served: bool = False
-    predecessors: int = 0  # That have served.
+    predecessors: int = 0  # Earlier censuses of this storage that were used.
 
     def count(self) -> int:
         return self.predecessors + self.has_served
@@ -71,10 +71,10 @@ _censuses: weakref.WeakKeyDictionary[UntypedStorage, _Census] = weakref.WeakKeyD
 _next_census_time = 0.0
 
 
-def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holders | None:
+def idle_holders(weight: Tensor, *, dispatching: int = 0, excused: int = 0) -> Holders | None:
     """None if one of the weight's holders may have a pointer.
 
-    The dispatcher holds `passing` references to it, and autograd or TorchScript up to `excused`.
+    The dispatcher has `dispatching` references to it, and autograd or TorchScript up to `excused`.
     """
     if (census := _current_census(weight)) is None:
         return None
@@ -87,7 +87,7 @@ def idle_holders(weight: Tensor, *, passing: int = 0, excused: int = 0) -> Holde
     )
     is_idle = (
         counts[0] == census.uses
-        and own <= passing + excused
+        and own <= dispatching + excused
         and not any(others)
         and not census.may_have_array
         and (census.hidden == 0 or excused > 0)

@@ -15,7 +15,7 @@ def wanted_types(tensors: Iterable[Tensor | None]) -> GradientTypes:
     ]
 
 
-def in_places(gradients: list[Tensor], types: GradientTypes) -> list[Tensor | None]:
+def with_gaps(gradients: list[Tensor], types: GradientTypes) -> list[Tensor | None]:
     """A backward op returns only the gradients that were wanted. This puts None in the gaps."""
     computed = iter(gradients)
     return [None if wanted is None else next(computed) for wanted in types]

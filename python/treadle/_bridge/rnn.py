@@ -22,7 +22,7 @@ from treadle._bridge.routing import (
     Operator,
     any_requires_grad,
     for_each_quantize,
-    is_watched,
+    is_intercepted,
 )
 
 
@@ -224,7 +224,7 @@ def _gradients(ctx: Any, incoming: Sequence[Tensor | None]) -> Any:
         saved = ctx.saved_tensors
     except RuntimeError:
         # As in `x += rnn(x)[0]`. The kernel finds the input's values in the workspace.
-        needs_input = not ctx.keep or torch.is_grad_enabled() or is_watched()
+        needs_input = not ctx.keep or torch.is_grad_enabled() or is_intercepted()
         if needs_input or (others := saved_tensors_except(ctx, 0)) is None:
             raise
         blank = torch.empty((), dtype=ctx.input_type, device="cpu").expand(ctx.input_shape)

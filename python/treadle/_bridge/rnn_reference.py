@@ -96,9 +96,9 @@ def _step(
 ) -> tuple[Tensor, Tensor]:
     total = of_input + of_hidden
     if kind == "lstm":
-        admit, forget, candidate, emit = total.chunk(4, 1)
-        cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
+        input_gate, forget_gate, candidate, output_gate = total.chunk(4, 1)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
     if kind == "gru":
         reset, update, _ = total.sigmoid().chunk(3, 1)
         candidate = (of_input.chunk(3, 1)[2] + reset * of_hidden.chunk(3, 1)[2]).tanh()

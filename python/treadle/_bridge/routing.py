@@ -1,7 +1,7 @@
 """Decides who runs a call: the extension, the registered op, or PyTorch's own operators.
 
 Plain eager calls go straight to the extension, because the dispatcher would cost more than a small
-layer does. The op is for whatever watches the dispatcher: compilers, exporters, tracers and modes.
+layer does. The op is for whatever intercepts operators: compilers, exporters, tracers and modes.
 """
 
 import contextlib
@@ -103,7 +103,7 @@ class Operator:
             return None
         if needs_gradient and self._prepare is not None:
             tensors = self._prepare(*tensors)
-        if is_watched():
+        if is_intercepted():
             if in_onnx_export():
                 return None
             return self._op(*tensors, chosen, *options) if all(map(is_dense_on_cpu, flat)) else None
@@ -190,13 +190,13 @@ def for_each_quantize(
     }
 
 
-def is_watched() -> object:
+def is_intercepted() -> object:
     return is_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
 def is_plain_eager() -> bool:
-    """Whether nothing watches, casts or transforms the calls of this thread."""
-    # This is `is_watched` without its frames. Every compiler but Dynamo traces in a mode.
+    """Whether nothing intercepts, casts or transforms the calls of this thread."""
+    # This is `is_intercepted`, inlined. Every compiler but Dynamo traces in a mode.
     if is_dynamo_compiling() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
         return False
     return not (in_any_autocast() or in_transform())

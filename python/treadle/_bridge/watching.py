@@ -44,8 +44,8 @@ class _Watch:
     # Weak, and not to a tensor: a reference to a tensor breaks `torch.utils.swap_tensors`.
     storage: weakref.ref[UntypedStorage]
     excuses: dict[int, _Excuse] = field(default_factory=dict)
-    idle: set[int] = field(default_factory=set)  # Found so under the present mark.
-    writers: list[OpenCall] = field(default_factory=list)  # Perhaps, since before that mark.
+    idle: set[int] = field(default_factory=set)  # Had no writable holder under the present mark.
+    writers: list[OpenCall] = field(default_factory=list)  # Calls that began before that mark.
     dependants: dict[int, Callable[[int], object]] = field(default_factory=dict)
     is_borrowed: bool = False  # From memory that others write, so that it must not move.
 
@@ -70,7 +70,7 @@ def prepare(tensors: Iterable[Tensor]) -> None:
         return
     weights = list(filter(is_plain_weight, tensors))
     for weight in weights:
-        _note(_watch_of(weight), weight, passing=0)
+        _update_excuse(_watch_of(weight), weight, dispatching=0)
     for weight in mapped_from_files(weights):
         if not owns_memory(weight) and _idle_holders(_watch_of(weight), weight) is not None:
             move(weight, in_use=False)
@@ -78,7 +78,7 @@ def prepare(tensors: Iterable[Tensor]) -> None:
 
 def watch(weights: Sequence[Tensor]) -> bool:
     """Returns whether `is_marked` will show every write from now on. One thread at a time."""
-    # A write to a storage that two of them share can undo the first one's turn.
+    # A write to a storage that two of them share can clear the mark that the first one got.
     return all(map(_watch, weights)) and all(id(each) in _watch_of(each).idle for each in weights)
 
 
@@ -137,18 +137,18 @@ def _end(key: int) -> bool:
     return state is not None
 
 
-def _note(state: _Watch, weight: Tensor, passing: int) -> _Excuse:
+def _update_excuse(state: _Watch, weight: Tensor, dispatching: int) -> _Excuse:
     excuse = state.excuses.get(id(weight))
-    references = max(use_counts([weight])[1] - 1 - passing, 0)
+    references = max(use_counts([weight])[1] - 1 - dispatching, 0)
     if weight.requires_grad and references and not (excuse and excuse.covers(weight)):
-        excuse = _Excuse(references, _life_of_graph(weight))
+        excuse = _Excuse(references, _weakref_into_graph(weight))
     elif excuse is None:
-        excuse = _Excuse(references if passing else 0)
+        excuse = _Excuse(references if dispatching else 0)
     state.excuses[id(weight)] = excuse
     return excuse
 
 
-def _life_of_graph(weight: Tensor) -> Callable[[], object]:
+def _weakref_into_graph(weight: Tensor) -> Callable[[], object]:
     """A graph that holds a trainable weight also holds the node that sums its gradient."""
     if weight.is_inference():
         return lambda: None
@@ -160,8 +160,8 @@ def _life_of_graph(weight: Tensor) -> Callable[[], object]:
 
 def _idle_holders(state: _Watch, weight: Tensor) -> Holders | None:
     # The dispatcher holds all the tensors of a call alike.
-    passing = min(
+    dispatching = min(
         (use_counts([each])[1] - 1 for each in dispatched.get() if each is not None), default=0
     )
-    excused = _note(state, weight, passing).covers(weight)
-    return idle_holders(weight, passing=passing, excused=excused)
+    excused = _update_excuse(state, weight, dispatching).covers(weight)
+    return idle_holders(weight, dispatching=dispatching, excused=excused)

@@ -14,7 +14,7 @@ from treadle._compile.attention_dropout import keep_attention_whole
 from treadle._compile.binding import Runner, bind_tensors
 from treadle._compile.encoder import keep_padding_zero
 from treadle._compile.encoder_layer import cast_encoder_layers
-from treadle._compile.fake_results import check_strides_are_eagers
+from treadle._compile.fake_results import check_strides_match_eager
 from treadle._compile.interpolation import keep_interpolation_whole
 from treadle._compile.lowering import stored_graph
 from treadle._compile.lowering.direct import has_only_known_calls, lower
@@ -22,7 +22,7 @@ from treadle._compile.lowering.internals import static_input_places
 from treadle._compile.options import Options
 from treadle._compile.precompiled import Precompiled
 from treadle._compile.programs import compile_inference
-from treadle._compile.randomness import remove_idle_dropout, unused_draws_returned
+from treadle._compile.randomness import remove_noop_dropout, unused_draws_returned
 from treadle._compile.recurrent import keep_recurrent_layers_whole
 from treadle._compile.second_order import refusing_second_derivatives
 from treadle._compile.strides import keep_strides_through_tracing
@@ -128,14 +128,14 @@ def _compile(
     global graph_count
     graph_count += 1
     try:
-        eager_graph.check_meaning_survives(gm)
+        eager_graph.check_can_trace(gm)
         if trunk.has_branches(gm):
             result = _translate_trunk(gm, example_inputs, settings)
         else:
             result = _translate(gm, example_inputs, settings, stores)
     except Exception as failure:
         reason = fallback.reason_for(failure)
-        if isinstance(failure, eager_graph.MeaningError):
+        if isinstance(failure, eager_graph.EagerOnlyError):
             eager_graph.swap_layers(gm, settings)
         result = _Result(fallback.in_pytorch(gm.forward, reason), None, reason, is_compiled=False)
     causes.note_graph()
@@ -145,7 +145,7 @@ def _compile(
 def _translate_trunk(gm: GraphModule, example_inputs: Sequence[Any], settings: Options) -> _Result:
     reason = "several of its outputs need gradients"
     if (parts := trunk.split(gm)) is None:
-        raise eager_graph.MeaningError(reason)
+        raise eager_graph.EagerOnlyError(reason)
     run_trunk = _translate(parts.trunk, example_inputs, settings, stores=False).call
     eager_graph.swap_layers(parts.branches, settings)
     call = parts.joined(run_trunk, fallback.in_pytorch(parts.branches.forward, reason))
@@ -187,7 +187,7 @@ def _translate(
     keep_interpolation_whole(gm)
     keep_strides_through_tracing(gm)
     cast_encoder_layers(gm)
-    remove_idle_dropout(gm)
+    remove_noop_dropout(gm)
     keep_attention_whole(gm)
     reset = internals.set_aot_autograd()
     try:
@@ -222,7 +222,7 @@ def _unboxed(run: Runner) -> Callable[..., Any]:
 
 def _aot_autograd(**compilers: Callable[..., Any]) -> Any:
     if (make := internals.aot_autograd()) is None or internals.default_partition() is None:
-        raise eager_graph.MeaningError(eager_graph.UNKNOWN_RELEASE)
+        raise eager_graph.EagerOnlyError(eager_graph.UNKNOWN_RELEASE)
     return make(**compilers)
 
 
@@ -237,4 +237,4 @@ def _stored(recorded: GraphModule, traced: GraphModule) -> bytes | str:
 
 def _check_trace(recorded: GraphModule, traced: GraphModule) -> None:
     check_views_of_written_inputs(recorded.graph, traced.graph)
-    check_strides_are_eagers(traced.graph)
+    check_strides_match_eager(traced.graph)

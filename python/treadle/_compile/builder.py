@@ -44,8 +44,8 @@ _WITH_INDICES_OR_SEEDS = (
 _OF_ANY_TYPE = (*VIEWS, *SCALAR, *ELEMENTWISE, *_WITH_INDICES_OR_SEEDS, "concat", "index_copy")
 
 
-class Switch(NamedTuple):
-    """Stands for a product's math, which is chosen on each call. These are `choose_math`'s."""
+class MathRequest(NamedTuple):
+    """The arguments of `choose_math`, which picks a product's math on each call."""
 
     dtype: torch.dtype
     fast_math: bool | None
@@ -57,7 +57,7 @@ class Builder:
     """Each method raises UnsupportedError if Treadle cannot."""
 
     def __init__(
-        self, options: Options, names: Collection[str], choose: Callable[[Switch], Math]
+        self, options: Options, names: Collection[str], choose: Callable[[MathRequest], Math]
     ) -> None:
         """`names` are those of the graph's symbols."""
         self.native = _native.Builder()
@@ -67,7 +67,7 @@ class Builder:
         # What it has been asked for so far.
         self.inputs: dict[Node, Value] = {}
         self.symbols: list[Formula] = []
-        self.switches: list[Switch] = []
+        self.math_requests: list[MathRequest] = []
         self.kinds: set[str] = set()
         self.has_scalar_work = False  # Other than conversions.
         self.frozen: list[Value | None] = []  # Weights that a node itself says are frozen.
@@ -78,9 +78,9 @@ class Builder:
         self.begin(None, "")
 
     def begin(self, result: Any, label: str) -> None:
-        """Turns to a node. `result` describes what to arrive at: a Value, or a list of them."""
+        """Starts on a node. `result` describes its traced result: a Value, or a list of them."""
         self.result = result
-        self.gives_statistics = False  # Whether any result but the first is used.
+        self.uses_extra_results = False  # Whether any result but the first is used.
         self.quantize = self.options.quantize  # The node itself may ask for it too.
         self._last_chain: Value | None = None
         self.native.set_label(label)
@@ -143,7 +143,9 @@ class Builder:
     def _add_node(
         self, kind: str, attributes: Sequence[Any], inputs: Sequence[Any], results: Sequence[Value]
     ) -> list[Value]:
-        chosen = [self._math(each) if isinstance(each, Switch) else each for each in attributes]
+        chosen = [
+            self._math(each) if isinstance(each, MathRequest) else each for each in attributes
+        ]
         name, _, method = kind.partition(".")
         operation = getattr(Operation, name)(*chosen)
         made = self.native.add_node(
@@ -156,9 +158,9 @@ class Builder:
         self._last_chain = outputs[0] if kind in ELEMENTWISE else None
         return outputs
 
-    def _math(self, switch: Switch) -> Math:
-        self.switches.append(switch)
-        return self._choose(switch)
+    def _math(self, request: MathRequest) -> Math:
+        self.math_requests.append(request)
+        return self._choose(request)
 
     def _typed(self, value: Value) -> tuple[DataType, list[int]]:
         require(value.dtype in ALL_TYPES, f"{name_of(value.dtype)} is not supported")
@@ -173,15 +175,17 @@ class Builder:
         require(is_known, f"{name_of(value.dtype)} is not supported")
         self._typed(value)
 
-    def switch(self, dtype: torch.dtype, family: str, fast_math: bool | None = None) -> Switch:
+    def math_request(
+        self, dtype: torch.dtype, family: str, fast_math: bool | None = None
+    ) -> MathRequest:
         fast_math = self.options.fast_math if fast_math is None else fast_math
-        return Switch(dtype, fast_math, family, self.quantize)
+        return MathRequest(dtype, fast_math, family, self.quantize)
 
-    def layer_switch(
+    def math_and_quantize(
         self, dtype: torch.dtype, family: str, fast_math: bool | None
-    ) -> tuple[Switch, Quantize]:
+    ) -> tuple[MathRequest, Quantize]:
         """The first two attributes of a node that has weights."""
-        return self.switch(dtype, family, fast_math), Quantize[self.quantize or "none"]
+        return self.math_request(dtype, family, fast_math), Quantize[self.quantize or "none"]
 
     def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
         return value if value.shape == tuple(shape) else self.add("reshape", (), [value], shape)

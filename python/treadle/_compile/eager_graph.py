@@ -23,18 +23,18 @@ from treadle._compile.trunk import needs_gradient
 UNKNOWN_RELEASE = "this release of PyTorch traces graphs in a way that Treadle cannot read"
 
 
-class MeaningError(UnsupportedError):
+class EagerOnlyError(UnsupportedError):
     """Why Dynamo's graph has to run as it is."""
 
 
-def check_meaning_survives(gm: GraphModule) -> None:
+def check_can_trace(gm: GraphModule) -> None:
     if not internals.can_translate:
-        raise MeaningError(UNKNOWN_RELEASE)
+        raise EagerOnlyError(UNKNOWN_RELEASE)
     if any(map(internals.assigns_data, gm.graph.nodes)):
-        raise MeaningError("it assigns to a tensor's .data")
+        raise EagerOnlyError("it assigns to a tensor's .data")
     outputs = gm.graph.output_node().all_input_nodes
     if any(map(needs_gradient, outputs)) and any(map(internals.reads_data, gm.graph.nodes)):
-        raise MeaningError("it needs gradients, and uses a tensor's .data")
+        raise EagerOnlyError("it needs gradients, and uses a tensor's .data")
 
 
 def swap_layers(gm: GraphModule, options: Options) -> None:

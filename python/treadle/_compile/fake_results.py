@@ -25,7 +25,7 @@ def keep_eager_strides(applies: Callable[[], bool]) -> None:
     patches.correct_fake_results(_CORRECTIONS | _TYPE_CORRECTIONS, applies)
 
 
-def check_strides_are_eagers(graph: Graph) -> None:
+def check_strides_match_eager(graph: Graph) -> None:
     if not patches.can_correct_fakes and any(node.target in _CORRECTIONS for node in graph.nodes):
         raise UnsupportedError("this release of PyTorch traces it with other strides than eager's")
 

@@ -134,13 +134,13 @@ class _Compiled:
     def call(self, module: nn.Module, replaced: Any, args: Any, kwargs: Any) -> Any:
         arguments = module, replaced, args, kwargs
         given = {"self": module, "treadle_replaced": replaced, "args": args, "kwargs": kwargs}
-        if (run := self._way_without_compiling(given)) is None:
+        if (run := self._find_compiled(given)) is None:
             with taking_turns(self._compiling):
-                if (run := self._way_without_compiling(given)) is None:
+                if (run := self._find_compiled(given)) is None:
                     return self._load_or_compile(given)
         return run(*arguments)
 
-    def _way_without_compiling(self, given: dict[str, Any]) -> Callable[..., Any] | None:
+    def _find_compiled(self, given: dict[str, Any]) -> Callable[..., Any] | None:
         for checks, run in self._loaded:
             if internals.runs_known_graphs() and checks.check(given):
                 return run

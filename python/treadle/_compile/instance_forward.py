@@ -25,7 +25,7 @@ class InstanceForward:
     """Looks like the module's `forward` to `inspect`. Its pickled state is part of format 1."""
 
     # `functools.wraps` copies the dictionary, so that holds only what a copy should keep.
-    __slots__ = ("__dict__", "__weakref__", "_attributes", "_class", "_heir", "_reference")
+    __slots__ = ("__dict__", "__weakref__", "_attributes", "_class", "_reference", "_revived")
 
     _reference: "weakref.ref[nn.Module]"
     _class: type[nn.Module]
@@ -53,7 +53,7 @@ class InstanceForward:
     def module(self) -> nn.Module:
         """As with a bound method, whoever has kept this can call it after the module is gone."""
         if (module := self._reference()) is None:
-            module = self._heir = object.__new__(self._class)
+            module = self._revived = object.__new__(self._class)
             vars(module).update(self._attributes)
             self._reference = weakref.ref(module)
         return module
@@ -62,25 +62,27 @@ class InstanceForward:
         """For a subclass that keeps some."""
 
     def _bind(self, module: nn.Module) -> None:
-        self._reference = weakref.ref(module, self._outlive)
+        self._reference = weakref.ref(module, self._on_module_freed)
         self._class, self._attributes = type(module), vars(module)
         if self.is_active:
             self._attributes.setdefault("__reduce_ex__", _Reducer(self))
         self.drop_graphs()
 
-    def _outlive(self, _: object, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+    def _on_module_freed(
+        self, _: object, is_exiting: Callable[[], bool] = sys.is_finalizing
+    ) -> None:
         """Breaks the cycles through the module's attributes, so that they go with it."""
         if is_exiting():  # The globals may be gone by then.
             return
-        self._leave_attributes()
+        self._remove_attributes()
         self.drop_graphs()
 
     def _deactivate(self) -> None:
         self.is_active = False
-        self._leave_attributes()
+        self._remove_attributes()
         self.drop_graphs()
 
-    def _leave_attributes(self) -> None:
+    def _remove_attributes(self) -> None:
         if (module := self._reference()) is not None:
             self._attributes = vars(module)
         attributes = self._attributes
@@ -121,6 +123,7 @@ class InstanceForward:
         return {"module": self.module(), **vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of format 1 may hold `_graphs`, which is not kept.
         vars(self).update({name: state[name] for name in state.keys() - {"module", "_graphs"}})
         self._bind(state["module"])
 

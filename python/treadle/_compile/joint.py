@@ -108,7 +108,7 @@ def _without_copies(node: Any) -> Any:
     return node
 
 
-def _maker(part: Any, place: int) -> Any:
+def _producer(part: Any, place: int) -> Any:
     part = _without_copies(part)
     is_part = isinstance(part, Node) and part.target is operator.getitem and part.args[1] == place
     return part.args[0] if is_part else None
@@ -124,8 +124,12 @@ def _normalize_again(norm_gradient: Node) -> None:
     saved = _without_copies(incoming.args[1])
     if incoming.target is aten.threshold_backward.default and incoming.args[2] == 0:
         saved = saved.args[0] if saved.target is aten.relu.default else saved
-    norm = _maker(saved, 0)
-    if norm is None or norm is not _maker(mean, 1) or mean.meta["val"].dtype is not torch.float32:
+    norm = _producer(saved, 0)
+    if (
+        norm is None
+        or norm is not _producer(mean, 1)
+        or mean.meta["val"].dtype is not torch.float32
+    ):
         return
     arguments = input, mean, inverse_deviation, weight, norm.args[2]
     again = _add(incoming, joint_ops.normalize, arguments, norm.meta["val"][0])

@@ -16,9 +16,9 @@ _CHECK_SECONDS = 0.05
 
 
 class Notice:
-    """A trace calls `tick` as it goes. A timer's thread would have frozen weights packed again.
+    """A trace calls `tick` as it goes, and Dynamo traces on one thread at a time.
 
-    Dynamo traces on one thread at a time.
+    A timer would need a thread, which counts as a possible writer and expires packed weights.
     """
 
     def __init__(self, applies: Callable[[], bool]) -> None:

@@ -12,7 +12,7 @@ from treadle._bridge.internals import empty_strided, share_lazily
 from treadle._bridge.moving import align_storage
 from treadle._bridge.precision import MATHS
 from treadle._compile.builder import Builder
-from treadle._compile.caches import Cache
+from treadle._compile.kv_cache import KvCache
 from treadle._compile.layouts import channels_last_strides
 from treadle._compile.schedule import Stage
 from treadle._compile.translation import Translations
@@ -45,7 +45,7 @@ class Partition:
         self,
         stage: Stage,
         translations: Translations,
-        caches: Mapping[Node, Cache],
+        caches: Mapping[Node, KvCache],
         channels_last: Collection[Node],
     ) -> None:
         """The results in `channels_last` get that layout, and the others their traced strides."""
@@ -61,13 +61,15 @@ class Partition:
         # If PyTorch has to run these nodes, it may need any symbol.
         read = (symbol for each in done for symbol in each.symbols)
         self.symbols = list(dict.fromkeys((*read, *translations.symbols)))
-        self.switches = list(dict.fromkeys(switch for each in done for switch in each.switches))
+        self.math_requests = list(
+            dict.fromkeys(request for each in done for request in each.math_requests)
+        )
         self.kinds = {kind for each in done for kind in each.kinds}
 
     def program(self, maths: Sequence[Math], *, packs: bool = True) -> _native.Program:
-        """With one math for each of `switches`. Raises Error if an operator refuses its spec."""
+        """`maths` answer `math_requests`. Raises Error if an operator refuses its spec."""
         translations = self._translations
-        chosen = dict(zip(self.switches, maths, strict=True))
+        chosen = dict(zip(self.math_requests, maths, strict=True))
         b = Builder(translations.options, translations.symbols, chosen.__getitem__)
         for symbol in self.symbols:
             b.number_of(symbol)
@@ -81,7 +83,7 @@ class Partition:
             [b.tensors[node] for node in self.results],
             [self._strides(b, node) for node in self.results],
             tuple(result.result.dtype for result in results),
-            [node in translations.lasting for node in self.inputs],
+            [node in translations.model_tensors for node in self.inputs],
             [self._continuation(node) for node in self.results],
             _HOST,
         )

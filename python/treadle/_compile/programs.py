@@ -11,8 +11,8 @@ from torch.fx import Graph, GraphModule, Node
 
 from treadle._compile import internals, layouts
 from treadle._compile.builder import ELEMENTWISE, SCALAR, VIEWS
-from treadle._compile.caches import Cache, find_caches
 from treadle._compile.formulas import formula, in_python, size_of
+from treadle._compile.kv_cache import KvCache, find_kv_caches
 from treadle._compile.marks import is_image
 from treadle._compile.options import Options
 from treadle._compile.partition import Partition
@@ -32,43 +32,43 @@ def compile_inference(gm: GraphModule, options: Options) -> Compiled:
     remove_repeats(gm.graph)
     inputs = gm.graph.find_nodes(op="placeholder")
     written = [inputs[place] for place in internals.written_input_places()]
-    translations = Translations(gm.graph, options, lasting_inputs(gm.graph))
-    rewriter = _Rewriter(translations, find_caches(gm.graph, written))
+    translations = Translations(gm.graph, options, model_tensors_of(gm.graph))
+    rewriter = _Rewriter(translations, find_kv_caches(gm.graph, written))
     rewriter.add_inputs(inputs)
     return rewriter.finish(gm, schedule(gm.graph, translations))
 
 
 def compile_forward(
-    gm: GraphModule, options: Options, lasting: set[Node], visible: int
+    gm: GraphModule, options: Options, model_tensors: set[Node], visible: int
 ) -> Compiled:
     """The outputs after the `visible` ones are saved for the backward graph."""
     remove_repeats(gm.graph)
-    translations = Translations(gm.graph, options, lasting)
+    translations = Translations(gm.graph, options, model_tensors)
     rewriter = _Rewriter(translations, {})
     rewriter.add_inputs(gm.graph.find_nodes(op="placeholder"))
     return rewriter.finish(gm, schedule(gm.graph, translations), visible)
 
 
-def compile_backward(gm: GraphModule, options: Options, lasting: set[Node]) -> Compiled:
+def compile_backward(gm: GraphModule, options: Options, model_tensors: set[Node]) -> Compiled:
     """It empties the list of its inputs, so that each is freed after its last use."""
     remove_repeats(gm.graph)
     inputs = gm.graph.find_nodes(op="placeholder")
-    translations = Translations(gm.graph, options, lasting)
+    translations = Translations(gm.graph, options, model_tensors)
     rewriter = _Rewriter(translations, {})
     rewriter.add_boxed_inputs(inputs)
-    stages = schedule(gm.graph, translations, freed=set(inputs) - lasting)
+    stages = schedule(gm.graph, translations, freed=set(inputs) - model_tensors)
     run = rewriter.finish(gm, stages)
     return lambda inputs: run([inputs])
 
 
-def lasting_inputs(graph: Graph) -> set[Node]:
+def model_tensors_of(graph: Graph) -> set[Node]:
     """The model's own tensors. What the graph writes to is state, and must not be packed."""
     inputs = graph.find_nodes(op="placeholder")
     places = set(internals.model_input_places()) - set(internals.written_input_places())
     return {inputs[place] for place in places}
 
 
-def _too_little(partition: Partition, stage: Stage) -> str | None:
+def _why_not_worth_a_program(partition: Partition, stage: Stage) -> str | None:
     if any(node.target is torch.ops.aten.embedding.default for node in stage.nodes):
         return None
     kinds = partition.kinds - {*VIEWS}
@@ -87,7 +87,7 @@ def _too_little(partition: Partition, stage: Stage) -> str | None:
 class _Rewriter:
     """Builds a new graph. It copies a node of the old one when something first needs it."""
 
-    def __init__(self, translations: Translations, caches: Mapping[Node, Cache]) -> None:
+    def __init__(self, translations: Translations, caches: Mapping[Node, KvCache]) -> None:
         self._caches = caches
         self._graph = Graph()
         self._translations = translations
@@ -112,7 +112,7 @@ class _Rewriter:
         shown = set(results[:visible])
         for stage in stages:
             reason = None
-            if not stage.is_treadles or (reason := self._add_program(stage, shown)):
+            if not stage.in_treadle or (reason := self._add_program(stage, shown)):
                 for node in stage.nodes:
                     self._copy(node, reason)
         copies = map(self._copy, results[:visible])
@@ -155,7 +155,7 @@ class _Rewriter:
             if is_image(node) and not _is_read_by_pytorch(node, translations, shown)
         }
         partition = Partition(stage, translations, self._caches, images)
-        if (reason := _too_little(partition, stage)) is not None:
+        if (reason := _why_not_worth_a_program(partition, stage)) is not None:
             return reason
         stand_in = functools.cache(lambda: _Rewriter(translations, {})._in_pytorch(partition))
         try:

@@ -1,4 +1,4 @@
-"""Keeps what tracing loses of random operators: unused draws, and idle dropout's alias."""
+"""Keeps what tracing loses of random operators: unused draws, and a no-op dropout's aliasing."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,10 +20,10 @@ _DROPOUTS: dict[object, tuple[str, bool]] = {
 }
 
 
-def remove_idle_dropout(gm: GraphModule) -> None:
+def remove_noop_dropout(gm: GraphModule) -> None:
     """Eager returns the input itself where tracing makes a copy, which a later write shows."""
-    idle = [node for node in gm.graph.nodes if node.target in _DROPOUTS and _is_idle(node)]
-    retarget(gm, idle, _identity)
+    noops = [node for node in gm.graph.nodes if node.target in _DROPOUTS and _is_noop(node)]
+    retarget(gm, noops, _identity)
 
 
 @contextlib.contextmanager
@@ -50,7 +50,7 @@ def unused_draws_returned(gm: GraphModule) -> Iterator[int]:
         gm.recompile()
 
 
-def _is_idle(node: Node) -> bool:
+def _is_noop(node: Node) -> bool:
     mode, default = _DROPOUTS[node.target]
     given = dict(zip(("input", "p", mode), node.args, strict=False)) | dict(node.kwargs)
     return bool(given.get(mode, default) is False or given.get("p") == 0)

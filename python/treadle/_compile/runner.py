@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Interpreter, Node
 from treadle._bridge.precision import choose_math
 from treadle._compile import observe
 from treadle._compile.internals import boxed, is_operator
-from treadle._compile.names import module_path
+from treadle._compile.module_paths import module_path
 from treadle._compile.partition import Partition, UnwatchedError
 from treadle._native import Error, Math, Program
 
@@ -73,10 +73,10 @@ def partition_runner(
     the source of errors for bad input.
     """
     numbers = {at for at, node in enumerate(partition.inputs) if not _is_tensor(node)}
-    switches = partition.switches
+    requests = partition.math_requests
     usual = tuple(
         choose_math(dtype, bool(fast), family, quantize)
-        for dtype, fast, family, quantize in switches
+        for dtype, fast, family, quantize in requests
     )
     program_for = functools.cache(partition.program)
     program_for(usual)
@@ -84,7 +84,7 @@ def partition_runner(
     def run_program(*given: Any) -> Any:
         arguments = _with_tensors(given, numbers) if numbers else given
         try:
-            maths = tuple([choose_math(*switch) for switch in switches])
+            maths = tuple([choose_math(*request) for request in requests])
             try:
                 return _run(program_for(maths), arguments, maths)
             except UnwatchedError:

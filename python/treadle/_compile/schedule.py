@@ -28,7 +28,7 @@ _LEAST_FREED_BYTES = 4 << 20
 
 @dataclass
 class Stage:
-    is_treadles: bool
+    in_treadle: bool
     nodes: list[Node] = field(default_factory=list)
     results: list[Node] = field(default_factory=list)  # Those that a later stage reads.
 
@@ -104,7 +104,7 @@ def _cuts(
     cuts, held = set(), 0
     for node, needed in sources.items():
         done = translations.done.get(node)
-        if held >= enough and done is not None and done.switches:
+        if held >= enough and done is not None and done.math_requests:
             pads = {each for each in needed if each.target is _PAD and len(each.users) == 1}
             cuts.add(max(pads, default=node))  # A convolution absorbs its padding.
             held = 0
@@ -121,13 +121,13 @@ def _earliest(
     last_program = 0
     for node, needed in sources.items():
         number = max((numbers[source] for source in needed), default=0)
-        is_treadles, has_effect = node in translations.done, _has_effect(node, translations)
+        in_treadle, has_effect = node in translations.done, _has_effect(node, translations)
         if has_effect:
             number = max(number, last_effect)
-        keeps_order = cuts is not None and is_treadles and node.target is not operator.getitem
+        keeps_order = cuts is not None and in_treadle and node.target is not operator.getitem
         if cuts is not None and keeps_order:
             number = max(number, last_program + (node in cuts))
-        numbers[node] = number + (number % 2 != is_treadles)
+        numbers[node] = number + (number % 2 != in_treadle)
         if has_effect:
             last_effect = numbers[node]
         if keeps_order:

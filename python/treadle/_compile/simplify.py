@@ -26,7 +26,7 @@ def is_pure(node: Node) -> bool:
 
 def remove_repeats(graph: Graph) -> None:
     graph.eliminate_dead_code(lambda node: node.op != "get_attr" and not is_pure(node))
-    exposed = exposed_memory(graph)
+    exposed = _exposed_memory(graph)
     first: dict[tuple[object, str], Node] = {}
     for node in list(graph.nodes):
         if not is_pure(node) or not (is_operator(node) or node.target is operator.getitem):
@@ -38,9 +38,9 @@ def remove_repeats(graph: Graph) -> None:
             graph.erase_node(node)
 
 
-def exposed_memory(graph: Graph) -> set[Node]:
+def _exposed_memory(graph: Graph) -> set[Node]:
     """What the caller or an unknown operator could write to. Two that are equal must stay two."""
-    takers = [node for node in graph.nodes if not is_pure(node) and not _is_pytorchs(node)]
+    takers = [node for node in graph.nodes if not is_pure(node) and not _is_aten(node)]
     exposed = {node for taker in takers for node in taker.all_input_nodes}
     for node in reversed(graph.nodes):
         if node in exposed and (node.target is operator.getitem or may_alias(node)):
@@ -48,5 +48,5 @@ def exposed_memory(graph: Graph) -> set[Node]:
     return exposed
 
 
-def _is_pytorchs(node: Node) -> bool:
+def _is_aten(node: Node) -> bool:
     return getattr(node.target, "namespace", None) == "aten"

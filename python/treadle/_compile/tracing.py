@@ -4,8 +4,8 @@ import functools
 from typing import Any
 
 from treadle._compile import internals, patches
-from treadle._compile.cache_sizes import share_cache_sizes
 from treadle._compile.fake_results import keep_eager_strides
+from treadle._compile.kv_cache_sizes import share_cache_sizes
 from treadle._compile.notice import Notice
 from treadle._compile.options import Options
 from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
@@ -14,7 +14,7 @@ from treadle._compile.size_arithmetic import keep_size_arithmetic_exact
 def options_of(tracer: Any) -> Options | None:
     """None if the trace is for another backend, or for export."""
     backend, options = internals.backend_of(tracer)
-    return Options.parse(options) if _is_treadles(backend) else None
+    return Options.parse(options) if _is_our_backend(backend) else None
 
 
 @functools.cache
@@ -28,17 +28,17 @@ def adjust_tracing() -> None:
     patches.remember_size_arithmetic(_is_tracing_for_treadle)
     patches.skip_unread_log_lines(_is_tracing_for_treadle)
     patches.call_while_tracing(Notice(_is_tracing_for_treadle).tick)
-    patches.tell_backend_when_precompiling(_is_treadles)
+    patches.tell_backend_when_precompiling(_is_our_backend)
 
 
 def _is_tracing_for_treadle() -> bool:
     if internals.precompiling_backend.get() is not None:
         return True
     tracer = internals.current_tracer()
-    return tracer is not None and _is_treadles(internals.backend_of(tracer)[0])
+    return tracer is not None and _is_our_backend(internals.backend_of(tracer)[0])
 
 
-def _is_treadles(backend: object) -> bool:
+def _is_our_backend(backend: object) -> bool:
     return getattr(backend, "__module__", None) == f"{__package__}.backend"
 
 

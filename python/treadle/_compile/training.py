@@ -13,7 +13,7 @@ from treadle._compile.layouts import in_order, mark_images, order_of
 from treadle._compile.lowering.internals import static_input_places
 from treadle._compile.marks import TRAINED, is_image
 from treadle._compile.options import Options
-from treadle._compile.programs import Compiled, compile_backward, compile_forward, lasting_inputs
+from treadle._compile.programs import Compiled, compile_backward, compile_forward, model_tensors_of
 from treadle._compile.runner import without_autocast
 
 
@@ -24,7 +24,7 @@ class TrainingStep:
         self._examples = examples  # Of the inputs of Dynamo's graph.
         self._options = replace(options, quantize=None)
         self._visible = 0  # The forward graph's outputs, before those that it saves.
-        self._lasting: set[str] = set()  # An input that is saved keeps its name.
+        self._model_tensors: set[str] = set()  # An input that is saved keeps its name.
 
     def partition(self, gm: GraphModule, inputs: Any, **settings: Any) -> Any:
         self._visible = settings["num_fwd_outputs"]
@@ -39,15 +39,15 @@ class TrainingStep:
         return internals.default_partition()(gm, inputs, **settings)
 
     def forward(self, gm: GraphModule) -> Compiled:
-        lasting = lasting_inputs(gm.graph)
-        self._lasting = {node.name for node in lasting}
-        return without_autocast(compile_forward(gm, self._options, lasting, self._visible))
+        model_tensors = model_tensors_of(gm.graph)
+        self._model_tensors = {node.name for node in model_tensors}
+        return without_autocast(compile_forward(gm, self._options, model_tensors, self._visible))
 
     def backward(self, gm: GraphModule) -> Compiled:
         inputs = gm.graph.find_nodes(op="placeholder")
-        lasting = {node for node in inputs if node.name in self._lasting}
+        model_tensors = {node for node in inputs if node.name in self._model_tensors}
         try:
-            return without_autocast(compile_backward(gm, self._options, lasting))
+            return without_autocast(compile_backward(gm, self._options, model_tensors))
         except Exception as failure:  # It comes in the first backward pass, long after the forward.
             run = fallback.in_pytorch(gm.forward, fallback.reason_for(failure))
         orders = [order_of(node.meta["val"]) if is_image(node) else None for node in inputs]
@@ -60,7 +60,10 @@ class TrainingStep:
 
 
 def watching_frozen(run: Callable[..., Any], gm: GraphModule) -> Callable[..., Any]:
-    """For the compiled call of Dynamo's graph. Watching reads a mapped table in, for no packing."""
+    """Marks the frozen weights before each call of Dynamo's graph.
+
+    Embedding tables are skipped: they are never packed, and marking would copy a mapped one.
+    """
     inputs = gm.graph.find_nodes(op="placeholder")
     places = [
         at

@@ -12,14 +12,14 @@ from torch.fx.node import map_arg
 from treadle._bridge.internals import tracing_types
 from treadle._bridge.precision import MATHS
 from treadle._bridge.routing import is_dense_on_cpu
-from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, Switch
+from treadle._compile.builder import ELEMENTWISE, VIEWS, Builder, MathRequest
 from treadle._compile.errors import UnsupportedError, require
 from treadle._compile.exclusion import is_excluded
 from treadle._compile.formulas import Formula, size_of
 from treadle._compile.internals import all_arguments, hint
 from treadle._compile.marks import is_trained
-from treadle._compile.names import module_path
-from treadle._compile.ops.elementwise import by_elements  # Its package fills the tables.
+from treadle._compile.module_paths import module_path
+from treadle._compile.ops.elementwise import scalar_function  # Its package fills the tables.
 from treadle._compile.options import Options
 from treadle._compile.registry import INTEGER_TRANSLATORS, TRANSLATORS, operator_named
 from treadle._compile.values import INTEGER_TYPES, Symbolic, Value
@@ -50,20 +50,20 @@ class Translation(NamedTuple):
     strides: list[Formula]  # Of the result, if it leaves a Program.
     inputs: dict[Node, Value]  # A node that only lends its shape is not among them.
     symbols: list[Formula]
-    switches: list[Switch]
+    math_requests: list[MathRequest]
     kinds: set[str]
 
 
 class Translations:
     """Every node that computes is in one of `done`, `reasons` and `sizes`."""
 
-    def __init__(self, graph: Graph, options: Options, lasting: set[Node]) -> None:
+    def __init__(self, graph: Graph, options: Options, model_tensors: set[Node]) -> None:
         self.done: dict[Node, Translation] = {}
         self.reasons: dict[Node, str] = {}
         self.sizes: dict[Node, Formula] = {}  # Numbers that follow from the symbols.
         self.symbols = _symbols(graph)
-        self.lasting = lasting  # The inputs that are the model's own tensors.
-        self.frozen = {node for node in lasting if options.freeze and not is_trained(node)}
+        self.model_tensors = model_tensors  # The inputs that are the model's own tensors.
+        self.frozen = {node for node in model_tensors if options.freeze and not is_trained(node)}
         self.options = options
         for node in graph.nodes:
             if node.op == "call_function":
@@ -72,10 +72,10 @@ class Translations:
                 except (UnsupportedError, Error) as reason:
                     self.reasons[node] = str(reason)
         for node in filter(_rounds_to_integer, graph.nodes):
-            self._keep_bits_before(node)
+            self._match_eager_before(node)
 
     def _builder(self) -> Builder:
-        return Builder(self.options, self.symbols, lambda switch: MATHS[switch.dtype])
+        return Builder(self.options, self.symbols, lambda request: MATHS[request.dtype])
 
     def _translate(self, node: Node) -> None:
         example = node.meta.get("val")
@@ -111,7 +111,7 @@ class Translations:
 
         def build(b: Builder) -> None:
             b.begin(described, label)
-            b.gives_statistics = isinstance(described, list) and any(
+            b.uses_extra_results = isinstance(described, list) and any(
                 user.args[-1] != 0 for user in node.users
             )
             result = translate(b)
@@ -136,11 +136,11 @@ class Translations:
             trial.check(part, integers=True)
             trial.expr(part)  # A split into one part adds no node: the part is its input.
             _strides(user, trial, is_free)
-        asked = trial.inputs, trial.symbols, trial.switches, trial.kinds
+        asked = trial.inputs, trial.symbols, trial.math_requests, trial.kinds
         self.done[node] = Translation(build, described, is_free, strides, *asked)
         self.frozen |= {value.node for value in trial.frozen if value and value.node is not None}
 
-    def _keep_bits_before(self, rounding: Node) -> None:
+    def _match_eager_before(self, rounding: Node) -> None:
         """Rounding turns an error in the last bit into a whole unit, as in T5's buckets."""
         pending, seen = rounding.all_input_nodes, set()
         while pending:
@@ -166,7 +166,7 @@ class Translations:
         if node.target is torch.ops.aten.log.default:
             x = _operand(node.all_input_nodes[0], False)
             try:
-                self._try(node, self._builder(), lambda b: by_elements(b, "log", x), False)
+                self._try(node, self._builder(), lambda b: scalar_function(b, "log", x), False)
             except UnsupportedError:
                 return False
             return True

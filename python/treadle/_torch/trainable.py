@@ -31,7 +31,7 @@ def turn_gradients_off(included: Iterable[nn.Module], excluded: Iterable[nn.Modu
 
 
 def turn_gradients_on(module: nn.Module) -> None:
-    """A parameter that is gone passes its turn to those that now make the same tensor."""
+    """If a parameter is gone, as after pruning, those that replace it become trainable."""
     were_trainable = vars(module).pop(_WERE_TRAINABLE, ())
     parameters = _own_parameters(module)
     replaced = {_tensor_name(name) for name in were_trainable if name not in parameters}

@@ -14,7 +14,7 @@ from treadle._bridge.internals import in_jit_trace
 from treadle._bridge.precision import choose_math, result_type
 from treadle._bridge.rnn import packed_weights, rnns
 from treadle._bridge.rnn_form import Layout, state_shapes
-from treadle._bridge.routing import any_requires_grad, is_watched
+from treadle._bridge.routing import any_requires_grad, is_intercepted
 from treadle.nn._layer import Layer, Packed
 from treadle.nn._stock import stock_twin
 
@@ -65,7 +65,7 @@ class Recurrent(Layer):
         if dtype is None or any(weight is None for weight in weights):
             return None
         keep = torch.is_grad_enabled() and any_requires_grad(tensors)
-        if is_watched():
+        if is_intercepted():
             traced = not is_compiling() and in_jit_trace()
             # The extension checks shapes, but a graph has no way back to the stock `forward`.
             if not traced and not _fit(inputs, weights, layout, one_step, batch_sizes):

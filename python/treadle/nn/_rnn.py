@@ -14,7 +14,7 @@ from treadle.nn._recurrent import Inputs, Recurrent, split_state
 _KINDS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
-class _Layers(Recurrent, nn.RNNBase):
+class _RNNBase(Recurrent, nn.RNNBase):
     _treadle_one_step = False
 
     def forward(self, input: Any, hx: Any = None) -> Any:
@@ -90,16 +90,16 @@ def _reorder(state: Tensor | None, order: Tensor | None) -> Tensor | None:
     return state if state is None or order is None else state.index_select(1, order)
 
 
-class LSTM(_Layers, nn.LSTM):
+class LSTM(_RNNBase, nn.LSTM):
     """`torch.nn.LSTM`, run by Treadle on the CPU."""
 
 
-class GRU(_Layers, nn.GRU):
+class GRU(_RNNBase, nn.GRU):
     """`torch.nn.GRU`, run by Treadle on the CPU."""
 
 
-class RNN(_Layers, nn.RNN):
+class RNN(_RNNBase, nn.RNN):
     """`torch.nn.RNN`, run by Treadle on the CPU."""
 
 
-admit_to_dynamo(lambda _, module: isinstance(module, _Layers))
+admit_to_dynamo(lambda _, module: isinstance(module, _RNNBase))

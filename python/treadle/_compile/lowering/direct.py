@@ -131,7 +131,8 @@ class _Template:
         require(torch.Tag.data_dependent_output not in op.tags, "it reads a tensor's values")
         result = op(*args, **kwargs)
         if op is aten.detach.default and self._slots[id(args[0])].number >= self._inputs:
-            return self._same(result, args[0])  # Factories detach what others hold, as this does.
+            # A factory detaches its result if anything else holds it, as this recording does.
+            return self._same(result, args[0])
         if op is aten.lift_fresh.default:
             op, args = aten.lift_fresh_copy.default, (self._add(args[0], (), {}, result),)
         parts = [part for part in _items(result) if part is not None]

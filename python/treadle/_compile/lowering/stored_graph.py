@@ -16,7 +16,7 @@ from treadle._compile import internals
 from treadle._compile.binding import Runner
 from treadle._compile.errors import require
 from treadle._compile.lowering.internals import Fakes, empty_graph_module, hint_of, known_symbols
-from treadle._compile.names import module_expression
+from treadle._compile.module_paths import module_expression
 from treadle._compile.options import Options
 from treadle._compile.programs import compile_inference
 from treadle._compile.registry import operator_named

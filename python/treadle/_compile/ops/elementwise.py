@@ -55,14 +55,14 @@ for _name in ("relu", "silu", "tanh", "sigmoid", "hardswish", "hardsigmoid"):
     _register_activation(_name)
 
 
-def by_elements(b: Builder, name: str, x: Value) -> Value:
+def scalar_function(b: Builder, name: str, x: Value) -> Value:
     """One of `ScalarFunction`, rounded from float64."""
     b.check(b.result)
     return b.scalar(name, b.operand(x), dtype=b.result.dtype)
 
 
-translates("sin")(lambda b, x: by_elements(b, "sin", x))
-translates("cos")(lambda b, x: by_elements(b, "cos", x))
+translates("sin")(lambda b, x: scalar_function(b, "sin", x))
+translates("cos")(lambda b, x: scalar_function(b, "cos", x))
 
 
 def scaled(b: Builder, x: Any, factor: Any) -> Any:

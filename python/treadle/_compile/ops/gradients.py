@@ -189,7 +189,7 @@ def _embedding(b: Builder, gradient: Value, indices: Value, _: Any, *options: An
     return b.add("embedding_gradient", [None if padding_index < 0 else padding_index], inputs)
 
 
-def _spread(b: Builder, gradient: Value, axis: int, start: Any) -> Value:
+def _pad_with_zeros(b: Builder, gradient: Value, axis: int, start: Any) -> Value:
     """Zeros, but for a slice."""
     axis %= gradient.rank
     start, size = start or 0, b.result.shape[axis]
@@ -204,14 +204,16 @@ def _spread(b: Builder, gradient: Value, axis: int, start: Any) -> Value:
 @translates("slice_backward", symbols=True)
 def _slice(b: Builder, gradient: Value, _: Any, axis: int, start: Any, *rest: Any) -> Value:
     require(rest[-1] == 1, "it has a step")
-    return gradient if gradient.shape == b.result.shape else _spread(b, gradient, axis, start)
+    return (
+        gradient if gradient.shape == b.result.shape else _pad_with_zeros(b, gradient, axis, start)
+    )
 
 
 @translates("select_backward", symbols=True)
 def _select(b: Builder, gradient: Value, _: Any, axis: int, index: Any) -> Value:
     shape = list(b.result.shape)
     shape[axis] = 1
-    return _spread(b, b.reshape(gradient, shape), axis, index)
+    return _pad_with_zeros(b, b.reshape(gradient, shape), axis, index)
 
 
 @translates(f"{attention_op.NAME}_backward")

@@ -31,7 +31,7 @@ def _pool(b: Builder, x: Value, axes: int, *spec: Any) -> list[Value]:
     """The output, and the indices of the maxima if they are used."""
     shape = (b.result[0] if isinstance(b.result, list) else b.result).shape
     batch = (1,) * (axes + 2 - x.rank)
-    types = [x.dtype, torch.int64] if b.gives_statistics else [x.dtype]
+    types = [x.dtype, torch.int64] if b.uses_extra_results else [x.dtype]
     b.check(x)
     images, results = b.reshape(x, (*batch, *x.shape)), [Value(at, batch + shape) for at in types]
     made = b.add_many("pool", pool_attributes(axes, *spec), [images], results)

@@ -95,6 +95,6 @@ def _index_copy(b: Builder, x: Value, axis: int, indices: Value, updates: Value)
     require(x.rank == updates.rank and indices.rank == 1, "its tensors have the wrong axes")
     require(indices.dtype is torch.int64, "its indices are not int64")
     require_same_type(x, updates)
-    # Each slice is set up apart, which only those of a cache's size repay.
+    # Each slice has a set-up cost, which pays only for large ones, as in a cache of keys.
     require(x.rank == 4 and axis % x.rank == 2, "it writes to something other than positions")
     return b.add("index_copy", [axis % x.rank], [x, indices, updates])

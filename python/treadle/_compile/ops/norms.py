@@ -57,7 +57,7 @@ def _with_statistics(
 def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[Value]:
     weight, bias, epsilon = rest
     require_fixed(epsilon)
-    if b.gives_statistics:
+    if b.uses_extra_results:
         rows = b.as_rows(x, len(shape))
         affine = [part and b.reshape(part, rows.shape[1:]) for part in (weight, bias)]
         return _with_statistics(
@@ -70,7 +70,7 @@ def _layer_norm(b: Builder, x: Value, shape: Sequence[Any], *rest: Any) -> list[
 def _group_norm(b: Builder, x: Value, weight: Value, bias: Value, *rest: Any) -> list[Value]:
     *_, groups, epsilon = rest
     require_fixed(groups, epsilon)
-    if b.gives_statistics:
+    if b.uses_extra_results:
         spec = norm_attributes(NormKind.group, epsilon, groups)
         return _with_statistics(b, spec, x, [weight, bias], (x.shape[0], groups))
     check_norm_types(x, weight, bias)

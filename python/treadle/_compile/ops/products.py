@@ -33,7 +33,7 @@ def matmul(
     is_partial: bool = False,
 ) -> Value:
     dtype = left.dtype if isinstance(b.result, list) else b.result.dtype
-    math = b.switch(dtype, "matmul", fast_math)
+    math = b.math_request(dtype, "matmul", fast_math)
     return b.add("matmul", [math], [left, right], shape, _sums_type(dtype, is_partial))
 
 
@@ -50,7 +50,7 @@ def linear(
     """On the last axis of `x`. The weight is [out, in]."""
     require_fixed(*weight.shape)
     rows, dtype = b.as_rows(x), dtype or x.dtype
-    maths, shape = b.layer_switch(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
+    maths, shape = b.math_and_quantize(dtype, "matmul", fast_math), (rows.shape[0], weight.shape[0])
     product = b.add("linear", maths, [rows, weight, bias], shape, _sums_type(dtype, is_partial))
     return b.reshape(product, (*x.shape[:-1], shape[1]))
 
@@ -142,7 +142,7 @@ def conv_attributes(
     outputs, per_group, *kernel = weight.shape
     channels = (per_group * groups, outputs)[:: -1 if transposed else 1]
     return (
-        *b.layer_switch(dtype, "conv", fast_math),
+        *b.math_and_quantize(dtype, "conv", fast_math),
         *(*channels, kernel, *(per_axis(sizes, len(kernel)) for sizes in lists)),
         *(groups, transposed, winograd and b.options.winograd),
     )
@@ -191,7 +191,7 @@ def _recurrent(
     width = weights[1].shape[1]
     sizes = (weights[-1].shape[1], width) if count % 2 else (width, 0)
     attributes = (
-        *b.layer_switch(dtype or x.dtype, "rnn", form.fast_math),
+        *b.math_and_quantize(dtype or x.dtype, "rnn", form.fast_math),
         *(form.kind, weights[0].shape[1], *sizes),
         *(len(weights) // count // directions, form.bidirectional),
     )

@@ -21,7 +21,7 @@ def attention_attributes(
     b: Builder, query: Value, scale: float | None, causal: bool, dropout: float
 ) -> tuple[Any, ...]:
     """Of attention in training."""
-    return b.switch(query.dtype, "matmul"), scale, causal, dropout
+    return b.math_request(query.dtype, "matmul"), scale, causal, dropout
 
 
 def _training_attention(b: Builder, *arguments: Any) -> list[Value]:
@@ -37,10 +37,11 @@ def _attend(
     b: Builder, parts: list[Value], mask: Value | None, scale: float | None, causal: bool
 ) -> Value:
     query, _, value = parts
-    # Beside int8, bf16 loses little more. But rounding would magnify a change in the last bit.
+    # A quantised model loses little more with bf16 here. Its rounding would magnify a change in the
+    # last bit, so attention then cuts its keys at fixed places.
     is_quantized = b.quantize is not None
     fast_math = True if is_quantized and b.options.fast_math is None else None
-    attributes = b.switch(query.dtype, "matmul", fast_math), scale, causal, is_quantized
+    attributes = b.math_request(query.dtype, "matmul", fast_math), scale, causal, is_quantized
     return b.add("attention", attributes, [*parts, mask], (*query.shape[:-1], value.shape[-1]))
 
 
@@ -51,7 +52,7 @@ def _attention(b: Builder, query: Value, key: Value, value: Value, *options: Any
     require_same_type(
         query, key, value, None if mask is None or mask.dtype is torch.float32 else mask
     )
-    if b.gives_statistics:
+    if b.uses_extra_results:
         return _training_attention(b, query, key, value, mask, None, 0.0, causal, scale)
     return [_attend(b, [query, key, value], mask, scale, causal)]
 

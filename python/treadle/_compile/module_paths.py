@@ -11,7 +11,7 @@ _SYNTAX = {"L", "G", "getattr", "_modules", "_orig_mod"}
 _IN_DICT = re.compile(r"\.__dict__\['(\w+)'\]")
 
 
-def without_detours(expression: str) -> str:
+def _without_wrappers(expression: str) -> str:
     """Dynamo may reach a module through a `__dict__`, or the `forward` that `optimize` gave it."""
     return _IN_DICT.sub(r".\1", expression).replace(".forward._reference()", "")
 
@@ -27,5 +27,5 @@ def module_path(node: Node) -> str:
     """Such as "encoder.layer.0", or "" in the outermost module."""
     expression = module_expression(node)
     return ".".join(
-        n for n in _NAME.findall(_ROOT.sub("", without_detours(expression))) if n not in _SYNTAX
+        n for n in _NAME.findall(_ROOT.sub("", _without_wrappers(expression))) if n not in _SYNTAX
     )

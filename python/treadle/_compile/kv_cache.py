@@ -20,18 +20,18 @@ _PASS_STRIDES_ON = (
 )
 
 
-class Cache(NamedTuple):
-    """What a node's result is."""
+class KvCache(NamedTuple):
+    """A node whose result is a cache of keys or values."""
 
     past: Node | None  # The graph's input that it continues, unless it starts the cache.
     grows: bool  # Or else it is the new value of `past`, and may be written over that.
 
 
-def find_caches(graph: Graph, written: Sequence[Node]) -> dict[Node, Cache]:
+def find_kv_caches(graph: Graph, written: Sequence[Node]) -> dict[Node, KvCache]:
     """`written` are the inputs whose new values are the graph's first outputs."""
     outputs: Any = graph.output_node().args[0]
     caches = {
-        new: Cache(past, grows=False)
+        new: KvCache(past, grows=False)
         for past, new in zip(written, outputs, strict=False)
         if new.target is aten.index_copy.default and new.args[0] is past and _readers(past) == [new]
     }
@@ -40,9 +40,9 @@ def find_caches(graph: Graph, written: Sequence[Node]) -> dict[Node, Cache]:
         if _joins_positions(node) and _only_serves_attention(node):
             past = node.args[0][0]
             if past.meta["val"].dim() == 1:  # An empty tensor, with which transformers begins.
-                caches[node] = Cache(None, grows=True)
+                caches[node] = KvCache(None, grows=True)
             elif past.op == "placeholder" and past not in written and _has_gaps(past):
-                caches[node] = Cache(past, grows=True)
+                caches[node] = KvCache(past, grows=True)
     return caches
 
 
