@@ -154,15 +154,16 @@ add_sources(treadle_objects builder
   graph/folding.cpp
   graph/symbolic.cpp)
 add_sources(treadle_objects passes
+  graph/passes/attention.cpp
   graph/passes/chains.cpp
   graph/passes/decoders.cpp
   graph/passes/integers.cpp
   graph/passes/neighbours.cpp
   graph/passes/padding.cpp
+  graph/passes/passes.cpp
   graph/passes/patterns.cpp
   graph/passes/rewriter.cpp
   graph/passes/rounding.cpp
-  graph/passes/spelled.cpp
   graph/passes/tidy.cpp
   graph/passes/training.cpp
   graph/passes/weights.cpp)

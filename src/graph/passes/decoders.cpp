@@ -1,4 +1,4 @@
-// What decoders spell out.
+// The passes for decoders: rotary embedding, grouped heads, gated products and residual streams.
 #include <ranges>
 
 #include "graph/passes/matcher.hpp"

@@ -64,8 +64,15 @@ void remove_unused_values(Graph& graph);
 
 void optimize(Graph& graph);
 
-/// Before those, for a graph from an exporter that had no such operators: layer norm, GELU, SiLU
-/// and attention. A query that sees no key then gives zeros, where the spelled-out form gave NaN.
+/// GELU and SiLU, with their factors in any order.
+void recognise_activations(Graph& graph);
+/// Layer norm and RMS norm, with their weight and bias.
+void recognise_norms(Graph& graph);
+/// A query that sees no key then gives zeros, where the softmax gave NaN.
+void recognise_attention(Graph& graph, bool is_quantized);
+
+/// Runs those three, for a graph from an exporter that had no such operators. Call it before
+/// `optimize`.
 void recognise_spelled_operators(Graph& graph, bool is_quantized);
 
 }  // namespace treadle::graph

@@ -1,4 +1,4 @@
-// The passes that only take things away, and the order of them all.
+// The passes that only take things away.
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -93,37 +93,6 @@ void remove_unused_values(Graph& graph) {
   }
   std::ranges::for_each(graph.outputs, renumber);
   graph.values = std::move(kept);
-}
-
-void optimize(Graph& graph) {
-  for (const auto pass : {remove_dead_nodes,
-                          simplify_views,
-                          merge_equal_nodes,
-                          recognise_gelu,
-                          recognise_rms_norm,
-                          recognise_rotary,
-                          share_key_heads,
-                          absorb_weight_casts,
-                          fold_padding,
-                          fold_batch_norms,
-                          fuse_epilogues,
-                          slice_before_linears,
-                          widen_residual_streams,
-                          pack_frozen_weights,
-                          simplify_views,
-                          fuse_quantization,
-                          pack_integer_weights,
-                          place_rounding,
-                          fuse_gates,
-                          fuse_training_norms,
-                          fuse_training_activations,
-                          merge_linears,
-                          join_separable_convs,
-                          expand_batch_norms,
-                          fuse_chains,
-                          drop_unread_outputs}) {
-    pass(graph);
-  }
 }
 
 }  // namespace treadle::graph
