@@ -212,6 +212,7 @@ add_sources(treadle_objects importer
   model/model.cpp
   model/segments.cpp
   model/session.cpp
+  onnx/call.cpp
   onnx/log_softmax.cpp
   onnx/operators.cpp
   onnx/order.cpp
@@ -231,7 +232,8 @@ add_sources(treadle_objects translations
   onnx/operators/reductions.cpp
   onnx/operators/resizing.cpp
   onnx/operators/shapes.cpp
-  onnx/operators/signals.cpp)
+  onnx/operators/signals.cpp
+  onnx/operators/windows.cpp)
 add_sources(treadle_objects compound_translations
   onnx/operators/attention.cpp
   onnx/operators/blocks.cpp

@@ -1,3 +1,5 @@
+#include "onnx/operators/convolution.hpp"
+
 #include <algorithm>
 
 #include "onnx/operators/integer_layers.hpp"
@@ -5,20 +7,6 @@
 
 namespace treadle::onnx {
 namespace {
-
-constexpr Index most_window_size = Index{1} << 24;
-
-Dims list_or(const Call& c, std::string_view name, std::size_t count, Index otherwise,
-             Index least) {
-  std::vector<Index> list = c.integers(name);
-  if (list.empty()) list.assign(count, otherwise);
-  if (list.size() != count || std::ranges::min(list) < least ||
-      std::ranges::max(list) > most_window_size) {
-    refuse("the attribute ", name, " has wrong values, expected ", count, " from ", least,
-           " to 2^24");
-  }
-  return Dims(list);
-}
 
 std::vector<Index> kernel_of(const Expr& weight) {
   std::vector<Index> kernel;
@@ -97,43 +85,13 @@ Expr conv_transpose(Call& c) {
 
 constexpr Operator convolution_table[] = {
     {"Conv", [](Call& c) { return add_conv(c, conv_spec_of(c, c[0], c[1]), c.optional(2)); },
-     "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape pads strides"},
+     conv_attributes},
     {"ConvTranspose", conv_transpose,
      "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape output_padding "
      "output_shape pads strides"},
 };
 
 }  // namespace
-
-WindowLists::WindowLists(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes)
-    : kernel(kernel_sizes) {
-  const std::size_t axes = kernel_sizes.size();
-  if (axes < 1 || axes > 3) refuse("the kernel has ", axes, " axes, expected 1 to 3");
-  if (std::ranges::min(kernel) < 1 || std::ranges::max(kernel) > most_window_size)
-    refuse("the kernel is ", kernel, ", expected sizes from 1 to 2^24");
-  if (images.size() != axes + 2)
-    fail("input has shape ", hints_of(images), ", expected a batch, channels and ", axes,
-         " spatial axes");
-  stride = list_or(c, "strides", axes, 1, 1);
-  dilation = list_or(c, "dilations", axes, 1, 1);
-  const std::string_view automatic = c.word("auto_pad", "NOTSET");
-  const Dims pads = list_or(c, automatic == "NOTSET" ? "pads" : "", 2 * axes, 0, 0);
-  before = Dims(std::span(pads.begin(), axes));
-  after = Dims(std::span(pads.begin() + axes, axes));
-}
-
-void WindowLists::spread_padding(const Call& c, int axis, Index total) {
-  before[axis] = c.word("auto_pad", "NOTSET") == "SAME_UPPER" ? total / 2 : total - total / 2;
-  after[axis] = total - before[axis];
-}
-
-void WindowLists::pad_to_same(const Call& c, const Ints& images) {
-  if (!c.word("auto_pad", "NOTSET").starts_with("SAME")) return;
-  for (int axis = 0; axis < kernel.rank(); ++axis) {
-    spread_padding(c, axis,
-                   larger(0, reach(axis) - 1 - ((images[axis + 2] - 1) % stride[axis]).fixed()));
-  }
-}
 
 Expr folded_into_conv(const Call& c, ScalarFunction function) {
   const bool scales = function == ScalarFunction::multiply || function == ScalarFunction::divide;

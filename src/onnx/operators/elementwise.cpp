@@ -1,8 +1,8 @@
 #include <cmath>
 #include <limits>
 
+#include "onnx/operators/convolution.hpp"
 #include "onnx/operators/integer_layers.hpp"
-#include "onnx/operators/windows.hpp"
 
 namespace treadle::onnx {
 namespace {

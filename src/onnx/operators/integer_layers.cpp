@@ -1,6 +1,6 @@
 #include "onnx/operators/integer_layers.hpp"
 
-#include "onnx/operators/windows.hpp"
+#include "onnx/operators/convolution.hpp"
 #include "ops/integer/arguments.hpp"
 
 namespace treadle::onnx {
@@ -253,9 +253,6 @@ class OpenLayer {
   Expr result_;
   int channel_axis_;  ///< From the end.
 };
-
-constexpr std::string_view conv_attributes =
-    "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape pads strides";
 
 constexpr Operator integer_layer_table[] = {
     {"MatMulInteger", matmul_integer},

@@ -22,11 +22,7 @@ struct WindowLists {
   Dims after;
 };
 
-/// An Add, Sub, Mul or Div of a convolution and a constant for each channel, as a convolution with
-/// other weights. Absent if the node is anything else.
-Expr folded_into_conv(const Call& c, ScalarFunction function);
-
-/// Of a Conv, or of one of its quantised forms, without its types.
-ConvSpec conv_spec_of(const Call& c, const Expr& x, const Expr& weight);
+/// An attribute of `count` sizes from `least` on. If it is missing, all of them are `otherwise`.
+Dims list_or(const Call& c, std::string_view name, std::size_t count, Index otherwise, Index least);
 
 }  // namespace treadle::onnx
