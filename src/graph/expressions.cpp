@@ -266,6 +266,19 @@ Expr where_less(const Expr& x, const Expr& bound, const Expr& a, const Expr& b) 
                a, b);
 }
 
+Expr leaky_relu(const Expr& x, double slope) {
+  return where_less(x, number_like(x, 0), x * slope, x);
+}
+
+Expr hard_sigmoid(const Expr& x, double slope, double offset) {
+  return activate(x * slope + offset, Activation::clamp(0, 1));
+}
+
+Expr swish(const Expr& x, double alpha) {
+  return alpha == 1 ? activate(x, Activation::silu())
+                    : x * activate(x * alpha, Activation::sigmoid());
+}
+
 Expr power(const Expr& x, double exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;

@@ -43,6 +43,8 @@ Expr take(const Expr& x, const Expr& indices, Index axis);
 Expr per_channel(const Expr& x, int rank);
 
 Expr cast(const Expr& x, DataType type);
+/// Casts bf16 and f16 to f32, and leaves any other type.
+inline Expr widen_halves(const Expr& x) { return is_float(x.type()) ? cast(x, DataType::f32) : x; }
 Expr apply(ScalarFunction function, const Exprs& arguments);
 Expr activate(const Expr& x, const Activation& activation);
 Expr where(const Expr& condition, const Expr& a, const Expr& b);
@@ -72,11 +74,20 @@ inline Expr sqrt(const Expr& x) { return apply(ScalarFunction::sqrt, {x}); }
 inline Expr exp(const Expr& x) { return apply(ScalarFunction::exp, {x}); }
 inline Expr log(const Expr& x) { return apply(ScalarFunction::log, {x}); }
 Expr logical_not(const Expr& x);
-/// Each keeps a NaN in the second branch.
+/// `a` where `x` is less than `bound`, and otherwise `b`. So a NaN takes `b`.
 Expr where_less(const Expr& x, const Expr& bound, const Expr& a, const Expr& b);
+
+Expr leaky_relu(const Expr& x, double slope);
+Expr hard_sigmoid(const Expr& x, double slope, double offset);
+/// x * sigmoid(alpha * x)
+Expr swish(const Expr& x, double alpha);
 
 /// By add, multiply, maximum or minimum. The axes stay, with size 1.
 Expr reduce(const Expr& x, ScalarFunction combine, const std::vector<int>& axes);
+/// What `reduce` gives for no values of that type, such as the lowest one for a maximum.
+inline Expr identity_of(ScalarFunction combine, const Expr& like) {
+  return reshape(reduce(filled_like(like, {0}, 0), combine, {0}), {});
+}
 inline Expr sum(const Expr& x, const std::vector<int>& axes) {
   return reduce(x, ScalarFunction::add, axes);
 }

@@ -1,7 +1,5 @@
 #include "onnx/wire.hpp"
 
-#include <cstring>
-
 #include "base/fail.hpp"
 
 namespace treadle::onnx {
@@ -58,13 +56,6 @@ void Field::expect(Kind kind) const {
 Index Field::integer() const {
   expect(Kind::varint);
   return static_cast<Index>(value_);
-}
-
-float Field::real() const {
-  expect(Kind::fixed32);
-  float value = 0;
-  std::memcpy(&value, bytes_.data(), sizeof value);
-  return value;
 }
 
 std::string_view Field::bytes() const {

@@ -17,7 +17,6 @@ class Field {
   std::uint64_t number() const { return number_; }
 
   Index integer() const;
-  float real() const;
   /// Of a string or a message.
   std::string_view bytes() const;
 

@@ -67,19 +67,9 @@ Expr softplus(const Expr& x) {
   return maximum(x, zero_like(x)) + rest;
 }
 
-Expr hard_sigmoid(const Expr& x, double slope, double offset) {
-  return activate(x * slope + offset, Activation::clamp(0, 1));
-}
-
 Expr gelu_of(const Call& c, const Expr& x) {
   return activate(
       x, c.word("approximate", "none") == "tanh" ? Activation::gelu_tanh() : Activation::gelu());
-}
-
-Expr swish_of(const Call& c, const Expr& x) {
-  const float alpha = c.real("alpha", 1);
-  return alpha == 1 ? activate(x, Activation::silu())
-                    : x * activate(x * alpha, Activation::sigmoid());
 }
 
 Expr clip(Call& c) {
@@ -214,10 +204,9 @@ constexpr Operator elementwise_table[] = {
     {"Sigmoid", activation<K::sigmoid>},
     {"Gelu", [](Call& c) { return gelu_of(c, c[0]); }, "approximate=none|tanh"},
     {"GeGLU", [](Call& c) { return gelu_of(c, c[0]) * c[1]; }, "approximate=none|tanh"},
-    {"Swish", [](Call& c) { return swish_of(c, c[0]); }, "alpha"},
-    {"SwiGLU", [](Call& c) { return swish_of(c, c[0]) * c[1]; }, "alpha"},
-    {"LeakyRelu", [](Call& c) { return if_negative(c[0], c[0] * c.real("alpha", 0.01F), c[0]); },
-     "alpha"},
+    {"Swish", [](Call& c) { return swish(c[0], c.real("alpha", 1)); }, "alpha"},
+    {"SwiGLU", [](Call& c) { return swish(c[0], c.real("alpha", 1)) * c[1]; }, "alpha"},
+    {"LeakyRelu", [](Call& c) { return leaky_relu(c[0], c.real("alpha", 0.01F)); }, "alpha"},
     {"PRelu", [](Call& c) { return if_negative(c[0], c[0] * c[1], c[0]); }},
     {"Elu",
      [](Call& c) { return if_negative(c[0], expm1_of_negative(c[0]) * c.real("alpha", 1), c[0]); },

@@ -42,12 +42,6 @@ Expr embed_layer_norm(Call& c) {
   return normalised(c, true, total, c[5], c[6]);
 }
 
-Expr quick_gelu(Call& c) {
-  const float alpha = c.real("alpha", 1.702F);
-  return alpha == 1 ? activate(c[0], Activation::silu())
-                    : c[0] * activate(c[0] * alpha, Activation::sigmoid());
-}
-
 Expr fused_matmul(Call& c) {
   const auto factor = [&](std::size_t index, std::string_view name) {
     Expr x = c[index];
@@ -67,9 +61,8 @@ Expr with_activation(const Call& c, const Expr& x, const std::vector<float>& par
   if (name == "Relu") return activate(x, Activation::relu());
   if (name == "Tanh") return activate(x, Activation::tanh());
   if (name == "Sigmoid") return activate(x, Activation::sigmoid());
-  if (name == "LeakyRelu") return where_less(x, number_like(x, 0), x * parameter(0), x);
-  if (name == "HardSigmoid")
-    return activate(x * parameter(0) + parameter(1), Activation::clamp(0, 1));
+  if (name == "LeakyRelu") return leaky_relu(x, parameter(0));
+  if (name == "HardSigmoid") return hard_sigmoid(x, parameter(0), parameter(1));
   return name == "Clip" ? activate(x, Activation::clamp(parameter(0), parameter(1))) : x;
 }
 
@@ -95,7 +88,8 @@ constexpr Operator fused_table[] = {
      [](Call& c) { return activate(with_bias(c, 0, c[1]), Activation::gelu()); }},
     {"com.microsoft.FastGelu",
      [](Call& c) { return activate(with_bias(c, 0, c.optional(1)), Activation::gelu_tanh()); }},
-    {"com.microsoft.QuickGelu", quick_gelu, "alpha"},
+    {"com.microsoft.QuickGelu", [](Call& c) { return swish(c[0], c.real("alpha", 1.702F)); },
+     "alpha"},
     {"com.microsoft.FusedMatMul", fused_matmul, "alpha transA transB transBatchA transBatchB"},
     {"com.microsoft.FusedGemm", fused_gemm,
      "activation=Relu|Tanh|Sigmoid|LeakyRelu|HardSigmoid activation_alpha activation_beta alpha "

@@ -33,9 +33,7 @@ Expr on_two_values(Call& c) {
 
 Expr sigmoid_of(const Call& /*c*/, const Expr& x) { return activate(x, Activation::sigmoid()); }
 
-Expr leaky_relu_of(const Call& c, const Expr& x) {
-  return where_less(x, number_like(x, 0), x * c.real("alpha", 0.01F), x);
-}
+Expr leaky_relu_of(const Call& c, const Expr& x) { return leaky_relu(x, c.real("alpha", 0.01F)); }
 
 Expr softmax_by_opset(const Call& c, const Expr& x) {
   const int axis = checked_axis(c.integer("axis", -1), x.rank());

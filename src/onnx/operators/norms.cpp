@@ -73,13 +73,13 @@ Expr batch_norm(Call& c) {
 
 Expr lp_normalization(Call& c) {
   const std::vector axes{checked_axis(c.integer("axis", -1), c[0].rank())};
-  const Expr x = is_float(c[0].type()) ? cast(c[0], DataType::f32) : c[0];
+  const Expr x = widen_halves(c[0]);
   const Expr norm = c.integer("p", 2) == 1 ? sum(abs(x), axes) : sqrt(sum(x * x, axes));
   return cast(where(equal(norm, number_like(x, 0)), number_like(x, 0), x / norm), c[0].type());
 }
 
 Expr local_response_norm(Call& c) {
-  const Expr x = is_float(c[0].type()) ? cast(c[0], DataType::f32) : c[0];
+  const Expr x = widen_halves(c[0]);
   const Index size = c.integer("size");
   if (size < 1 || size > 4096) refuse("size is ", size, ", expected 1 to 4096");
   Ints before(x.rank());

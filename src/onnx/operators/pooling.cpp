@@ -63,9 +63,7 @@ class Pooling {
   }
 
  private:
-  static Expr lowest_of(const Expr& x) {
-    return reshape(reduce(filled_like(x, {0}, 0), ScalarFunction::maximum, {0}), {});
-  }
+  static Expr lowest_of(const Expr& x) { return identity_of(ScalarFunction::maximum, x); }
 
   Int outputs(int axis) const {
     const Int end = input_[axis + 2] + lists_.before[axis];
@@ -157,7 +155,7 @@ Expr max_pool(Call& c) {
 template <class Sum>
 Expr lp_norm(const Call& c, const Sum& sum_of) {
   const auto p = double(c.integer("p", 2));
-  const Expr x = is_float(c[0].type()) ? cast(c[0], DataType::f32) : c[0];
+  const Expr x = widen_halves(c[0]);
   return cast(power(sum_of(power(abs(x), p)), 1 / p), c[0].type());
 }
 

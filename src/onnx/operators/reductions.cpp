@@ -14,7 +14,7 @@ Expr reduction(Call& c) {
   const Expr& x = c[0];
   Axes axes = checked_axes(c.fixed_list("axes", 1).value_or(std::vector<Index>()), x.rank());
   if (axes.empty() && c.integer("noop_with_empty_axes", 0) == 0) axes = axes_from(0, x.rank());
-  const Expr result = cast(Reduce(is_float(x.type()) ? cast(x, DataType::f32) : x, axes), x.type());
+  const Expr result = cast(Reduce(widen_halves(x), axes), x.type());
   Ints shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (c.integer("keepdims", 1) != 0 || std::ranges::count(axes, axis) == 0)

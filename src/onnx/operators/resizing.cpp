@@ -36,7 +36,11 @@ class Resizing {
         c.has("axes") ? checked_axes(c.integers("axes"), x.rank()) : axes_from(0, x.rank());
     for (const int axis : named) axes_.push_back({axis, x.size(axis), x.size(axis)});
     const Expr sizes = c.opset() < 11 ? Expr() : c.optional(3);
-    sizes&& product(sizes.shape()) > 0 ? read_sizes(sizes) : read_scales();
+    if (sizes && product(sizes.shape()) > 0) {
+      read_sizes(sizes);
+    } else {
+      read_scales();
+    }
     if (crops()) read_crop();
     std::erase_if(axes_, [&](const ResizedAxis& axis) {
       return !crops() && axis.scale.value_or(1) == 1 && coordinates_ != "tf_half_pixel_for_nn" &&
@@ -61,12 +65,11 @@ class Resizing {
  private:
   bool crops() const { return coordinates_ == "tf_crop_and_resize"; }
 
-  static Expr saturated(const Expr& x, const Expr& model) {
-    const auto bound = [&](ScalarFunction of_nothing) {
-      return cast(reshape(reduce(filled_like(model, {0}, 0), of_nothing, {0}), {}), x.type());
-    };
-    return minimum(maximum(apply(ScalarFunction::round, {x}), bound(ScalarFunction::maximum)),
-                   bound(ScalarFunction::minimum));
+  /// Rounded, and clamped to the range of the type of `like`.
+  static Expr saturated(const Expr& x, const Expr& like) {
+    const Expr lowest = cast(identity_of(ScalarFunction::maximum, like), x.type());
+    const Expr highest = cast(identity_of(ScalarFunction::minimum, like), x.type());
+    return minimum(maximum(apply(ScalarFunction::round, {x}), lowest), highest);
   }
 
   void check_count(std::string_view name, std::size_t count, std::size_t each = 1) const {

@@ -22,12 +22,11 @@ Expr shape_of(Call& c) {
 
 Expr reshape_to(Call& c) {
   Ints shape = c.read(c[1]);
-  const auto place_of_open = [&] { return std::ranges::find(shape, Int(-1)); };
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (c.integer("allowzero", 0) == 0 && shape[axis] == 0)
       shape[axis] = c[0].size(static_cast<Index>(axis));
   }
-  if (const auto open = place_of_open(); open != shape.end()) {
+  if (const auto open = std::ranges::find(shape, Int(-1)); open != shape.end()) {
     *open = 1;
     if (product(shape) <= 0) fail("the shape has -1 beside a size of 0 or less");
     *open = product(c[0].shape()) / product(shape);
