@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <cstdint>
@@ -10,9 +11,10 @@
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
+#include "base/fail.hpp"
 #include "bindings.hpp"
-#include "treadle/error.hpp"
 
 namespace treadle::python {
 namespace {
@@ -55,7 +57,7 @@ Activation parse_activation(nb::handle activation) {
   std::string message =
       std::string("activation is ") + nb::repr(activation).c_str() + ", expected ";
   for (const auto& [name, named] : named_activations) message.append("'").append(name) += "', ";
-  throw Error(message + "('leaky_relu', slope), ('clamp', min, max) or None");
+  fail(message, "('leaky_relu', slope), ('clamp', min, max) or None");
 }
 
 Quantize parse_quantize(nb::handle quantize) {
@@ -64,16 +66,26 @@ Quantize parse_quantize(nb::handle quantize) {
     if (name == "int8") return Quantize::int8;
     if (name == "int4") return Quantize::int4;
   }
-  throw Error(std::string("quantize is ") + nb::repr(quantize).c_str() +
-              ", expected 'int8', 'int4' or None");
+  fail("quantize is ", nb::repr(quantize).c_str(), ", expected 'int8', 'int4' or None");
+}
+
+Dims parse_axes(nb::handle value, const char* name, int axes) {
+  std::vector<Index> sizes(1);
+  const bool parsed = PySequence_Check(value.ptr()) != 0 ? nb::try_cast(value, sizes)
+                                                         : nb::try_cast(value, sizes[0]);
+  if (!parsed || (sizes.size() != 1 && std::cmp_not_equal(sizes.size(), axes))) {
+    fail(name, " is ", nb::repr(value).c_str(), ", expected an integer, or one for each of ", axes,
+         " axes");
+  }
+  sizes.resize(axes, sizes[0]);
+  return Dims(sizes);
 }
 
 Context parse_threads(nb::handle threads) {
   if (threads.is_none()) return {};
   int count = 0;
   if (!nb::try_cast(threads, count) || count < 1) {
-    throw Error(std::string("threads is ") + nb::repr(threads).c_str() +
-                ", expected a positive integer or None");
+    fail("threads is ", nb::repr(threads).c_str(), ", expected a positive integer or None");
   }
   return {.threads = count};
 }

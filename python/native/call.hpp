@@ -7,14 +7,18 @@
 
 #include "treadle/context.hpp"
 #include "treadle/options.hpp"
+#include "treadle/tensor.hpp"
 
 namespace treadle::python {
 
 /// From None, a name, ("leaky_relu", slope) or ("clamp", min, max).
 Activation parse_activation(nanobind::handle activation);
 
-/// From None or "int8".
+/// From None, "int8" or "int4".
 Quantize parse_quantize(nanobind::handle quantize);
+
+/// As in PyTorch, one integer, bare or in a sequence, stands for every axis.
+Dims parse_axes(nanobind::handle value, const char* name, int axes);
 
 /// From None, which means all threads, or a positive count.
 Context parse_threads(nanobind::handle threads);

@@ -1,19 +1,15 @@
 #include "treadle/conv.hpp"
 
-#include <nanobind/stl/vector.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <utility>
-#include <vector>
 
+#include "base/fail.hpp"
 #include "base/types.hpp"
 #include "bindings.hpp"
 #include "conv_spec.hpp"
 #include "layer.hpp"
-#include "treadle/error.hpp"
 
 namespace treadle::python {
 namespace {
@@ -23,32 +19,19 @@ using PackedConv = Packed<Conv>;
 Index parse_groups(nb::handle value) {
   std::int32_t groups = 0;
   if (!nb::try_cast(value, groups) || groups < 1) {
-    throw Error(std::string("groups is ") + nb::repr(value).c_str() +
-                ", expected a positive integer");
+    fail("groups is ", nb::repr(value).c_str(), ", expected a positive integer");
   }
   return groups;
 }
 
 }  // namespace
 
-Dims parse_axes(nb::handle value, const char* name, int axes) {
-  std::vector<Index> sizes(1);
-  const bool parsed = PySequence_Check(value.ptr()) != 0 ? nb::try_cast(value, sizes)
-                                                         : nb::try_cast(value, sizes[0]);
-  if (!parsed || (sizes.size() != 1 && std::cmp_not_equal(sizes.size(), axes))) {
-    throw Error(std::string(name) + " is " + nb::repr(value).c_str() +
-                ", expected an integer, or one for each of " + std::to_string(axes) + " axes");
-  }
-  sizes.resize(axes, sizes[0]);
-  return Dims(sizes);
-}
-
 ConvSpec conv_spec(const TensorView& weight, const nb::tuple& form, nb::handle activation,
                    Math math, DataType output_type) {
   const int axes = weight.shape.rank() - 2;
   if (axes < 1 || axes > 3) {
-    throw Error("weight has " + std::to_string(weight.shape.rank()) +
-                " axes, expected 3, 4 or 5: two of channels, then the kernel");
+    fail("weight has ", weight.shape.rank(),
+         " axes, expected 3, 4 or 5: two of channels, then the kernel");
   }
   const Index groups = parse_groups(form[5]);
   ConvSpec spec{.out_channels = weight.shape[0],
@@ -66,13 +49,13 @@ ConvSpec conv_spec(const TensorView& weight, const nb::tuple& form, nb::handle a
                 .output_type = output_type,
                 .winograd = static_cast<bool>(nb::bool_(form[7]))};
   if (__builtin_mul_overflow(weight.shape[1], groups, &spec.in_channels)) {
-    throw Error("weight has too many channels for " + std::to_string(groups) + " groups");
+    fail("weight has too many channels for ", groups, " groups");
   }
   if (spec.transposed) std::swap(spec.in_channels, spec.out_channels);
   for (int axis = 0; spec.transposed && axis < axes; ++axis) {
     if (spec.output_padding[axis] >= std::max({spec.stride[axis], spec.dilation[axis], Index{1}})) {
-      throw Error(std::string("output_padding is ") + nb::repr(form[4]).c_str() +
-                  ", expected less than the stride or the dilation");
+      fail("output_padding is ", nb::repr(form[4]).c_str(),
+           ", expected less than the stride or the dilation");
     }
   }
   return spec;

@@ -1,11 +1,10 @@
 #include "treadle/linear.hpp"
 
-#include <string>
 #include <utility>
 
+#include "base/fail.hpp"
 #include "bindings.hpp"
 #include "layer.hpp"
-#include "treadle/error.hpp"
 
 namespace treadle::python {
 namespace {
@@ -18,8 +17,7 @@ Index features(const TensorView& rows) {
 
 LinearSpec spec_of(const TensorView& weight, nb::handle activation, Math math) {
   if (weight.shape.rank() != 2) {
-    throw Error("weight has " + std::to_string(weight.shape.rank()) +
-                " axes, expected 2: [out_features, in_features]");
+    fail("weight has ", weight.shape.rank(), " axes, expected 2: [out_features, in_features]");
   }
   return {.in_features = weight.shape[1],
           .out_features = weight.shape[0],

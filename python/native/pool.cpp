@@ -11,7 +11,6 @@
 #include "base/fail.hpp"
 #include "bindings.hpp"
 #include "call.hpp"
-#include "conv_spec.hpp"
 
 namespace treadle::python {
 namespace {

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "array.hpp"
+#include "base/fail.hpp"
 #include "base/types.hpp"
 #include "bindings.hpp"
 #include "call.hpp"
@@ -27,7 +28,6 @@
 #include "platform/pages.hpp"
 #include "signals.hpp"
 #include "torch_storage.hpp"
-#include "treadle/error.hpp"
 
 namespace treadle::python {
 namespace {
@@ -136,8 +136,7 @@ class BoundProgram {
     const graph::Graph& graph = program_.graph();
     const std::size_t input_count = graph.inputs.size() - constants_.size();
     if (given.size() < input_count) {
-      throw Error("a program has " + std::to_string(given.size()) +
-                  " arguments, expected at least " + std::to_string(input_count));
+      fail("a program has ", given.size(), " arguments, expected at least ", input_count);
     }
     prefetch_tensors(items_of(given));
     Call call;

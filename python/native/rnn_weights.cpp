@@ -1,9 +1,8 @@
 #include "rnn_weights.hpp"
 
 #include <array>
-#include <string>
 
-#include "treadle/error.hpp"
+#include "base/fail.hpp"
 
 namespace treadle::python {
 
@@ -15,7 +14,7 @@ NamedCell parse_cell(std::string_view name) {
   for (const NamedCell& cell : cells) {
     if (cell.name == name) return cell;
   }
-  throw Error("cell is '" + std::string(name) + "', expected 'lstm', 'gru', 'tanh' or 'relu'");
+  fail("cell is '", name, "', expected 'lstm', 'gru', 'tanh' or 'relu'");
 }
 
 RnnWeightArrays::RnnWeightArrays(nb::handle weights, const RnnLayout& layout)
@@ -23,13 +22,11 @@ RnnWeightArrays::RnnWeightArrays(nb::handle weights, const RnnLayout& layout)
       group_size_(std::get<1>(layout)),
       directions_(std::get<2>(layout) ? 2 : 1) {
   if (group_size_ < 2 || group_size_ > 5) {
-    throw Error("weights has groups of " + std::to_string(group_size_) +
-                " arrays, expected 2 to 5");
+    fail("weights has groups of ", group_size_, " arrays, expected 2 to 5");
   }
   const std::size_t count = nb::len(weights);
   if (count == 0 || count % (group_size_ * directions_) != 0) {
-    throw Error("weights has " + std::to_string(count) + " arrays, expected " +
-                std::to_string(group_size_ * directions_) + " for each layer");
+    fail("weights has ", count, " arrays, expected ", group_size_ * directions_, " for each layer");
   }
   arrays_.reserve(count);
   for (const nb::handle weight : weights) arrays_.push_back(Array::input(weight, "a weight"));
@@ -40,8 +37,8 @@ RnnSpec RnnWeightArrays::spec(Math math, DataType output_type) const {
   const RnnWeights& first = views_.front();
   const Dims& shape = first.input_weight.shape;
   if (shape.rank() != 2) {
-    throw Error("weights[0]: input_weight has " + std::to_string(shape.rank()) +
-                " axes, expected 2: [gates * hidden_size, input_size]");
+    fail("weights[0]: input_weight has ", shape.rank(),
+         " axes, expected 2: [gates * hidden_size, input_size]");
   }
   return {.cell = cell_.cell,
           .input_size = shape[1],
