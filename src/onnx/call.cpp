@@ -44,8 +44,8 @@ float Call::real(std::string_view name, std::optional<float> otherwise) const {
   return single(has(name) ? &find(name)->floats : nullptr, name, otherwise);
 }
 
-std::string_view Call::word(std::string_view name,
-                            std::optional<std::string_view> otherwise) const {
+std::string_view Call::string(std::string_view name,
+                              std::optional<std::string_view> otherwise) const {
   if (!has(name) && otherwise) return *otherwise;
   if (!has(name) || find(name)->strings.size() != 1)
     refuse("the attribute ", name, " is missing, or has another type");
@@ -65,7 +65,7 @@ std::vector<Index> Call::integers(std::string_view name) const {
 std::vector<float> Call::reals(std::string_view name) const {
   return has(name) ? find(name)->floats : std::vector<float>();
 }
-std::vector<std::string> Call::words(std::string_view name) const {
+std::vector<std::string> Call::strings(std::string_view name) const {
   return has(name) ? find(name)->strings : std::vector<std::string>();
 }
 

@@ -64,13 +64,13 @@ class Call {
   /// Without a default, each throws Unsupported if the attribute is missing.
   Index integer(std::string_view name, std::optional<Index> otherwise = {}) const;
   float real(std::string_view name, std::optional<float> otherwise = {}) const;
-  std::string_view word(std::string_view name,
-                        std::optional<std::string_view> otherwise = {}) const;
+  std::string_view string(std::string_view name,
+                          std::optional<std::string_view> otherwise = {}) const;
   DataType type(std::string_view name, std::optional<DataType> otherwise = {}) const;
   /// These are empty if it is missing.
   std::vector<Index> integers(std::string_view name) const;
   std::vector<float> reals(std::string_view name) const;
-  std::vector<std::string> words(std::string_view name) const;
+  std::vector<std::string> strings(std::string_view name) const;
   Expr tensor() const { return statement_.tensor ? builder_.constant(*statement_.tensor) : Expr(); }
 
   Ints read(const Expr& x) const { return reader_.read(x); }

@@ -10,10 +10,10 @@ inline constexpr Index newest_opset = 29;
 
 /// Of graphs in graphs, and of functions that call functions.
 inline constexpr int most_nesting = 64;
-/// With every call of a function spelled out.
+/// With every call of a function inlined.
 inline constexpr Index most_nodes = 1'000'000;
 /// Of names and attributes, likewise. Tensors do not count, since all calls share them.
-inline constexpr Index most_spelled_bytes = Index{1} << 29;
+inline constexpr Index most_inlined_bytes = Index{1} << 29;
 /// Of a tensor whose values decide a shape.
 inline constexpr Index most_deciding_values = 4096;
 

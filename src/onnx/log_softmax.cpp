@@ -28,17 +28,18 @@ std::optional<Index> summed_axis(const Script& script, const Statement& sum) {
 }  // namespace
 
 void recognise_log_softmax(Script& script) {
-  std::vector<const Statement*> makers(script.constants.size());
+  std::vector<const Statement*> producers(script.constants.size());
   const auto input_of = [&](const Statement* reader, std::size_t index, std::string_view type) {
     const bool has_input =
         reader != nullptr && index < reader->inputs.size() && reader->inputs[index] != no_variable;
-    const Statement* maker = has_input ? makers[reader->inputs[index]] : nullptr;
-    return maker != nullptr && maker->op->name == type && !maker->inputs.empty() ? maker : nullptr;
+    const Statement* producer = has_input ? producers[reader->inputs[index]] : nullptr;
+    return producer != nullptr && producer->op->name == type && !producer->inputs.empty() ? producer
+                                                                                          : nullptr;
   };
   for (Statement& statement : script.statements) {
     if (statement.op == nullptr || statement.outputs.empty() || statement.outputs[0] == no_variable)
       continue;
-    makers[statement.outputs[0]] = &statement;
+    producers[statement.outputs[0]] = &statement;
     const Statement* sum = input_of(input_of(&statement, 1, "Log"), 0, "ReduceSum");
     const Statement* exp = input_of(sum, 0, "Exp");
     if (statement.op->name != "Sub" || exp == nullptr || exp->inputs[0] != statement.inputs[0])

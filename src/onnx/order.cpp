@@ -34,11 +34,11 @@ Names reads_of(const proto::Node& node) {
 
 }  // namespace
 
-std::vector<const proto::Node*> in_running_order(const proto::Graph& graph) {
-  std::unordered_map<std::string_view, std::size_t> makers;
+std::vector<const proto::Node*> topological_order(const proto::Graph& graph) {
+  std::unordered_map<std::string_view, std::size_t> producers;
   for (std::size_t place = 0; place < graph.nodes.size(); ++place) {
     for (const std::string_view name : graph.nodes[place].outputs) {
-      if (!name.empty() && !makers.emplace(name, place).second)
+      if (!name.empty() && !producers.emplace(name, place).second)
         fail("it is damaged: two nodes make \"", name, "\"");
     }
   }
@@ -60,12 +60,12 @@ std::vector<const proto::Node*> in_running_order(const proto::Graph& graph) {
         waiting.pop_back();
         continue;
       }
-      const auto maker = makers.find(needed.back());
+      const auto producer = producers.find(needed.back());
       needed.pop_back();
-      if (maker == makers.end()) continue;
-      if (states[maker->second] == State::waiting)
-        fail("its graph is cyclic: \"", maker->first, "\" depends on itself");
-      visit(maker->second);
+      if (producer == producers.end()) continue;
+      if (states[producer->second] == State::waiting)
+        fail("its graph is cyclic: \"", producer->first, "\" depends on itself");
+      visit(producer->second);
     }
   }
   return order;

@@ -8,6 +8,6 @@ namespace treadle::onnx {
 
 /// A graph's nodes, each after those that it reads from. ONNX asks for that order, but some tools
 /// write another. Throws Error on a cycle.
-std::vector<const proto::Node*> in_running_order(const proto::Graph& graph);
+std::vector<const proto::Node*> topological_order(const proto::Graph& graph);
 
 }  // namespace treadle::onnx

@@ -53,7 +53,7 @@ Attributes resolved_attributes(const proto::Node& node, const Scope& scope) {
 
 std::size_t bytes_of(std::string_view text) { return sizeof(std::string_view) + text.size(); }
 
-/// About what it costs to spell the graph out once, without its attributes.
+/// About what it costs to inline the graph once, without its attributes.
 std::size_t bytes_of_names(const proto::Graph& graph) {
   std::size_t bytes = 0;
   const auto add = [&](std::string_view name) { bytes += bytes_of(name); };
@@ -87,9 +87,9 @@ graph::Constant list_constant(DataType type, const std::vector<Element>& values,
   return constant;
 }
 
-class Writer {
+class ScriptWriter {
  public:
-  Writer(const proto::Model& model, WeightReader& weights, Script& script)
+  ScriptWriter(const proto::Model& model, WeightReader& weights, Script& script)
       : model_(model), weights_(weights), script_(script) {
     for (const proto::Function& function : model.functions) {
       functions_[{function.domain, function.name, function.overload}] = &function;
@@ -116,22 +116,22 @@ class Writer {
   }
 
  private:
-  struct Places {
+  struct Occurrences {
     std::string first;
     Index count = 0;
   };
 
   /// Functions that call each other twice would let a small file fill any memory.
-  void count_spelled(std::size_t bytes) {
-    spelled_bytes_ += static_cast<Index>(bytes);
-    if (spelled_bytes_ > most_spelled_bytes) {
-      fail("its names and attributes take over ", most_spelled_bytes / kib / kib,
+  void count_inlined(std::size_t bytes) {
+    inlined_bytes_ += static_cast<Index>(bytes);
+    if (inlined_bytes_ > most_inlined_bytes) {
+      fail("its names and attributes take over ", most_inlined_bytes / kib / kib,
            " MiB, with its functions spelled out");
     }
   }
 
   void note_refusal(const std::string& what, const std::string& place) {
-    Places& places = refusals_[what];
+    Occurrences& places = refusals_[what];
     if (places.count++ == 0) places.first = place;
   }
 
@@ -183,13 +183,13 @@ class Writer {
   std::vector<Variable> write_graph(const proto::Graph& graph, Scope& scope) {
     if (scope.depth > most_nesting)
       fail("its functions and graphs nest over ", most_nesting, " deep, or call themselves");
-    count_spelled(bytes_of_names(graph));
+    count_inlined(bytes_of_names(graph));
     if (graph.has_sparse_initializers) fail("sparse initializers are not supported");
     for (const proto::Tensor& tensor : graph.initializers) {
       scope.variables[tensor.name] =
           new_variable(read(tensor, join("tensor \"", tensor.name, "\"")));
     }
-    for (const proto::Node* node : in_running_order(graph)) {
+    for (const proto::Node* node : topological_order(graph)) {
       if (++nodes_ > most_nodes)
         fail("it has over ", most_nodes, " nodes, with its functions spelled out");
       const std::vector<Variable> results = write_node(*node, scope);
@@ -209,11 +209,11 @@ class Writer {
         !node.name.empty() || node.outputs.empty() ? node.name : node.outputs[0];
     Statement statement{.label = scope.prefix + printable(name),
                         .attributes = resolved_attributes(node, scope)};
-    count_spelled(bytes_of_attributes(statement.attributes));
+    count_inlined(bytes_of_attributes(statement.attributes));
     for (const std::string_view input : node.inputs) statement.inputs.push_back(scope.find(input));
     if (const auto function = functions_.find({node.domain, node.op_type, node.overload});
         function != functions_.end()) {
-      return write_call(*function->second, statement, scope);
+      return inline_call(*function->second, statement, scope);
     }
     const std::string place = join("node \"", statement.label, "\"");
     const auto opset = scope.opsets.find(node.domain);
@@ -266,11 +266,11 @@ class Writer {
     return std::nullopt;
   }
 
-  std::vector<Variable> write_call(const proto::Function& function, const Statement& call,
-                                   const Scope& scope) {
+  std::vector<Variable> inline_call(const proto::Function& function, const Statement& call,
+                                    const Scope& scope) {
     Attributes arguments = call.attributes;
     arguments.insert(arguments.end(), function.defaults.begin(), function.defaults.end());
-    count_spelled(bytes_of_attributes(function.defaults));
+    count_inlined(bytes_of_attributes(function.defaults));
     // A label stays short, however deep the calls nest.
     Scope inner{nullptr, function.opsets, arguments,
                 scope.prefix.empty() ? call.label.substr(0, 200) + "/" : scope.prefix,
@@ -313,15 +313,15 @@ class Writer {
   WeightReader& weights_;
   Script& script_;
   std::map<std::array<std::string_view, 3>, const proto::Function*> functions_;
-  std::map<std::string, Places> refusals_;
+  std::map<std::string, Occurrences> refusals_;
   Index nodes_ = 0;
-  Index spelled_bytes_ = 0;
+  Index inlined_bytes_ = 0;
 };
 
 }  // namespace
 
 Script::Script(const proto::Model& model, WeightReader& weights) : metadata(model.metadata) {
-  Writer(model, weights, *this).write_model();
+  ScriptWriter(model, weights, *this).write_model();
   recognise_log_softmax(*this);
   last_reads.resize(constants.size());
   std::vector<Index> reads(constants.size());

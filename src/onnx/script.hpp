@@ -1,4 +1,4 @@
-// A model as one list of statements over numbered variables. Functions are spelled out, and each
+// A model as one list of statements over numbered variables. Functions are inlined, and each
 // `If` has become jumps. So a translation can stop at any statement, and go on from there later.
 #pragma once
 

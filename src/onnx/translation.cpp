@@ -11,8 +11,8 @@ namespace {
 constexpr Index half_bits = 32;
 constexpr Index half_mask = (Index{1} << half_bits) - 1;
 
-/// Thrown through a node's translation.
-struct Question {
+/// Thrown through a node's translation when it reads values that only a run can give.
+struct DataDependence {
   Expr values;
   bool wants_floats;
 };
@@ -42,8 +42,8 @@ class Translator final : public ValueReader {
   Translation run() {
     try {
       while (at_.statement < script_.statements.size()) translate_next();
-    } catch (const Question& question) {
-      return stop_for(question);
+    } catch (const DataDependence& dependence) {
+      return stop_for(dependence);
     }
     Exprs outputs;
     for (const Variable variable : script_.output_variables) {
@@ -55,7 +55,7 @@ class Translator final : public ValueReader {
   Ints read(const Expr& x) override {
     if (x.formulas() != nullptr) return *x.formulas();
     check_count(x);
-    if (x.constant() == nullptr) return answer({x, false});
+    if (x.constant() == nullptr) return symbols_for({x, false});
     const std::vector<Index> values = values_of<Index>(x);
     return {values.begin(), values.end()};
   }
@@ -63,7 +63,7 @@ class Translator final : public ValueReader {
   std::vector<double> read_floats(const Expr& x) override {
     check_count(x);
     if (x.constant() != nullptr) return values_of<double>(x);
-    const Ints halves = answer({x, true});
+    const Ints halves = symbols_for({x, true});
     std::vector<double> values;
     for (std::size_t i = 0; i < halves.size(); i += 2) {
       values.push_back(
@@ -86,10 +86,10 @@ class Translator final : public ValueReader {
       fail("an input has ", count, " values, expected at most ", most_deciding_values);
   }
 
-  Ints answer(const Question& question) {
-    if (product(question.values.shape()).fixed() == 0) return {};
+  Ints symbols_for(const DataDependence& dependence) {
+    if (product(dependence.values.shape()).fixed() == 0) return {};
     if (answered_ == at_.answers.size())
-      throw question;  // NOLINT(misc-throw-by-value-catch-by-reference)
+      throw dependence;  // NOLINT(misc-throw-by-value-catch-by-reference)
     return ints_of(at_.answers[answered_++]);
   }
 
@@ -133,17 +133,17 @@ class Translator final : public ValueReader {
     return true;
   }
 
-  Translation stop_for(const Question& question) {
-    const Expr& asked = question.values;
-    Shape symbols(product(asked.shape()).fixed() * (question.wants_floats ? 2 : 1));
-    // A variable keeps its answer, so that no later node asks again.
-    const bool may_keep =
-        !question.wants_floats &&
+  Translation stop_for(const DataDependence& dependence) {
+    const Expr& asked = dependence.values;
+    Shape symbols(product(asked.shape()).fixed() * (dependence.wants_floats ? 2 : 1));
+    // The variable itself then becomes the new symbols, so that no later reader ends a graph again.
+    const bool can_be_formulas =
+        !dependence.wants_floats &&
         (asked.type() == DataType::s64 || asked.type() == DataType::s32) &&
         (asked.rank() == 1 || std::ranges::all_of(asked.shape(), [](const Int& size) {
            return size.known().has_value();
          }));
-    std::vector<std::size_t> keepers;
+    std::vector<std::size_t> resolved;
 
     Exprs outputs;
     std::vector<Translation::Source> sources;
@@ -158,8 +158,8 @@ class Translator final : public ValueReader {
         live.constant = *x.constant();
       } else if (x.formulas() != nullptr) {
         live.formulas = sizes_of(*x.formulas());
-      } else if (may_keep && x.is_same(asked)) {
-        keepers.push_back(at_.live.size() - 1);
+      } else if (can_be_formulas && x.is_same(asked)) {
+        resolved.push_back(at_.live.size() - 1);
       } else {
         const auto input =
             std::ranges::find_if(inputs_, [&](const Expr& each) { return each.is_same(x); });
@@ -170,13 +170,13 @@ class Translator final : public ValueReader {
         if (is_output) outputs.push_back(x);
       }
     }
-    outputs.push_back(cast(asked, question.wants_floats ? DataType::f64 : DataType::s64));
+    outputs.push_back(cast(asked, dependence.wants_floats ? DataType::f64 : DataType::s64));
     Builder::Result result = builder_.finish(outputs);
 
     at_.sizes = result.graph.sizes;
     for (Size& symbol : symbols) symbol = at_.sizes.symbol(at_.symbol_count++);
-    for (const std::size_t keeper : keepers) at_.live[keeper].formulas = symbols;
-    if (keepers.empty()) at_.answers.push_back(symbols);
+    for (const std::size_t index : resolved) at_.live[index].formulas = symbols;
+    if (resolved.empty()) at_.answers.push_back(symbols);
     return {std::move(result), std::move(at_), std::move(sources)};
   }
 

@@ -39,7 +39,7 @@ Field::Field(std::string_view& message) {
     case Kind::fixed64:
       bytes_ = take_bytes(message, 8);
       return;
-    case Kind::sized:
+    case Kind::length_delimited:
       bytes_ = take_bytes(message, take_varint(message));
       return;
     case Kind::fixed32:
@@ -59,7 +59,7 @@ Index Field::integer() const {
 }
 
 std::string_view Field::bytes() const {
-  expect(Kind::sized);
+  expect(Kind::length_delimited);
   return bytes_;
 }
 

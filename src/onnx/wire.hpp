@@ -26,7 +26,7 @@ class Field {
   std::string_view fixed_values() const;
 
  private:
-  enum class Kind : std::uint8_t { varint = 0, fixed64 = 1, sized = 2, fixed32 = 5 };
+  enum class Kind : std::uint8_t { varint = 0, fixed64 = 1, length_delimited = 2, fixed32 = 5 };
 
   void expect(Kind kind) const;
 

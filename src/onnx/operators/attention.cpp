@@ -8,7 +8,7 @@
 namespace treadle::onnx {
 namespace {
 
-constexpr double hidden = -std::numeric_limits<double>::infinity();
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// One for each head of the query.
 Expr repeated_heads(const Expr& x, const Int& heads) {
@@ -19,7 +19,8 @@ Expr repeated_heads(const Expr& x, const Int& heads) {
   return reshape(expand(unsqueeze(x, 2), shared), {x.size(0), heads, x.size(2), x.size(3)});
 }
 
-bool needs_steps(const Call& c) {
+/// Whether it needs the whole matrix of scores, which the attention kernel never makes.
+bool needs_scores(const Call& c) {
   const DataType type = c[0].type();
   const DataType precision = c.type("softmax_precision", type);
   return !is_float(type) || c.wants(3) || c.real("softcap", 0) > 0 ||
@@ -31,14 +32,14 @@ Expr given_mask(const Expr& given, const Int& keys) {
   Expr mask = given.rank() == 0 ? expand(given, {keys}) : given;
   if (mask.type() == DataType::boolean) {
     const Expr zero = number(mask.builder(), 0, DataType::f32);
-    mask = where(mask, zero, number_like(zero, hidden));
+    mask = where(mask, zero, number_like(zero, minus_infinity));
   } else if (is_integer(mask.type())) {
     mask = cast(mask, DataType::f32);
   }
   if (mask.size(-1) >= keys) return mask;
   Ints after(mask.rank());
   after.back() = keys - mask.size(-1);
-  return pad(mask, Ints(mask.rank()), after, number_like(mask, hidden));
+  return pad(mask, Ints(mask.rank()), after, number_like(mask, minus_infinity));
 }
 
 Expr attention(Call& c) {
@@ -65,19 +66,19 @@ Expr attention(Call& c) {
   Expr offset = number(c.builder(), past ? past.size(2) : 0, DataType::f32);
   if (lengths) {
     const Expr ends = per_channel(cast(lengths, DataType::f32), 5);
-    mask.hide_if_less(ends - 1, mask.key_numbers(), hidden);
+    mask.hide_if_less(ends - 1, mask.key_numbers(), minus_infinity);
     offset = ends - number(c.builder(), query.size(2), DataType::f32);
   }
   const Index before = c.integer("left_window_size", -1);
   const Index after = c.integer("right_window_size", -1);
   if (before < -1 || after < -1) refuse("a window's size is negative, expected -1 or more");
   const bool is_causal = c.integer("is_causal", 0) != 0;
-  const bool is_causal_in_kernel = is_causal && !past && !lengths && !needs_steps(c);
+  const bool is_causal_in_kernel = is_causal && !past && !lengths && !needs_scores(c);
   mask.keep_window(offset, before, is_causal_in_kernel ? -1 : is_causal ? 0 : after);
 
-  const float scale = c.has("scale") ? c.real("scale") : usual_scale(query);
-  const Expr result = needs_steps(c)
-                          ? attend_in_steps(c, query, key, value, mask.sum(), scale)
+  const float scale = c.has("scale") ? c.real("scale") : default_scale(query);
+  const Expr result = needs_scores(c)
+                          ? attend_unfused(c, query, key, value, mask.sum(), scale)
                           : attend(c, query, key, value, mask.sum(), scale, is_causal_in_kernel);
   return c[0].rank() == 4 ? result : join_heads(result);
 }
@@ -85,12 +86,12 @@ Expr attention(Call& c) {
 Expr rotary_embedding(Call& c) {
   const Expr x = c[0].rank() == 4 ? c[0] : split_heads(c[0], c.integer("num_heads"));
   const Index given = c.integer("rotary_embedding_dim", 0);
-  const Int turned = given == 0 ? x.size(3) : given;
-  if (turned < 0 || turned > x.size(3) || turned % 2 != 0) {
-    fail("it rotates ", turned.hint(), " features, expected an even number up to ",
+  const Int rotary_dim = given == 0 ? x.size(3) : given;
+  if (rotary_dim < 0 || rotary_dim > x.size(3) || rotary_dim % 2 != 0) {
+    fail("it rotates ", rotary_dim.hint(), " features, expected an even number up to ",
          x.size(3).hint());
   }
-  const Int pairs = turned / 2;
+  const Int pairs = rotary_dim / 2;
   const auto angles_of = [&](const Expr& cache) {
     const Expr rows = c.optional(3) ? take(cache, c[3], 0) : cache;
     if (rows.rank() != 3 || rows.size(2) != pairs) {
@@ -142,8 +143,8 @@ void ScoreMask::hide_if_less(const Expr& x, const Expr& bound, double penalty) {
 void ScoreMask::keep_window(const Expr& offset, Index before, Index after) {
   if (before < 0 && after < 0) return;
   const Expr places = unsqueeze(iota(builder_, queries_, DataType::f32), 1) + offset;
-  if (before >= 0) hide_if_less(key_numbers(), places - double(before), hidden);
-  if (after >= 0) hide_if_less(places + double(after), key_numbers(), hidden);
+  if (before >= 0) hide_if_less(key_numbers(), places - double(before), minus_infinity);
+  if (after >= 0) hide_if_less(places + double(after), key_numbers(), minus_infinity);
 }
 
 Expr attend(const Call& c, const Expr& query, const Expr& key, const Expr& value, const Expr& mask,
@@ -156,8 +157,8 @@ Expr attend(const Call& c, const Expr& query, const Expr& key, const Expr& value
                                 mask && !is_float(mask.type()) ? cast(mask, DataType::f32) : mask});
 }
 
-Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& value,
-                     const Expr& mask, float scale) {
+Expr attend_unfused(Call& c, const Expr& query, const Expr& key, const Expr& value,
+                    const Expr& mask, float scale) {
   const DataType type = query.type();
   // Each factor takes half of the scale, as the specification has it, so that f16 stays in range.
   const double root = std::sqrt(std::abs(double{scale}));
@@ -169,7 +170,8 @@ Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& va
   Expr weights = softmax(cast(masked, c.type("softmax_precision", type)), -1);
   if (mask) {
     const Expr highest = reduce(mask, ScalarFunction::maximum, {-1});
-    weights = where(equal(highest, number_like(mask, hidden)), number_like(weights, 0), weights);
+    weights =
+        where(equal(highest, number_like(mask, minus_infinity)), number_like(weights, 0), weights);
   }
   weights = cast(weights, type);
   c.set(3, Exprs{scores, capped, masked, weights}.at(c.integer("qk_matmul_output_mode", 0)));
@@ -178,27 +180,27 @@ Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& va
 
 Expr rotated(const Expr& x, const Expr& cosines, const Expr& sines, bool interleaves) {
   const Int pairs = cosines.size(-1);
-  const Int turned = pairs * 2;
-  if (turned > x.size(3) || sines.size(-1) != pairs) {
+  const Int rotary_dim = pairs * 2;
+  if (rotary_dim > x.size(3) || sines.size(-1) != pairs) {
     fail("there are ", pairs.hint(), " cosines and ", sines.size(-1).hint(),
          " sines, expected as many of each and at most half of ", x.size(3).hint());
   }
   Exprs parts;
   if (!interleaves && is_float(x.type())) {
-    parts = {x.builder().add(RotarySpec{}, {slice(x, 3, 0, turned), cosines, sines})};
+    parts = {x.builder().add(RotarySpec{}, {slice(x, 3, 0, rotary_dim), cosines, sines})};
   } else {
     const Expr first = slice(x, 3, 0, pairs, interleaves ? 2 : 1);
     const Expr second = slice(x, 3, interleaves ? 1 : pairs, pairs, interleaves ? 2 : 1);
     const Expr both = concat({unsqueeze(first * cosines - second * sines, interleaves ? 4 : 3),
                               unsqueeze(first * sines + second * cosines, interleaves ? 4 : 3)},
                              interleaves ? 4 : 3);
-    parts = {reshape(both, {x.size(0), x.size(1), x.size(2), turned})};
+    parts = {reshape(both, {x.size(0), x.size(1), x.size(2), rotary_dim})};
   }
-  if (turned != x.size(3)) parts.push_back(slice(x, 3, turned, x.size(3) - turned));
+  if (rotary_dim != x.size(3)) parts.push_back(slice(x, 3, rotary_dim, x.size(3) - rotary_dim));
   return concat(parts, 3);
 }
 
-float usual_scale(const Expr& query) {
+float default_scale(const Expr& query) {
   return static_cast<float>(1 / std::sqrt(double(larger(query.size(3).fixed(), 1))));
 }
 

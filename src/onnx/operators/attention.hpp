@@ -38,13 +38,13 @@ Expr attend(const Call& c, const Expr& query, const Expr& key, const Expr& value
             float scale, bool is_causal);
 
 /// For the options that need the whole matrix of scores. It sets the node's fourth output.
-Expr attend_in_steps(Call& c, const Expr& query, const Expr& key, const Expr& value,
-                     const Expr& mask, float scale);
+Expr attend_unfused(Call& c, const Expr& query, const Expr& key, const Expr& value,
+                    const Expr& mask, float scale);
 
 /// Rotary embedding of the first features of each head, with an angle for each pair of those.
 Expr rotated(const Expr& x, const Expr& cosines, const Expr& sines, bool interleaves);
 
 /// 1 / sqrt(the size of a head).
-float usual_scale(const Expr& query);
+float default_scale(const Expr& query);
 
 }  // namespace treadle::onnx

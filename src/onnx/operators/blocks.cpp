@@ -8,8 +8,8 @@ namespace {
 
 /// Rows of integers that share their bytes, the earliest in the lowest bits.
 struct BlockedRows {
-  BlockedRows(const Call& c, std::optional<Index> usual_block)
-      : bits(c.integer("bits", 4)), block(c.integer("block_size", usual_block)) {
+  BlockedRows(const Call& c, std::optional<Index> default_block)
+      : bits(c.integer("bits", 4)), block(c.integer("block_size", default_block)) {
     constexpr Index largest_block = Index{1} << 30;
     if (bits != 2 && bits != 4 && bits != 8) refuse("bits is ", bits, ", expected 2, 4 or 8");
     if (block < 16 || block > largest_block || !std::has_single_bit(std::size_t(block)))
@@ -97,8 +97,8 @@ Expr matmul_n_bits(Call& c) {
   const Expr rows = reshape(x, {as_matrix(x, x.rank() - 1).size(0), depth});
   Ints shape = x.shape();
   shape.back() = columns;
-  const bool is_packable = is_fixed(weight.integers) && is_fixed(weight.scales) &&
-                           is_fixed(weight.zero_points) && is_fixed(bias);
+  const bool is_packable = is_constant(weight.integers) && is_constant(weight.scales) &&
+                           is_constant(weight.zero_points) && is_constant(bias);
   if (weight.bits != 4 || !BlockFormat::serves(weight.block) || !has_whole_zero_points ||
       !is_packable) {
     return reshape(c.builder().add(LinearOp{}, {rows, weight.values(depth), bias}), shape);
@@ -125,10 +125,10 @@ Expr gather_block_quantized(Call& c) {
   check_block_types(table, c[2], c.optional(3));
   if (c.optional(3)) check_zero_point(c[3], table.type());
   if (!is_integer(c[1].type())) fail("indices have type ", c[1].type(), ", expected integers");
-  if (!is_fixed(table)) refuse("the table is computed, expected a constant");
+  if (!is_constant(table)) refuse("the table is computed, expected a constant");
 
-  constexpr Index usual_block = 128;
-  BlockedRows taken(c, usual_block);
+  constexpr Index default_block = 128;
+  BlockedRows taken(c, default_block);
   const Index depth = table.size(-1).hint() * 8 / taken.bits;
   const Index blocks = ceil_div(depth, taken.block);
   const Int entries = table.size(0);

@@ -21,14 +21,14 @@ Index groups_of(const Call& c) {
   return groups;
 }
 
-ConvSpec spec_with(const Call& c, const WindowLists& lists, Index in_channels, Index out_channels) {
+ConvSpec spec_with(const Call& c, const Window& window, Index in_channels, Index out_channels) {
   return {.in_channels = in_channels,
           .out_channels = out_channels,
-          .kernel = lists.kernel,
-          .stride = lists.stride,
-          .dilation = lists.dilation,
-          .padding = lists.before,
-          .padding_end = lists.after,
+          .kernel = window.kernel,
+          .stride = window.stride,
+          .dilation = window.dilation,
+          .padding = window.before,
+          .padding_end = window.after,
           .groups = groups_of(c)};
 }
 
@@ -46,9 +46,9 @@ Expr add_conv(const Call& c, ConvSpec spec, const Expr& bias) {
 
 Expr conv_transpose(Call& c) {
   const Expr& x = c[0];
-  WindowLists lists(c, x.shape(), kernel_of(c[1]));
-  const int axes = lists.kernel.rank();
-  const Dims extra = list_or(c, "output_padding", axes, 0, 0);
+  Window window(c, x.shape(), kernel_of(c[1]));
+  const int axes = window.kernel.rank();
+  const Dims extra = window_attribute(c, "output_padding", axes, 0, 0);
   const std::vector<Index> wanted = c.integers("output_shape");
   if (!wanted.empty() && std::ssize(wanted) < axes)
     refuse("output_shape has ", wanted.size(), " sizes, expected ", axes);
@@ -56,25 +56,25 @@ Expr conv_transpose(Call& c) {
   Ints before(x.rank());
   Ints after(x.rank());
   for (int axis = 0; axis < axes; ++axis) {
-    const Index overhang = lists.reach(axis) + extra[axis] - lists.stride[axis];
+    const Index overhang = window.reach(axis) + extra[axis] - window.stride[axis];
     if (!wanted.empty()) {
       const Int total =
-          x.size(axis + 2) * lists.stride[axis] + overhang - wanted[wanted.size() - axes + axis];
-      lists.spread_padding(c, axis, larger(total.fixed(), 0));
-      lists.after[axis] += smaller(total.hint(), 0);
-    } else if (c.word("auto_pad", "NOTSET").starts_with("SAME")) {
-      lists.spread_padding(c, axis, larger(overhang, 0));
-      lists.after[axis] += smaller(overhang, 0);
+          x.size(axis + 2) * window.stride[axis] + overhang - wanted[wanted.size() - axes + axis];
+      window.spread_padding(c, axis, larger(total.fixed(), 0));
+      window.after[axis] += smaller(total.hint(), 0);
+    } else if (c.string("auto_pad", "NOTSET").starts_with("SAME")) {
+      window.spread_padding(c, axis, larger(overhang, 0));
+      window.after[axis] += smaller(overhang, 0);
     }
-    lists.after[axis] -= extra[axis];
+    window.after[axis] -= extra[axis];
   }
-  ConvSpec spec = spec_with(c, lists, c[1].size(0).fixed(), (c[1].size(1) * groups_of(c)).fixed());
+  ConvSpec spec = spec_with(c, window, c[1].size(0).fixed(), (c[1].size(1) * groups_of(c)).fixed());
   spec.transposed = true;
   spec.output_padding = extra;
   for (int axis = 0; axis < axes; ++axis) {
-    const Index added = larger(-lists.after[axis], 0);
-    spec.padding_end[axis] = larger(lists.after[axis], 0);
-    spec.output_padding[axis] = smaller(added, lists.stride[axis] - 1);
+    const Index added = larger(-window.after[axis], 0);
+    spec.padding_end[axis] = larger(window.after[axis], 0);
+    spec.output_padding[axis] = smaller(added, window.stride[axis] - 1);
     after[axis + 2] = added - spec.output_padding[axis];
   }
   const Expr bias = c.optional(2);
@@ -129,9 +129,9 @@ Expr folded_into_conv(const Call& c, ScalarFunction function) {
 }
 
 ConvSpec conv_spec_of(const Call& c, const Expr& x, const Expr& weight) {
-  WindowLists lists(c, x.shape(), kernel_of(weight));
-  lists.pad_to_same(c, x.shape());
-  return spec_with(c, lists, (weight.size(1) * groups_of(c)).fixed(), weight.size(0).fixed());
+  Window window(c, x.shape(), kernel_of(weight));
+  window.pad_to_same(c, x.shape());
+  return spec_with(c, window, (weight.size(1) * groups_of(c)).fixed(), weight.size(0).fixed());
 }
 
 Operators convolution_operators() { return convolution_table; }

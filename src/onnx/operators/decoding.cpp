@@ -8,23 +8,23 @@ namespace treadle::onnx {
 namespace {
 
 /// The rows of a table of angles for [batch, positions], or for `count` positions from a first one.
-Expr angles_at(const Expr& table, const Expr& positions, const Int& count, bool counts_on) {
+Expr angles_at(const Expr& table, const Expr& positions, const Int& count, bool is_start) {
   if (table.rank() != 2)
     fail("a cache has shape ", hints_of(table.shape()), ", expected a row for each position");
-  if (!counts_on) return unsqueeze(take(table, positions, 0), 1);
+  if (!is_start) return unsqueeze(take(table, positions, 0), 1);
   const Expr first = cast(pick(flatten(positions), 0, 0), DataType::s64);
   return take(table, iota(table.builder(), count) + first, 0);
 }
 
 Expr contrib_rotary_embedding(Call& c) {
   if (c.real("scale", 1) != 1) refuse("scale = ", c.real("scale"), " is not supported");
-  const Index turned = c.integer("rotary_embedding_dim", 0);
+  const Index rotary_dim = c.integer("rotary_embedding_dim", 0);
   Index heads = c.integer("num_heads", 0);
   if (heads == 0) heads = c[0].size(-1).fixed() / larger(1, 2 * c[2].size(-1).fixed());
   const Expr x = c[0].rank() == 4 ? c[0] : split_heads(c[0], heads);
   const auto angles_of = [&](const Expr& table) {
     const Expr all = angles_at(table, c[1], x.size(2), c[1].rank() < 2);
-    return turned == 0 ? all : slice(all, -1, 0, turned / 2);
+    return rotary_dim == 0 ? all : slice(all, -1, 0, rotary_dim / 2);
   };
   const Expr result =
       rotated(x, angles_of(c[2]), angles_of(c[3]), c.integer("interleaved", 0) != 0);
@@ -59,8 +59,8 @@ class GroupQueryAttention {
     const Int batch = heads_[0].size(0);
     const Int fresh = heads_[0].size(2);
     const Int total = c_.read_one(c_[6]);
-    const Int room = c_.optional(3) ? c_[3].size(2) : 0;
-    slots_ = total < room ? room : total;
+    const Int past_capacity = c_.optional(3) ? c_[3].size(2) : 0;
+    present_capacity_ = total < past_capacity ? past_capacity : total;
     is_first_prompt_ = total == fresh;
     Ints pasts{0};
     if (!is_first_prompt_) {
@@ -69,10 +69,10 @@ class GroupQueryAttention {
         fail("seqlens_k has ", pasts.size(), " values, expected ", batch.hint());
       for (Int& past : pasts) {
         past = past + 1 - fresh;
-        if (past == room) past = room;  // The cache is then continued whole.
-        if (past < 0 || past > room || past + fresh > total) {
+        if (past == past_capacity) past = past_capacity;  // The cache is then continued whole.
+        if (past < 0 || past > past_capacity || past + fresh > total) {
           fail("seqlens_k gives a past of ", past.hint(), " positions, expected 0 to ",
-               smaller(room.hint(), total.hint() - fresh.hint()));
+               smaller(past_capacity.hint(), total.hint() - fresh.hint()));
         }
       }
       if (std::ranges::all_of(pasts, [&](const Int& past) { return past == pasts[0]; })) {
@@ -81,7 +81,7 @@ class GroupQueryAttention {
     }
     std::array<Exprs, 3> parts;
     for (Index entry = 0; entry < std::ssize(pasts); ++entry) {
-      const Exprs results = on_entries(entry, pasts.size() == 1 ? batch : 1, pasts[entry]);
+      const Exprs results = attend_sequences(entry, pasts.size() == 1 ? batch : 1, pasts[entry]);
       for (std::size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
     }
     c_.set(1, concat(parts[1], 0));
@@ -94,7 +94,7 @@ class GroupQueryAttention {
   static constexpr std::size_t last_input = 32;
 
   /// The output and the two presents, for sequences whose pasts are equally long.
-  Exprs on_entries(Index first, const Int& count, const Int& past) {
+  Exprs attend_sequences(Index first, const Int& count, const Int& past) {
     const auto own = [&](const Expr& x) { return slice(x, 0, first, count); };
     const Int fresh = heads_[0].size(2);
     Expr query = own(heads_[0]);
@@ -122,26 +122,26 @@ class GroupQueryAttention {
     if (const Expr bias = c_.optional(10)) {
       mask.add(slice(bias.size(0) == 1 ? bias : own(bias), -1, 0, key.size(2)));
     }
-    const bool takes_steps = c_.real("softcap", 0) > 0;
+    const bool has_softcap = c_.real("softcap", 0) > 0;
     const bool is_causal = fresh > 1;
-    const bool is_causal_in_kernel = is_causal && past.known() == 0 && !takes_steps;
+    const bool is_causal_in_kernel = is_causal && past.known() == 0 && !has_softcap;
     const Index window = c_.integer("local_window_size", -1);
     mask.keep_window(number(c_.builder(), past, DataType::f32), window > 0 ? window - 1 : -1,
                      is_causal && !is_causal_in_kernel ? 0 : -1);
-    const float scale = c_.real("scale", 0) != 0 ? c_.real("scale") : usual_scale(query);
-    const Expr result = takes_steps
-                            ? attend_in_steps(c_, query, key, value, mask.sum(), scale)
+    const float scale = c_.real("scale", 0) != 0 ? c_.real("scale") : default_scale(query);
+    const Expr result = has_softcap
+                            ? attend_unfused(c_, query, key, value, mask.sum(), scale)
                             : attend(c_, query, key, value, mask.sum(), scale, is_causal_in_kernel);
-    const auto filled_up = [&](const Expr& x) {
-      if (x.size(2) == slots_) return x;
-      return pad(x, Ints(4), {0, 0, slots_ - x.size(2), 0}, number_like(x, 0));
+    const auto padded_to_capacity = [&](const Expr& x) {
+      if (x.size(2) == present_capacity_) return x;
+      return pad(x, Ints(4), {0, 0, present_capacity_ - x.size(2), 0}, number_like(x, 0));
     };
-    return {result, filled_up(key), filled_up(value)};
+    return {result, padded_to_capacity(key), padded_to_capacity(value)};
   }
 
   Call& c_;
   std::array<Expr, 3> heads_;  ///< The new queries, keys and values.
-  Int slots_;                  ///< Of the presents.
+  Int present_capacity_;
   bool is_first_prompt_ = false;
 };
 

@@ -98,7 +98,7 @@ Term contracted(const Call& c, Term left, Term right, const Labels& needed) {
 }
 
 /// One side's letters, with an ellipsis replaced by so many digits.
-Labels spelled_out(std::string_view given, Index hidden_axes) {
+Labels expand_ellipsis(std::string_view given, Index hidden_axes) {
   Labels labels(given);
   const std::size_t place = labels.find(ellipsis);
   if (place != Labels::npos) labels.erase(place, ellipsis.size());
@@ -118,7 +118,7 @@ std::vector<Term> terms_of(const Call& c, std::string_view list) {
     const std::string_view given = list.substr(0, list.find(','));
     list.remove_prefix(std::min(given.size() + 1, list.size()));
     Term& term = terms.emplace_back(
-        Term{input, spelled_out(given, input.rank() - std::ssize(spelled_out(given, 0)))});
+        Term{input, expand_ellipsis(given, input.rank() - std::ssize(expand_ellipsis(given, 0)))});
     if (std::ssize(term.labels) != input.rank())
       fail("an input has shape ", hints_of(input.shape()), ", expected the axes \"", given, "\"");
   }
@@ -126,7 +126,7 @@ std::vector<Term> terms_of(const Call& c, std::string_view list) {
 }
 
 Expr einsum(Call& c) {
-  std::string equation(c.word("equation"));
+  std::string equation(c.string("equation"));
   std::erase(equation, ' ');
   const std::size_t arrow = equation.find("->");
   std::vector<Term> terms = terms_of(c, std::string_view(equation).substr(0, arrow));
@@ -137,7 +137,7 @@ Expr einsum(Call& c) {
 
   Labels output;
   if (arrow != std::string::npos) {
-    output = spelled_out(std::string_view(equation).substr(arrow + 2), std::ssize(digits));
+    output = expand_ellipsis(std::string_view(equation).substr(arrow + 2), std::ssize(digits));
   } else {
     output = labels_if(all, [&](char x) { return x > '9' && all.find(x) == all.rfind(x); });
     std::ranges::sort(output);

@@ -69,7 +69,7 @@ Expr softplus(const Expr& x) {
 
 Expr gelu_of(const Call& c, const Expr& x) {
   return activate(
-      x, c.word("approximate", "none") == "tanh" ? Activation::gelu_tanh() : Activation::gelu());
+      x, c.string("approximate", "none") == "tanh" ? Activation::gelu_tanh() : Activation::gelu());
 }
 
 Expr clip(Call& c) {
@@ -190,7 +190,7 @@ constexpr Operator elementwise_table[] = {
      "fmod"},
     {"BitShift",
      [](Call& c) {
-       return apply(c.word("direction") == "LEFT" ? F::shift_left : F::shift_right, {c[0], c[1]});
+       return apply(c.string("direction") == "LEFT" ? F::shift_left : F::shift_right, {c[0], c[1]});
      },
      "direction=LEFT|RIGHT"},
     {"Max", variadic<F::maximum>},

@@ -6,10 +6,11 @@
 namespace treadle::onnx {
 namespace {
 
-constexpr float usual_epsilon = 1e-12F;
+constexpr float default_epsilon = 1e-12F;
 
 Expr normalised(const Call& c, bool centres, const Expr& x, const Expr& weight, const Expr& bias) {
-  const NormSpec spec{centres ? NormKind::layer : NormKind::rms, c.real("epsilon", usual_epsilon)};
+  const NormSpec spec{centres ? NormKind::layer : NormKind::rms,
+                      c.real("epsilon", default_epsilon)};
   return c.builder().add(spec, {x, weight, bias});
 }
 
@@ -22,7 +23,7 @@ Expr skip_layer_norm(Call& c) {
     const Expr centre = mean(wide, {-1});
     if (Centres) c.set(1, centre);
     const Expr variance = mean(power(Centres ? wide - centre : wide, 2), {-1});
-    c.set(2, power(variance + c.real("epsilon", usual_epsilon), -0.5));
+    c.set(2, power(variance + c.real("epsilon", default_epsilon), -0.5));
   }
   return normalised(c, Centres, total, c[2], Centres ? c.optional(3) : Expr());
 }
@@ -53,7 +54,7 @@ Expr fused_matmul(Call& c) {
 }
 
 Expr with_activation(const Call& c, const Expr& x, const std::vector<float>& parameters) {
-  const std::string_view name = c.word("activation", "");
+  const std::string_view name = c.string("activation", "");
   const auto parameter = [&](std::size_t index) {
     if (index >= parameters.size()) refuse("the activation ", name, " lacks a parameter");
     return parameters[index];

@@ -48,7 +48,7 @@ Expr attended(const Call& c, const Heads& heads, const Expr& padding, const Expr
   if (is_causal && has_past) mask.keep_window(number(c.builder(), past, DataType::f32), -1, 0);
   const float scale = c.real("scale", 0);
   return join_heads(attend(c, query, key, value, mask.sum(),
-                           scale != 0 ? scale : usual_scale(query), is_causal && !has_past));
+                           scale != 0 ? scale : default_scale(query), is_causal && !has_past));
 }
 
 /// From queries, keys and values side by side. The past and the present stack keys on values.

@@ -11,8 +11,8 @@ Expr checked_indices(const Expr& indices, const Int& size) {
                {cast(indices, DataType::s64), number(indices.builder(), size)});
 }
 
-/// Horner's rule, over the axes of a shape.
-Expr appended(const Expr& outer, const Int& size, const Expr& inner) {
+/// The row-major index after one more axis of that size. `outer` is absent for the first.
+Expr linear_index(const Expr& outer, const Int& size, const Expr& inner) {
   return outer ? outer * number(inner.builder(), size) + inner : inner;
 }
 
@@ -25,10 +25,10 @@ Expr element_numbers(const Expr& data, const Expr& indices, Index given_axis) {
   for (int each = 0; each < data.rank(); ++each) {
     if (each != axis && indices.size(each) > data.size(each))
       fail("the indices are longer than the data on axis ", each);
-    numbers =
-        appended(numbers, data.size(each),
-                 each == axis ? checked_indices(indices, data.size(each))
-                              : iota_along(data.builder(), indices.size(each), each, data.rank()));
+    numbers = linear_index(numbers, data.size(each),
+                           each == axis
+                               ? checked_indices(indices, data.size(each))
+                               : iota_along(data.builder(), indices.size(each), each, data.rank()));
   }
   return numbers;
 }
@@ -48,7 +48,7 @@ Rows rows_named_by(const Expr& data, const Expr& indices, Index batch_axes) {
   }
   Expr numbers;
   for (Index axis = 0; axis < batch_axes + count; ++axis) {
-    numbers = appended(
+    numbers = linear_index(
         numbers, data.size(axis),
         axis < batch_axes ? iota_along(data.builder(), data.size(axis), axis, indices.rank() - 1)
                           : checked_indices(pick(indices, -1, axis - batch_axes), data.size(axis)));
@@ -68,7 +68,7 @@ Expr gather_nd(Call& c) {
 
 Expr scatter_rows(const Call& c, const Expr& matrix, const Expr& numbers) {
   using enum ScalarFunction;
-  const std::string_view reduction = c.word("reduction", "none");
+  const std::string_view reduction = c.string("reduction", "none");
   const ScalarFunction combine = reduction == "add"   ? add
                                  : reduction == "mul" ? multiply
                                  : reduction == "max" ? maximum

@@ -58,8 +58,9 @@ Exprs inputs_of(IntegerLayer& layer, const Quantized& x, const Quantized& weight
 }
 
 bool can_be_packed(const Quantized& left, const Quantized& right) {
-  return right.integers.rank() == 2 && is_fixed(right.integers) && is_single(left.zero_point) &&
-         is_fixed(right.zero_point) && is_per_channel(right.zero_point, -1, right.integers.size(1));
+  return right.integers.rank() == 2 && is_constant(right.integers) && is_single(left.zero_point) &&
+         is_constant(right.zero_point) &&
+         is_per_channel(right.zero_point, -1, right.integers.size(1));
 }
 
 Expr packed_product(const Quantized& left, const Quantized& right, const Expr& bias,
@@ -181,7 +182,7 @@ Expr qlinear_conv(Call& c) {
 }
 
 /// A copy of the layer behind a node's input, which takes on more of the work.
-class OpenLayer {
+class FusableLayer {
  public:
   /// Null if there is no such layer.
   static const Builder::Origin* find(const Call& c, std::size_t place) {
@@ -201,7 +202,7 @@ class OpenLayer {
                : nullptr;
   }
 
-  OpenLayer(const Builder::Origin& origin, const Expr& result)
+  FusableLayer(const Builder::Origin& origin, const Expr& result)
       : layer_(origin),
         result_(result),
         channel_axis_(std::holds_alternative<IntegerConvOp>(origin.operation) ? 1 - result.rank()
@@ -234,7 +235,7 @@ class OpenLayer {
     return x.type() == DataType::f32 && x.rank() <= result_.rank();
   }
   bool is_constant_list(const Expr& x) const {
-    return keeps_result(x) && is_fixed(x) &&
+    return keeps_result(x) && is_constant(x) &&
            is_per_channel(x, channel_axis_, result_.size(channel_axis_));
   }
 
@@ -266,7 +267,7 @@ constexpr Operator integer_layer_table[] = {
 Expr integer_matmul(const Quantized& left, const Quantized& right, const Expr& bias) {
   check_factors(left, right);
   const auto is_packable = [&](const Expr& list) {
-    return !list || (is_fixed(list) && list.rank() <= left.integers.rank() &&
+    return !list || (is_constant(list) && list.rank() <= left.integers.rank() &&
                      is_per_channel(list, -1, right.integers.size(1)));
   };
   if (can_be_packed(left, right) && is_single(left.scale) && is_packable(right.scale)) {
@@ -296,9 +297,9 @@ Expr dequantized_conv(const ConvSpec& spec, const Expr& x, const Expr& weight, c
 
 Expr folded_into_integer_layer(const Call& c, std::size_t place, ScalarFunction function,
                                const Expr& operand) {
-  const Builder::Origin* origin = OpenLayer::find(c, place);
+  const Builder::Origin* origin = FusableLayer::find(c, place);
   if (origin == nullptr) return {};
-  OpenLayer layer(*origin, c[place]);
+  FusableLayer layer(*origin, c[place]);
   const bool is_folded = function == ScalarFunction::add
                              ? layer.add(operand)
                              : function == ScalarFunction::multiply && layer.multiply(operand);

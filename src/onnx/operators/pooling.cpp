@@ -7,23 +7,24 @@
 namespace treadle::onnx {
 namespace {
 
-/// The pooling operator takes PyTorch's even padding. Any other is made first.
+/// The pooling operator takes PyTorch's padding: equal at both ends, and at most half a kernel.
+/// For any other, the input is padded first.
 class Pooling {
  public:
   explicit Pooling(const Call& c)
-      : lists_(c, c[0].shape(), c.integers("kernel_shape")), input_(c[0].shape()) {
-    lists_.pad_to_same(c, input_);
-    rounds_up_ = c.integer("ceil_mode", 0) != 0 && c.word("auto_pad", "NOTSET") == "NOTSET";
-    for (int axis = 0; axis < lists_.kernel.rank(); ++axis) {
-      is_dilated_ |= lists_.dilation[axis] > 1;
-      is_even_ &= lists_.before[axis] == lists_.after[axis] &&
-                  lists_.before[axis] <= lists_.kernel[axis] / 2;
+      : window_(c, c[0].shape(), c.integers("kernel_shape")), input_(c[0].shape()) {
+    window_.pad_to_same(c, input_);
+    rounds_up_ = c.integer("ceil_mode", 0) != 0 && c.string("auto_pad", "NOTSET") == "NOTSET";
+    for (int axis = 0; axis < window_.kernel.rank(); ++axis) {
+      is_dilated_ |= window_.dilation[axis] > 1;
+      has_native_padding_ &= window_.before[axis] == window_.after[axis] &&
+                             window_.before[axis] <= window_.kernel[axis] / 2;
     }
   }
 
   Expr maximum_of(const Expr& x) const {
     if (holds_bytes(x)) return quantize(maximum_of(dequantize({x})), {}, {}, x.type());
-    if (is_float(x.type()) && is_even_) return pool(x, PoolKind::max, false);
+    if (is_float(x.type()) && has_native_padding_) return pool(x, PoolKind::max, false);
     const Expr padded = padded_with(x, lowest_of(x), true);
     return is_float(x.type()) ? pool_padded(padded, PoolKind::max) : combine_taps(padded, maximum);
   }
@@ -41,7 +42,7 @@ class Pooling {
   }
 
   Expr average_of(const Expr& x, bool counts_padding) const {
-    if (is_float(x.type()) && is_even_ && !is_dilated_)
+    if (is_float(x.type()) && has_native_padding_ && !is_dilated_)
       return pool(x, PoolKind::average, counts_padding);
     // Whether what `ceil_mode` adds counts as padding is not specified. PyTorch says no, and ONNX's
     // tests say yes for dilated windows, which PyTorch lacks.
@@ -59,61 +60,61 @@ class Pooling {
 
   Expr sum_of(const Expr& x) const {
     return mean_of_windows(padded_with(x, number_like(x, 0), true)) *
-           double(checked_elements("kernel", lists_.kernel));
+           double(checked_elements("kernel", window_.kernel));
   }
 
  private:
   static Expr lowest_of(const Expr& x) { return identity_of(ScalarFunction::maximum, x); }
 
   Int outputs(int axis) const {
-    const Int end = input_[axis + 2] + lists_.before[axis];
-    const Int slack =
-        end + lists_.after[axis] - lists_.reach(axis) + (rounds_up_ ? lists_.stride[axis] - 1 : 0);
-    const Int last = slack / lists_.stride[axis];
-    return rounds_up_ && last * lists_.stride[axis] >= end ? last : last + 1;
+    const Int end = input_[axis + 2] + window_.before[axis];
+    const Int slack = end + window_.after[axis] - window_.reach(axis) +
+                      (rounds_up_ ? window_.stride[axis] - 1 : 0);
+    const Int last = slack / window_.stride[axis];
+    return rounds_up_ && last * window_.stride[axis] >= end ? last : last + 1;
   }
 
   Expr pool(const Expr& x, PoolKind kind, bool counts_padding) const {
-    return x.builder().add(PoolSpec{kind, lists_.kernel, lists_.stride, lists_.dilation,
-                                    lists_.before, rounds_up_, counts_padding},
+    return x.builder().add(PoolSpec{kind, window_.kernel, window_.stride, window_.dilation,
+                                    window_.before, rounds_up_, counts_padding},
                            {x});
   }
   Expr pool_padded(const Expr& x, PoolKind kind) const {
-    return x.builder().add(PoolSpec{kind, lists_.kernel, lists_.stride, lists_.dilation}, {x});
+    return x.builder().add(PoolSpec{kind, window_.kernel, window_.stride, window_.dilation}, {x});
   }
 
   Expr padded_with(const Expr& x, const Expr& value, bool to_last_window) const {
     Ints before(2);
     Ints after(2);
-    before.insert(before.end(), lists_.before.begin(), lists_.before.end());
-    for (int axis = 0; axis < lists_.kernel.rank(); ++axis) {
-      after.push_back(to_last_window ? window_end(axis) - input_[axis + 2] - lists_.before[axis]
-                                     : Int(lists_.after[axis]));
+    before.insert(before.end(), window_.before.begin(), window_.before.end());
+    for (int axis = 0; axis < window_.kernel.rank(); ++axis) {
+      after.push_back(to_last_window ? window_end(axis) - input_[axis + 2] - window_.before[axis]
+                                     : Int(window_.after[axis]));
     }
     return pad(x, before, after, value);
   }
   Expr padded_to_end(const Expr& x, const Expr& value) const {
     Ints after(2);
-    for (int axis = 0; axis < lists_.kernel.rank(); ++axis)
+    for (int axis = 0; axis < window_.kernel.rank(); ++axis)
       after.push_back(window_end(axis) - x.size(axis + 2));
     return pad(x, Ints(x.rank()), after, value);
   }
   Int window_end(int axis) const {
-    return (outputs(axis) - 1) * lists_.stride[axis] + lists_.reach(axis);
+    return (outputs(axis) - 1) * window_.stride[axis] + window_.reach(axis);
   }
 
   /// What each tap sees of a padded image, in row-major order.
   Exprs taps_of(const Expr& padded) const {
     constexpr Index most_taps = 4096;
-    if (checked_elements("kernel", lists_.kernel) > most_taps)
+    if (checked_elements("kernel", window_.kernel) > most_taps)
       refuse("this kind of pooling takes at most ", most_taps, " taps");
     Exprs taps{padded};
-    for (int axis = 0; axis < lists_.kernel.rank(); ++axis) {
+    for (int axis = 0; axis < window_.kernel.rank(); ++axis) {
       Exprs finer;
       for (const Expr& tap : taps) {
-        for (Index i = 0; i < lists_.kernel[axis]; ++i) {
-          finer.push_back(
-              slice(tap, axis + 2, i * lists_.dilation[axis], outputs(axis), lists_.stride[axis]));
+        for (Index i = 0; i < window_.kernel[axis]; ++i) {
+          finer.push_back(slice(tap, axis + 2, i * window_.dilation[axis], outputs(axis),
+                                window_.stride[axis]));
         }
       }
       taps = std::move(finer);
@@ -130,14 +131,14 @@ class Pooling {
   Expr mean_of_windows(const Expr& padded) const {
     if (is_float(padded.type()) && !is_dilated_) return pool_padded(padded, PoolKind::average);
     return combine_taps(padded, graph::operator+) /
-           double(checked_elements("kernel", lists_.kernel));
+           double(checked_elements("kernel", window_.kernel));
   }
 
-  WindowLists lists_;
+  Window window_;
   Ints input_;
   bool rounds_up_ = false;
   bool is_dilated_ = false;
-  bool is_even_ = true;
+  bool has_native_padding_ = true;
 };
 
 Expr max_pool(Call& c) {

@@ -78,7 +78,7 @@ Expr dequantize_linear(Call& c) {
   const DataType type = c.type("output_dtype", c[1].type());
   check_zero_point(x.zero_point, c[0].type());
   if (type != DataType::f32 || x.scale.type() != type || c.integer("block_size", 0) != 0 ||
-      !is_dense_weight(c[0]) || !is_fixed(x.scale) || !is_fixed(x.zero_point)) {
+      !is_dense_weight(c[0]) || !is_constant(x.scale) || !is_constant(x.zero_point)) {
     return cast(dequantize(x), type);
   }
   const bool has_lists = !is_single(x.scale) || !is_single(x.zero_point);
@@ -233,7 +233,7 @@ std::optional<Quantized> weights_behind(const Expr& x, int channel_axis) {
 
 Expr take_from_table(const Expr& table, const Expr& indices, Index axis) {
   const std::optional<Quantized> bytes = weights_behind(table, 0);
-  if (!bytes || !is_single(bytes->scale) || !is_single(bytes->zero_point) || is_fixed(indices))
+  if (!bytes || !is_single(bytes->scale) || !is_single(bytes->zero_point) || is_constant(indices))
     return take(table, indices, axis);
   return dequantize({take(bytes->integers, indices, axis), bytes->scale, bytes->zero_point});
 }

@@ -17,7 +17,8 @@ inline bool holds_bytes(const Expr& x) {
 }
 /// Whether it is absent, or has one element in every call.
 inline bool is_single(const Expr& x) { return !x || product(x.shape()).known() == 1; }
-inline bool is_fixed(const Expr& x) { return !x || x.constant() != nullptr; }
+/// Whether it is absent, or has the same values in every call.
+inline bool is_constant(const Expr& x) { return !x || x.constant() != nullptr; }
 
 /// One f32 scale and one zero point, as an operation takes them: in its spec if they are constant,
 /// and otherwise as inputs.

@@ -24,29 +24,29 @@ class Recurrence {
         gates_(cell == Cell::lstm  ? 4
                : cell == Cell::gru ? 3
                                    : 1),
-        direction_(c.word("direction", "forward")),
+        direction_(c.string("direction", "forward")),
         directions_(direction_ == "bidirectional" ? 2 : 1),
         hidden_(c[2].size(2).fixed()),
         input_(steps_first(c[0])),
-        activations_(c.words("activations")) {
-    std::vector<std::string> usual =
+        activations_(c.strings("activations")) {
+    std::vector<std::string> defaults =
         cell == Cell::lstm  ? std::vector<std::string>{"Sigmoid", "Tanh", "Tanh"}
         : cell == Cell::gru ? std::vector<std::string>{"Sigmoid", "Tanh"}
                             : std::vector<std::string>{"Tanh"};
-    per_direction_ = std::ssize(usual);
-    if (directions_ == 2) std::ranges::copy(std::vector(usual), std::back_inserter(usual));
-    if (activations_.empty()) activations_ = usual;
-    if (activations_.size() < usual.size())
-      refuse("there are ", activations_.size(), " activations, expected ", usual.size());
-    activations_.resize(usual.size());
+    per_direction_ = std::ssize(defaults);
+    if (directions_ == 2) std::ranges::copy(std::vector(defaults), std::back_inserter(defaults));
+    if (activations_.empty()) activations_ = defaults;
+    if (activations_.size() < defaults.size())
+      refuse("there are ", activations_.size(), " activations, expected ", defaults.size());
+    activations_.resize(defaults.size());
     if (gates_ == 1 && std::ranges::count(activations_, "Relu") == directions_) cell_ = Cell::relu;
-    is_usual_ = (activations_ == usual || cell_ == Cell::relu) && is_float(input_.type()) &&
-                !c.has("clip") && !c.optional(4) && !c.optional(7) &&
-                (cell != Cell::gru || c.integer("linear_before_reset", 0) != 0);
+    fits_operator_ = (activations_ == defaults || cell_ == Cell::relu) && is_float(input_.type()) &&
+                     !c.has("clip") && !c.optional(4) && !c.optional(7) &&
+                     (cell != Cell::gru || c.integer("linear_before_reset", 0) != 0);
   }
 
   States run() const {
-    if (is_usual_) return by_operator();
+    if (fits_operator_) return by_operator();
     if (directions_ == 1) return by_steps(0, direction_ == "reverse");
     const States forward = by_steps(0, false);
     const States backward = by_steps(1, true);
@@ -122,22 +122,22 @@ class Recurrence {
     if (cell_ == Cell::gru) {
       const Expr update = activated(gate(all, 0), direction, 0);
       const Expr reset = activated(gate(all, 1), direction, 0);
-      const Expr recalled =
+      const Expr reset_hidden =
           c_.integer("linear_before_reset", 0) != 0
               ? reset * gate(own, 2)
               : matmul(c_, reset * old.hidden, gate(weight, 2), gate(bias(direction, 1), 2));
-      const Expr candidate = activated(gate(sums, 2) + recalled, direction, 1);
+      const Expr candidate = activated(gate(sums, 2) + reset_hidden, direction, 1);
       return {{}, (number_like(update, 1) - update) * candidate + update * old.hidden, {}};
     }
-    const auto peeking = [&](Index which, const Expr& cell) {
+    const auto peephole_gate = [&](Index which, const Expr& cell) {
       const Expr sum_of_gate = gate(all, which);
       return activated(c_.optional(7) ? sum_of_gate + gate(pick(c_[7], 0, direction), which) * cell
                                       : sum_of_gate,
                        direction, 0);
     };
-    const Expr cell = peeking(2, old.cell) * old.cell +
-                      peeking(0, old.cell) * activated(gate(all, 3), direction, 1);
-    return {{}, peeking(1, cell) * activated(cell, direction, 2, false), cell};
+    const Expr cell = peephole_gate(2, old.cell) * old.cell +
+                      peephole_gate(0, old.cell) * activated(gate(all, 3), direction, 1);
+    return {{}, peephole_gate(1, cell) * activated(cell, direction, 2, false), cell};
   }
 
   States by_steps(Index direction, bool reverses) const {
@@ -158,11 +158,12 @@ class Recurrence {
       const States next = step(pick(sums, 0, at), states, direction);
       const Expr is_inside =
           c_.optional(4) ? number(c_.builder(), at) < unsqueeze(c_[4], 1) : Expr();
-      const auto unless_past = [&](const Expr& x, const Expr& otherwise) {
+      const auto within_length = [&](const Expr& x, const Expr& otherwise) {
         return x && is_inside ? where(is_inside, x, otherwise) : x;
       };
-      outputs[at] = unsqueeze(unless_past(next.hidden, number_like(input_, 0)), 0);
-      states = {{}, unless_past(next.hidden, states.hidden), unless_past(next.cell, states.cell)};
+      outputs[at] = unsqueeze(within_length(next.hidden, number_like(input_, 0)), 0);
+      states = {
+          {}, within_length(next.hidden, states.hidden), within_length(next.cell, states.cell)};
     }
     return {unsqueeze(concat(outputs, 0), 2), unsqueeze(states.hidden, 0),
             states.cell ? unsqueeze(states.cell, 0) : Expr()};
@@ -177,7 +178,7 @@ class Recurrence {
   Expr input_;
   std::vector<std::string> activations_;
   Index per_direction_ = 0;
-  bool is_usual_ = false;
+  bool fits_operator_ = false;
 };
 
 template <Cell TheCell>

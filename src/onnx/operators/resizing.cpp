@@ -27,10 +27,10 @@ class Resizing {
  public:
   explicit Resizing(const Call& c)
       : c_(c),
-        mode_(c.word("mode", "nearest")),
-        coordinates_(
-            c.word("coordinate_transformation_mode", c.opset() < 11 ? "asymmetric" : "half_pixel")),
-        rounding_(c.word("nearest_mode", "round_prefer_floor")) {
+        mode_(c.string("mode", "nearest")),
+        coordinates_(c.string("coordinate_transformation_mode",
+                              c.opset() < 11 ? "asymmetric" : "half_pixel")),
+        rounding_(c.string("nearest_mode", "round_prefer_floor")) {
     const Expr& x = c[0];
     const std::vector<int> named =
         c.has("axes") ? checked_axes(c.integers("axes"), x.rank()) : axes_from(0, x.rank());
@@ -81,7 +81,7 @@ class Resizing {
     const Ints sizes = c_.read(given);
     check_count("sizes", sizes.size());
     for (std::size_t i = 0; i < axes_.size(); ++i) axes_[i].outputs = sizes[i];
-    const std::string_view policy = c_.word("keep_aspect_ratio_policy", "stretch");
+    const std::string_view policy = c_.string("keep_aspect_ratio_policy", "stretch");
     if (policy == "stretch" || axes_.empty()) return;
     std::vector<double> scales;
     scales.reserve(axes_.size());

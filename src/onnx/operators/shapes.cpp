@@ -153,7 +153,7 @@ Expr pad_by(Call& c) {
     before[axes[i]] = pads[i];
     after[axes[i]] = pads[axes.size() + i];
   }
-  const std::string_view mode = c.word("mode", "constant");
+  const std::string_view mode = c.string("mode", "constant");
   if (mode == "constant") {
     return pad(x, before, after,
                c.optional(2) ? reshape(c[2], {}) : number_like(x, c.real("value", 0)));
@@ -237,7 +237,7 @@ Expr move_blocks(Call& c) {
   if (c[0].rank() != 4 || block < 1 || block > max_elements)
     refuse("it takes 4 axes and a positive blocksize");
   const Ints& s = c[0].shape();
-  const bool blocks_first = c.word("mode", "DCR") == "DCR";
+  const bool blocks_first = c.string("mode", "DCR") == "DCR";
   if (ToSpace) {
     const Int channels = s[1] / block / block;
     const Expr blocks =

@@ -5,9 +5,9 @@
 
 namespace treadle::onnx {
 
-struct WindowLists {
+struct Window {
   /// For images of that shape. Throws Error unless there is a size for each of their axes.
-  WindowLists(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes);
+  Window(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes);
 
   Index reach(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
   /// Shares that much between both ends, with the odd one where `auto_pad` says.
@@ -23,6 +23,7 @@ struct WindowLists {
 };
 
 /// An attribute of `count` sizes from `least` on. If it is missing, all of them are `otherwise`.
-Dims list_or(const Call& c, std::string_view name, std::size_t count, Index otherwise, Index least);
+Dims window_attribute(const Call& c, std::string_view name, std::size_t count, Index otherwise,
+                      Index least);
 
 }  // namespace treadle::onnx
