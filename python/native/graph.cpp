@@ -24,7 +24,7 @@ using namespace graph;
 using Axes = std::vector<Index>;
 
 /// A class of its own, so that nanobind does not look into the variant.
-struct Described {
+struct BoundOperation {
   Operation operation;
 };
 
@@ -83,28 +83,28 @@ void bind_choices(nb::module_& module) {
 
 /// For an operation whose leading fields are the arguments.
 template <class Plain, class... Fields>
-Described plain(Fields... fields) {
+BoundOperation plain(Fields... fields) {
   return {Plain{std::move(fields)...}};
 }
 
-Described slice(int axis, int start, Index step) { return {Slice{axis, Size{start}, step}}; }
+BoundOperation slice(int axis, int start, Index step) { return {Slice{axis, Size{start}, step}}; }
 
-Described row_norm(bool centres, float epsilon) {
+BoundOperation row_norm(bool centres, float epsilon) {
   return {NormSpec{centres ? NormKind::layer : NormKind::rms, epsilon}};
 }
 
-Described group_norm(Index groups, float epsilon) {
+BoundOperation group_norm(Index groups, float epsilon) {
   return {ChannelNorm{{NormKind::group, epsilon, groups}}};
 }
 
-Described linear_op(Math math, Quantize quantize) {
+BoundOperation linear_op(Math math, Quantize quantize) {
   return {LinearOp{.math = math, .quantize = quantize}};
 }
 
-Described conv(Math math, Quantize quantize, Index in_channels, Index out_channels,
-               const Axes& kernel, const Axes& stride, const Axes& dilation, const Axes& padding,
-               const Axes& padding_end, const Axes& output_padding, Index groups, bool transposed,
-               bool winograd) {
+BoundOperation conv(Math math, Quantize quantize, Index in_channels, Index out_channels,
+                    const Axes& kernel, const Axes& stride, const Axes& dilation,
+                    const Axes& padding, const Axes& padding_end, const Axes& output_padding,
+                    Index groups, bool transposed, bool winograd) {
   return {ConvOp{.spec = {.in_channels = in_channels,
                           .out_channels = out_channels,
                           .kernel = Dims(kernel),
@@ -121,7 +121,7 @@ Described conv(Math math, Quantize quantize, Index in_channels, Index out_channe
 }
 
 /// The convolution in the other direction, on the same weights.
-Described conv_input_gradient(const Described& layer) {
+BoundOperation conv_input_gradient(const BoundOperation& layer) {
   ConvSpec spec = std::get<ConvOp>(layer.operation).spec;
   std::swap(spec.in_channels, spec.out_channels);
   spec.transposed = !spec.transposed;
@@ -130,7 +130,7 @@ Described conv_input_gradient(const Described& layer) {
 }
 
 /// Of the operation that a node of the forward pass would have.
-Described gradient(const Described& forward) {
+BoundOperation gradient(const BoundOperation& forward) {
   const Operation& op = forward.operation;
   if (const auto* conv = std::get_if<ConvOp>(&op)) return {ConvWeightGradient{conv->spec}};
   if (const auto* norm = std::get_if<TrainingNorm>(&op)) return {NormGradient{norm->spec}};
@@ -139,21 +139,22 @@ Described gradient(const Described& forward) {
   return {AttentionGradient{std::get<TrainingAttention>(op).spec}};
 }
 
-Described embedding_gradient(std::optional<Index> padding_index) {
+BoundOperation embedding_gradient(std::optional<Index> padding_index) {
   return {EmbeddingGradient{{padding_index}}};
 }
 
-Described training_norm(NormKind kind, float epsilon, Index groups, float momentum,
-                        bool uses_running_statistics) {
+BoundOperation training_norm(NormKind kind, float epsilon, Index groups, float momentum,
+                             bool uses_running_statistics) {
   return {TrainingNorm{{kind, epsilon, groups, {}, uses_running_statistics, momentum}}};
 }
 
-Described training_attention(Math math, std::optional<float> scale, bool causal, float dropout) {
+BoundOperation training_attention(Math math, std::optional<float> scale, bool causal,
+                                  float dropout) {
   return {TrainingAttention{{.scale = scale, .causal = causal, .math = math, .dropout = dropout}}};
 }
 
-Described rnn(Math math, Quantize quantize, std::string_view cell, Index input_size,
-              Index hidden_size, Index projection_size, Index layers, bool bidirectional) {
+BoundOperation rnn(Math math, Quantize quantize, std::string_view cell, Index input_size,
+                   Index hidden_size, Index projection_size, Index layers, bool bidirectional) {
   return {RnnOp{.spec = {.cell = parse_cell(cell).cell,
                          .input_size = input_size,
                          .hidden_size = hidden_size,
@@ -164,35 +165,36 @@ Described rnn(Math math, Quantize quantize, std::string_view cell, Index input_s
                          .quantize = quantize}}};
 }
 
-Described attention(Math math, std::optional<float> scale, bool causal, bool ignores_padding) {
+BoundOperation attention(Math math, std::optional<float> scale, bool causal, bool ignores_padding) {
   return {AttentionSpec{scale, causal, math, ignores_padding}};
 }
 
-Described pool(PoolKind kind, const Axes& kernel, const Axes& stride, const Axes& dilation,
-               const Axes& padding, bool ceil_mode, bool counts_padding) {
+BoundOperation pool(PoolKind kind, const Axes& kernel, const Axes& stride, const Axes& dilation,
+                    const Axes& padding, bool ceil_mode, bool counts_padding) {
   return {PoolSpec{kind, Dims(kernel), Dims(stride), Dims(dilation), Dims(padding), ceil_mode,
                    counts_padding}};
 }
 
-Described pad(const Axes& before, PadMode mode, float value) {
+BoundOperation pad(const Axes& before, PadMode mode, float value) {
   return {PadSpec{Dims(before), mode, value}};
 }
 
-Described resize(ResizeMode mode, bool aligns_corners, double first_scale, double second_scale) {
+BoundOperation resize(ResizeMode mode, bool aligns_corners, double first_scale,
+                      double second_scale) {
   return {ResizeSpec{mode, aligns_corners, {first_scale, second_scale}}};
 }
 
-Described function(Function chosen) { return {one_function(chosen)}; }
-Described activation(nb::handle chosen) { return {one_activation(parse_activation(chosen))}; }
-Described activation_gradient(nb::handle chosen) {
+BoundOperation function(Function chosen) { return {one_function(chosen)}; }
+BoundOperation activation(nb::handle chosen) { return {one_activation(parse_activation(chosen))}; }
+BoundOperation activation_gradient(nb::handle chosen) {
   ChainSpec chain = one_function(Function::activation_gradient);
   chain.instructions[0].activation = parse_activation(chosen);
   return {chain};
 }
-Described constant(float value) { return {one_constant(value)}; }
+BoundOperation constant(float value) { return {one_constant(value)}; }
 
 void bind_operations(nb::module_& module) {
-  nb::class_<Described>(module, "Operation")
+  nb::class_<BoundOperation>(module, "Operation")
       .def_static("reshape", &plain<Reshape>)
       .def_static("permute", &plain<Permute, std::vector<int>>)
       .def_static("slice", &slice)
@@ -227,27 +229,27 @@ void bind_operations(nb::module_& module) {
       .def("input_gradient", &conv_input_gradient);
 }
 
-/// An element type and a shape.
-using Typed = std::pair<DataType, Numbers>;
+using TypeAndShape = std::pair<DataType, Numbers>;
 
-TensorType tensor_type(Builder& builder, const Typed& typed) {
+TensorType tensor_type(Builder& builder, const TypeAndShape& typed) {
   TensorType type{typed.first, {}};
   for (const int size : typed.second) type.shape.push_back(builder.size(Size{size}));
   return type;
 }
 
-Exprs add_node(Builder& builder, const Described& described,
-               const std::vector<std::optional<Expr>>& inputs, const std::vector<Typed>& results) {
+Exprs add_node(Builder& builder, const BoundOperation& bound,
+               const std::vector<std::optional<Expr>>& inputs,
+               const std::vector<TypeAndShape>& results) {
   Exprs operands;
   for (const std::optional<Expr>& input : inputs) operands.push_back(input.value_or(Expr()));
   std::vector<TensorType> types;
   types.reserve(results.size());
-  for (const Typed& result : results) types.push_back(tensor_type(builder, result));
-  return builder.add_node(described.operation, operands, types);
+  for (const TypeAndShape& result : results) types.push_back(tensor_type(builder, result));
+  return builder.add_node(bound.operation, operands, types);
 }
 
 /// The node that made `x` again, with another result.
-Expr repeat_node(Builder& builder, const Expr& x, const Typed& result) {
+Expr repeat_node(Builder& builder, const Expr& x, const TypeAndShape& result) {
   const Builder::Origin* origin = builder.origin_of(x);
   if (origin == nullptr) fail("no node made this tensor");
   return builder.add(origin->operation, origin->inputs, tensor_type(builder, result));
@@ -268,7 +270,7 @@ void bind_graph(nb::module_& module) {
              return number(self.sizes().apply(arithmetic, Size{left}, Size{right}));
            })
       .def("set_label", &Builder::set_label)
-      .def("input", [](Builder& self, const Typed& typed,
+      .def("input", [](Builder& self, const TypeAndShape& typed,
                        bool frozen) { return self.input(tensor_type(self, typed), frozen); })
       .def("integer", [](Builder& self, DataType type,
                          int size) { return self.integers(type, {}, {self.size(Size{size})}); })

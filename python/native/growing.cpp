@@ -14,18 +14,18 @@ namespace treadle::python {
 namespace {
 
 struct Trailer {
-  std::uint64_t seal;         ///< Differs in a copy of the storage, and in any other tensor's.
+  std::uint64_t cookie;       ///< Differs in a copy of the storage, and in any other tensor's.
   std::array<Index, 4> room;  ///< The shape that the storage holds.
   Index filled;               ///< Positions.
 };
 
-std::uint64_t seal_for(const std::byte* storage) {
+std::uint64_t cookie_for(const std::byte* storage) {
   static const std::uint64_t key = std::mt19937_64(std::random_device()())();
   return key ^ reinterpret_cast<std::uintptr_t>(storage);
 }
 
 void write_trailer(std::span<std::byte> storage, const Dims& room, Index filled) {
-  const Trailer trailer{seal_for(storage.data()), {room[0], room[1], room[2], room[3]}, filled};
+  const Trailer trailer{cookie_for(storage.data()), {room[0], room[1], room[2], room[3]}, filled};
   std::memcpy(storage.last(sizeof trailer).data(), &trailer, sizeof trailer);
 }
 
@@ -34,7 +34,7 @@ bool claim_room(nb::handle past, const ConstTensorView& seen, TensorView& wanted
   if (storage.size() < sizeof(Trailer) || seen.type != wanted.type) return false;
   Trailer trailer{};
   std::memcpy(&trailer, storage.last(sizeof trailer).data(), sizeof trailer);
-  if (trailer.seal != seal_for(storage.data())) return false;
+  if (trailer.cookie != cookie_for(storage.data())) return false;
   Dims room = wanted.shape;
   room[2] = trailer.room[2];
   const Index start = trailer.filled - seen.shape[2];

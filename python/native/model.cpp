@@ -88,8 +88,8 @@ class BoundModel {
   }
 
   /// `allocate(shape, type)` makes an array, and `view(shape, type, bytes, strides)` one on those.
-  nb::list run_plainly(const nb::list& arrays, nb::handle allocate, nb::handle view) {
-    Borrowed call(*this, arrays);
+  nb::list execute(const nb::list& arrays, nb::handle allocate, nb::handle view) {
+    SessionLoan call(*this, arrays);
     std::span<const ConstTensorView> outputs;
     run("model", nb::none(), [&](const Context&) { outputs = call.session.run(call.inputs); });
     nb::list results;
@@ -107,7 +107,7 @@ class BoundModel {
   }
 
   nb::list profile(const nb::list& arrays) {
-    Borrowed call(*this, arrays);
+    SessionLoan call(*this, arrays);
     std::vector<StepTime> times;
     run("model", nb::none(), [&](const Context&) { times = call.session.profile(call.inputs); });
     nb::list steps;
@@ -120,17 +120,17 @@ class BoundModel {
 
  private:
   /// An idle session, and the inputs of one call.
-  struct Borrowed {
-    Borrowed(BoundModel& lender, const nb::list& arrays)
+  struct SessionLoan {
+    SessionLoan(BoundModel& lender, const nb::list& arrays)
         : owner(lender), session(lender.take_session()) {
       const std::span<const TensorInfo> infos = owner.model_.inputs();
       for (std::size_t i = 0; i < std::min(arrays.size(), infos.size()); ++i) {
         inputs.push_back(buffers.emplace_back(arrays[i], PyBUF_STRIDES).view(infos[i].type));
       }
     }
-    Borrowed(const Borrowed&) = delete;
-    Borrowed& operator=(const Borrowed&) = delete;
-    ~Borrowed() { owner.idle_.push_back(std::move(session)); }
+    SessionLoan(const SessionLoan&) = delete;
+    SessionLoan& operator=(const SessionLoan&) = delete;
+    ~SessionLoan() { owner.idle_.push_back(std::move(session)); }
 
     BoundModel& owner;
     Session session;
@@ -176,7 +176,7 @@ void bind_model(nb::module_& module) {
       .def("inputs", &BoundModel::inputs)
       .def("outputs", &BoundModel::outputs)
       .def("metadata", &BoundModel::metadata)
-      .def("run", &BoundModel::run_plainly)
+      .def("run", &BoundModel::execute)
       .def("profile", &BoundModel::profile);
   define(module, "load_file", load_file);
   define(module, "load_bytes", load_bytes);

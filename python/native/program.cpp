@@ -66,7 +66,7 @@ class BoundProgram {
     for (const Numbers& each : strides) strides_.push_back(numbered<graph::Size>(each));
   }
 
-  nb::list run_plainly(const nb::tuple& given, nb::handle threads) const {
+  nb::list execute(const nb::tuple& given, nb::handle threads) const {
     const Call call = prepare(given, threads);
     // A call on another thread finds none, and makes its own.
     std::shared_ptr<LastRun> last = std::move(last_run_);
@@ -253,7 +253,7 @@ void bind_program(nb::module_& module) {
   nb::class_<BoundProgram>(module, "Program")
       .def(nb::init<graph::Builder&, const graph::Exprs&, const std::vector<Numbers>&, nb::tuple,
                     std::vector<bool>, std::vector<Continuation>, Host>())
-      .def("run", &BoundProgram::run_plainly)
+      .def("run", &BoundProgram::execute)
       .def("profile", &BoundProgram::profile);
   module.def("release_kept_memory", &graph::release_kept_memory);
 }

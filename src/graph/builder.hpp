@@ -14,7 +14,7 @@
 
 namespace treadle::graph {
 
-/// For what no input could mend.
+/// An Error that no other input would avoid, so a model is refused for it at load.
 class Unsupported : public Error {
  public:
   using Error::Error;
@@ -53,7 +53,7 @@ class Expr {
   struct Entry {
     Builder* builder;
     TensorType tensor;
-    Value value = absent;  ///< One that is known gets it when a node first reads it.
+    Value value = absent;  ///< A constant or formula gets one at its first reader.
     std::optional<Constant> constant = {};
     std::optional<Ints> formulas = {};
   };
@@ -71,7 +71,7 @@ int checked_axis(Index axis, int rank);
 /// The values of a constant in row-major order, as Index or double.
 template <class Wide>
 std::vector<Wide> values_of(const Expr& constant);
-/// The value of a constant whose elements are all one in memory.
+/// The value of a constant that is one element, or a broadcast of one.
 std::optional<double> uniform_value(const Expr& x);
 
 class Builder {

@@ -18,7 +18,7 @@ class Storage {
   /// Fills the memory again, or throws Error.
   using Reload = std::function<void(std::span<std::byte>)>;
 
-  /// Of any content. With a `reload`, it can be released.
+  /// Uninitialised. With a `reload`, it can be released.
   explicit Storage(Index bytes, Reload reload = {});
   /// Of the f32 values that integers stand for. It has no memory until someone reads it.
   Storage(Index bytes, Reload reload, std::shared_ptr<const QuantizedValues> source);
@@ -51,7 +51,7 @@ struct Constant {
     std::shared_ptr<std::byte> memory;
   };
 
-  /// Of any content.
+  /// Uninitialised.
   static Constant dense(DataType type, const Dims& shape, Storage::Reload reload = {});
 
   Loaded load() const;

@@ -40,7 +40,7 @@ class InputTypes {
 enum class ResultLayout : std::uint8_t {
   dense,
   channels_last,
-  heads_inside,  ///< Attention's heads side by side, as the next product takes them.
+  interleaved_heads,  ///< [batch, positions, heads, size] in memory, for the next product.
   as_inputs,
 };
 

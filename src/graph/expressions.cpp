@@ -56,16 +56,16 @@ Ints with_ones(Ints shape, const std::vector<int>& axes) {
 
 }  // namespace
 
-Expr number_like(const Expr& model, double value) {
-  return model.builder().constant(model.type(), {}, {&value, 1});
+Expr number_like(const Expr& like, double value) {
+  return like.builder().constant(like.type(), {}, {&value, 1});
 }
 
 Expr number(Builder& builder, const Int& value, DataType type) {
   return cast(builder.integers(DataType::s64, {}, {value}), type);
 }
 
-Expr filled_like(const Expr& model, const Ints& shape, double value) {
-  return expand(number_like(model, value), shape);
+Expr filled_like(const Expr& like, const Ints& shape, double value) {
+  return expand(number_like(like, value), shape);
 }
 
 Expr iota(Builder& builder, const Int& count, DataType type) {

@@ -6,10 +6,10 @@
 
 namespace treadle::graph {
 
-/// A tensor without axes, of the type of `model`.
-Expr number_like(const Expr& model, double value);
+/// A tensor without axes, of the type of `like`.
+Expr number_like(const Expr& like, double value);
 Expr number(Builder& builder, const Int& value, DataType type = DataType::s64);
-Expr filled_like(const Expr& model, const Ints& shape, double value);
+Expr filled_like(const Expr& like, const Ints& shape, double value);
 /// 0 to `count` - 1.
 Expr iota(Builder& builder, const Int& count, DataType type = DataType::s64);
 /// The same along one axis of that many, whose others have size 1.

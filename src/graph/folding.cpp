@@ -136,7 +136,7 @@ std::optional<Expr> Builder::fold(const Operation& operation, const Exprs& input
   return constant(made);
 }
 
-/// An operation that only moves values is folded on their numbers in a list.
+/// An operation that only moves values is run on indices into a list of the formulas.
 std::optional<Expr> Builder::move_formulas(const Operation& operation, Exprs inputs,
                                            const TensorType& result) {
   const bool gathers = std::holds_alternative<GatherSpec>(operation);

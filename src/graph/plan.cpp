@@ -64,7 +64,7 @@ TensorView Plan::view(Value value, std::byte* arena) const {
   if (value == absent) return {};
   const Place& place = places_[index_of(value)];
   std::byte* start =
-      buffers_[place.buffer].outside.value_or(arena + lifetimes_[homes_[place.buffer]].offset);
+      buffers_[place.buffer].outside.value_or(arena + lifetimes_[aliases_[place.buffer]].offset);
   TensorView view = place.view;
   view.data = start + place.offset * element_bytes(view.type);
   return view;
@@ -108,16 +108,16 @@ void Plan::place_results(const Node& node, const Arguments& arguments) {
         (!reads_.is_read(result) || definition_of(node).continues_input)) {
       const std::size_t number = output - graph_.outputs.begin();
       place_outside(result, "an output", arguments.outputs[number]);
-      buffers_.back().maker = &node;
+      buffers_.back().producer = &node;
       buffers_.back().output = number;
-      buffers_.back().is_shaped_by_caller = true;
+      buffers_.back().has_caller_strides = true;
       continue;
     }
     const DataType type = graph_[result].type;
     const Dims shape = sizes_[graph_[result].shape];
     const Index elements = checked_elements("a result", shape);
     place_of(result) = {{nullptr, type, shape, preferred_strides(node, shape)}, buffers_.size()};
-    buffers_.push_back({.elements = elements, .maker = &node});
+    buffers_.push_back({.elements = elements, .producer = &node});
     lifetimes_.push_back({with_room_to_grow(elements * element_bytes(type)), step, step});
   }
 }
@@ -125,23 +125,23 @@ void Plan::place_results(const Node& node, const Arguments& arguments) {
 Dims Plan::preferred_strides(const Node& node, const Dims& shape) {
   const ResultLayout layout = definition_of(node).layout;
   if (layout == ResultLayout::channels_last) return channels_last_strides(shape);
-  if (layout == ResultLayout::heads_inside && shape.rank() == 4) {
+  if (layout == ResultLayout::interleaved_heads && shape.rank() == 4) {
     const Dims strides = dense_strides({shape[0], shape[2], shape[1], shape[3]});
     return {strides[0], strides[2], strides[1], strides[3]};
   }
   if (layout != ResultLayout::as_inputs) return dense_strides(shape);
   // As its largest input, and rather as one whose layout was chosen here.
-  const Place* model = nullptr;
+  const Place* reference = nullptr;
   const auto merit = [&](const Place& place) {
     return std::pair(distinct_elements(place.view), !buffers_[place.buffer].outside);
   };
   for (const Value input : node.inputs) {
     if (input == absent) continue;
     const Place& place = place_of(input);
-    const bool is_better = model == nullptr || merit(place) > merit(*model);
-    if (place.view.shape.rank() == shape.rank() && is_better) model = &place;
+    const bool is_better = reference == nullptr || merit(place) > merit(*reference);
+    if (place.view.shape.rank() == shape.rank() && is_better) reference = &place;
   }
-  return model != nullptr ? strides_like(shape, model->view) : dense_strides(shape);
+  return reference != nullptr ? strides_like(shape, reference->view) : dense_strides(shape);
 }
 
 void Plan::place_outputs(const Arguments& arguments) {
@@ -169,29 +169,29 @@ bool Plan::fills_buffer_as(const Place& place, const Dims& strides) const {
 
 /// A layer writes over a residual that nothing reads later, since those lines are in the cache.
 void Plan::overwrite_residuals() {
-  homes_.resize(buffers_.size());
-  std::iota(homes_.begin(), homes_.end(), 0);
+  aliases_.resize(buffers_.size());
+  std::iota(aliases_.begin(), aliases_.end(), 0);
   for (std::size_t step = 0; step < steps_.size(); ++step) {
     const Node& node = *steps_[step];
     if (!definition_of(node).may_overwrite_residual || node.input(slot::residual) == absent)
       continue;
     const Place& residual = place_of(node.input(slot::residual));
     const Place& output = place_of(node.output());
-    const std::size_t home = homes_[residual.buffer];
+    const std::size_t alias = aliases_[residual.buffer];
     const auto is_there = [&](Value v) {
-      return v != absent && homes_[place_of(v).buffer] == home;
+      return v != absent && aliases_[place_of(v).buffer] == alias;
     };
     Lifetime& lifetime = lifetimes_[output.buffer];
-    if (lifetime.bytes == 0 || buffers_[home].outside ||
-        buffers_[home].elements != buffers_[output.buffer].elements ||
-        lifetimes_[home].last_step != step || std::ranges::count_if(node.inputs, is_there) > 1 ||
+    if (lifetime.bytes == 0 || buffers_[alias].outside ||
+        buffers_[alias].elements != buffers_[output.buffer].elements ||
+        lifetimes_[alias].last_step != step || std::ranges::count_if(node.inputs, is_there) > 1 ||
         residual.view.type != output.view.type || residual.view.shape != output.view.shape ||
         !are_equivalent(output.view.shape, output.view.strides, residual.view.strides)) {
       continue;
     }
-    homes_[output.buffer] = home;
-    buffers_[output.buffer].shares_home = buffers_[home].shares_home = true;
-    lifetimes_[home].last_step = lifetime.last_step;
+    aliases_[output.buffer] = alias;
+    buffers_[output.buffer].is_aliased = buffers_[alias].is_aliased = true;
+    lifetimes_[alias].last_step = lifetime.last_step;
     lifetime.bytes = 0;
   }
 }

@@ -16,7 +16,7 @@ class Plan {
   Plan(const Graph& graph, const Reads& reads, const Arguments& arguments);
 
   /// Moves on to other arguments, and visits only the nodes that their differences reach. Returns
-  /// the steps among those. If it returns none or throws, the plan is spoiled.
+  /// the steps among those. If it returns none or throws, the plan must be dropped.
   std::optional<std::vector<std::size_t>> update(const Arguments& arguments);
 
   const Sizes::Values& sizes() const { return sizes_; }
@@ -42,10 +42,10 @@ class Plan {
   struct Buffer {
     std::optional<std::byte*> outside = {};  ///< Of an input or an output; else it is in the arena.
     Index elements = 0;
-    const Node* maker = nullptr;
+    const Node* producer = nullptr;
     std::optional<std::size_t> output = {};  ///< That it is, if it is outside.
-    bool is_shaped_by_caller = false;        ///< It has that output's strides, whatever they are.
-    bool shares_home = false;                ///< It overwrites a residual, or is overwritten.
+    bool has_caller_strides = false;         ///< It has that output's strides, whatever they are.
+    bool is_aliased = false;                 ///< It overwrites a residual, or is overwritten.
   };
 
   class Update;
@@ -67,8 +67,8 @@ class Plan {
   Sizes::Values sizes_;
   std::vector<Place> places_;
   std::vector<Buffer> buffers_;
-  std::vector<Lifetime> lifetimes_;  ///< Of each buffer.
-  std::vector<std::size_t> homes_;   ///< Of each buffer: itself, or the one that it overwrites.
+  std::vector<Lifetime> lifetimes_;   ///< Of each buffer.
+  std::vector<std::size_t> aliases_;  ///< Of each buffer: itself, or the one that it overwrites.
   std::vector<const Node*> steps_;
   std::vector<std::size_t> copied_outputs_;
   Index arena_bytes_ = 0;

@@ -15,7 +15,7 @@ class Plan::Update {
       : plan_(plan),
         graph_(plan.graph_),
         arguments_(arguments),
-        is_reached_(graph_.nodes.size()),
+        is_dirty_(graph_.nodes.size()),
         has_moved_(plan.buffers_.size()) {}
 
   std::optional<std::vector<std::size_t>> run() {
@@ -28,7 +28,7 @@ class Plan::Update {
     for (std::size_t number = 0; number < graph_.nodes.size(); ++number) {
       const Node& node = graph_.nodes[number];
       const bool is_step = step != plan_.steps_.end() && *step == &node;
-      if (is_reached_[number] != 0) {
+      if (is_dirty_[number] != 0) {
         if (!(is_step ? follow_step(node) : follow_view(node))) return std::nullopt;
         if (is_step) steps.push_back(step - plan_.steps_.begin());
       }
@@ -38,8 +38,8 @@ class Plan::Update {
   }
 
  private:
-  void reach(const Reads::Nodes& nodes) {
-    for (const std::size_t number : nodes) is_reached_[number] = 1;
+  void mark_dirty(const Reads::Nodes& nodes) {
+    for (const std::size_t number : nodes) is_dirty_[number] = 1;
   }
 
   void move_buffer(std::size_t buffer, const void* data) {
@@ -51,7 +51,7 @@ class Plan::Update {
     Place& old = plan_.place_of(value);
     if (has_moved_[place.buffer] != 0 || old.offset != place.offset ||
         old.view.shape != place.view.shape || old.view.strides != place.view.strides) {
-      reach(plan_.reads_.of_value[index_of(value)]);
+      mark_dirty(plan_.reads_.of_value[index_of(value)]);
     }
     old = place;
   }
@@ -66,10 +66,10 @@ class Plan::Update {
     const Sizes::Values old =
         std::exchange(plan_.sizes_, graph_.sizes.evaluate(arguments_.symbols));
     for (std::size_t size = 0; size < plan_.reads_.of_size.size(); ++size) {
-      if (old.all()[size] != plan_.sizes_.all()[size]) reach(plan_.reads_.of_size[size]);
+      if (old.all()[size] != plan_.sizes_.all()[size]) mark_dirty(plan_.reads_.of_size[size]);
     }
     // Layouts were chosen for the old sizes, so a broad change starts afresh.
-    if (2 * std::ranges::count(is_reached_, 1) > std::ssize(is_reached_)) return false;
+    if (2 * std::ranges::count(is_dirty_, 1) > std::ssize(is_dirty_)) return false;
     for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
       if (!plan_.reads_.of_input[i]) continue;
       const Value input = graph_.inputs[i].value;
@@ -80,7 +80,7 @@ class Plan::Update {
       const std::size_t buffer = plan_.place_of(graph_.outputs[i]).buffer;
       if (plan_.buffers_[buffer].output != i) continue;
       move_buffer(buffer, arguments_.outputs[i].data);
-      is_reached_[plan_.buffers_[buffer].maker - graph_.nodes.data()] = 1;
+      is_dirty_[plan_.buffers_[buffer].producer - graph_.nodes.data()] = 1;
     }
     return true;
   }
@@ -101,7 +101,7 @@ class Plan::Update {
   /// Whether a residual that the step writes over still lies as its output does.
   bool keeps_residual(const Node& node) {
     const Place& output = plan_.place_of(node.output());
-    if (plan_.homes_[output.buffer] == output.buffer) return true;
+    if (plan_.aliases_[output.buffer] == output.buffer) return true;
     const TensorView& residual = plan_.place_of(node.input(slot::residual)).view;
     return residual.shape == output.view.shape &&
            are_equivalent(residual.shape, residual.strides, output.view.strides);
@@ -110,7 +110,7 @@ class Plan::Update {
   bool follow_result(const Node& node, Value result) {
     Place place = plan_.place_of(result);
     Buffer& buffer = plan_.buffers_[place.buffer];
-    if (buffer.is_shaped_by_caller) {
+    if (buffer.has_caller_strides) {
       set_outside(result, "an output", arguments_.outputs[buffer.output.value()]);
       return true;
     }
@@ -118,7 +118,7 @@ class Plan::Update {
     if (shape != place.view.shape) {
       buffer.elements = checked_elements("a result", shape);
       const Index bytes = buffer.elements * element_bytes(place.view.type);
-      if (buffer.shares_home || (!buffer.outside && bytes > plan_.lifetimes_[place.buffer].bytes)) {
+      if (buffer.is_aliased || (!buffer.outside && bytes > plan_.lifetimes_[place.buffer].bytes)) {
         return false;
       }
       place.view.shape = shape;
@@ -135,7 +135,7 @@ class Plan::Update {
       check_tensor(output, place.view.shape, place.view.type);
       check_no_overlap({output}, {});
       const Buffer& buffer = plan_.buffers_[place.buffer];
-      if (buffer.output == i && !buffer.is_shaped_by_caller &&
+      if (buffer.output == i && !buffer.has_caller_strides &&
           !plan_.fills_buffer_as(place, output.strides))
         return false;
     }
@@ -145,8 +145,8 @@ class Plan::Update {
   Plan& plan_;
   const Graph& graph_;
   const Arguments& arguments_;
-  std::vector<std::uint8_t> is_reached_;  ///< Of each node.
-  std::vector<std::uint8_t> has_moved_;   ///< Of each buffer.
+  std::vector<std::uint8_t> is_dirty_;   ///< Of each node.
+  std::vector<std::uint8_t> has_moved_;  ///< Of each buffer.
 };
 
 std::optional<std::vector<std::size_t>> Plan::update(const Arguments& arguments) {

@@ -76,7 +76,7 @@ Size Sizes::constant(Index value) {
 
 Size Sizes::symbol(int number) { return as_factor({Kind::symbol, {}, number, 0}); }
 
-Size Sizes::spelled_out(const Polynomial& polynomial) {
+Size Sizes::from_terms(const Polynomial& polynomial) {
   Size sum = constant(0);
   for (const auto& [factors, coefficient] : polynomial) {
     Size term = constant(coefficient);
@@ -100,7 +100,7 @@ std::optional<Size> Sizes::quotient(Size left, Size right) {
     std::ranges::set_difference(factors, divisors, std::back_inserter(rest));
     add_term(result, rest, compute(Arithmetic::divide, coefficient, number));
   }
-  return spelled_out(result);
+  return from_terms(result);
 }
 
 Size Sizes::apply(Arithmetic arithmetic, Size left, Size right) {

@@ -61,7 +61,7 @@ class Sizes {
 
   Size as_factor(const Formula& formula);
   Size as_polynomial(const Polynomial& polynomial, const Formula& formula);
-  Size spelled_out(const Polynomial& polynomial);
+  Size from_terms(const Polynomial& polynomial);
   std::optional<Size> quotient(Size left, Size right);
   const Polynomial& polynomial_of(Size size) const {
     return polynomials_.at(static_cast<std::size_t>(size));

@@ -8,12 +8,14 @@
 
 namespace treadle::graph {
 
-Dims strides_like(const Dims& shape, const TensorView& model) {
-  // An axis whose stride tells nothing stays just inside the one before it.
+Dims strides_like(const Dims& shape, const TensorView& reference) {
+  // An axis of size 1, or a broadcast one, stays just inside the one before it.
   Dims keys = shape;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const bool tells = model.shape[axis] > 1 && model.strides[axis] != 0;
-    keys[axis] = tells ? std::abs(model.strides[axis]) : axis > 0 ? keys[axis - 1] : max_elements;
+    const bool is_ordered = reference.shape[axis] > 1 && reference.strides[axis] != 0;
+    keys[axis] = is_ordered ? std::abs(reference.strides[axis])
+                 : axis > 0 ? keys[axis - 1]
+                            : max_elements;
   }
   Dims strides = shape;
   for (int axis = 0; axis < shape.rank(); ++axis) {

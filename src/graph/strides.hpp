@@ -7,8 +7,9 @@
 
 namespace treadle::graph {
 
-/// Dense strides for `shape`, whose axes lie in the order of those of `model`, of the same rank.
-Dims strides_like(const Dims& shape, const TensorView& model);
+/// Dense strides for `shape`, whose axes lie in the order of those of `reference`, of the same
+/// rank.
+Dims strides_like(const Dims& shape, const TensorView& reference);
 
 /// Dense strides with axis 1 innermost.
 Dims channels_last_strides(const Dims& shape);

@@ -7,7 +7,7 @@
 namespace treadle::graph {
 namespace {
 
-unsigned sign_of_gap(Index a, Index b) {
+unsigned sign_of_difference(Index a, Index b) {
   return a < b ? Assumptions::negative : a == b ? Assumptions::zero : Assumptions::positive;
 }
 
@@ -17,7 +17,7 @@ bool Guards::pass(const Sizes& sizes, std::span<const Index> symbols) const {
   try {
     const Sizes::Values values = sizes.evaluate(symbols);
     return std::ranges::all_of(allowed_signs_, [&](const auto& guard) {
-      return (sign_of_gap(values[guard.first], 0) & guard.second) != 0;
+      return (sign_of_difference(values[guard.first], 0) & guard.second) != 0;
     });
   } catch (const Error&) {
     return false;
@@ -30,7 +30,7 @@ const Sizes::Values& Assumptions::hints() {
 }
 
 bool Assumptions::has_sign(Size size, unsigned signs) {
-  const bool holds = (sign_of_gap(hints()[size], 0) & signs) != 0;
+  const bool holds = (sign_of_difference(hints()[size], 0) & signs) != 0;
   guards_.allowed_signs_.try_emplace(size, ~0U).first->second &= holds ? signs : ~signs;
   return holds;
 }
@@ -56,7 +56,7 @@ Int Int::apply(Arithmetic arithmetic, const Int& a, const Int& b) {
 }
 
 bool Int::compare(const Int& a, const Int& b, unsigned signs) {
-  if (a.known() && b.known()) return (sign_of_gap(a.value_, b.value_) & signs) != 0;
+  if (a.known() && b.known()) return (sign_of_difference(a.value_, b.value_) & signs) != 0;
   // Files write the ends of the range for "all", and a difference from those could overflow.
   const auto bounded = [](const Int& x) {
     constexpr Index limit = Index{1} << 61;

@@ -38,7 +38,7 @@ class Assumptions {
 
   /// Of all sizes so far, in the call at hand.
   const Sizes::Values& hints();
-  /// Whether the size has one of these signs, from now on.
+  /// Whether the size has one of these signs. A guard requires the same answer of every call.
   bool has_sign(Size size, unsigned signs);
 
  private:

@@ -49,7 +49,7 @@ Dims with_spare_positions(Dims shape) {
 struct Caches::Memory {
   std::vector<std::byte> bytes;
   TensorView filled;
-  Index slots;
+  Index capacity;
 };
 
 std::shared_ptr<Caches::Memory> Caches::find(const void* data) {
@@ -65,7 +65,7 @@ std::shared_ptr<const void> Caches::memory_of(const ConstTensorView& view) {
 std::shared_ptr<const void> Caches::grow(const ConstTensorView& past, TensorView& present) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Memory> memory = find(past.data);
-  if (!memory || memory->slots < present.shape[2] || memory->filled.type != present.type ||
+  if (!memory || memory->capacity < present.shape[2] || memory->filled.type != present.type ||
       memory->filled.shape != past.shape ||
       !graph::are_equivalent(past.shape, past.strides, memory->filled.strides)) {
     const Dims room = with_spare_positions(present.shape);
@@ -73,7 +73,7 @@ std::shared_ptr<const void> Caches::grow(const ConstTensorView& past, TensorView
     memory->bytes.resize(checked_elements("a cache", room) * element_bytes(present.type) +
                          cache_line_bytes);
     memory->filled = {align_to_line(memory->bytes.data()), present.type, {}, dense_strides(room)};
-    memory->slots = room[2];
+    memory->capacity = room[2];
     if (by_address_.size() > 2 * swept_count_) {
       std::erase_if(by_address_, [](const auto& entry) { return entry.second.expired(); });
       swept_count_ = by_address_.size();

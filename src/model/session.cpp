@@ -79,8 +79,8 @@ class Session::State {
 
   graph::Interruption interruption;
   bool grows_caches = false;
-  std::vector<std::shared_ptr<const void>>
-      presents;  ///< The memory of each output, or none at all.
+  /// The memory of each output that is a cache. It is empty if none is.
+  std::vector<std::shared_ptr<const void>> presents;
 
  private:
   /// The steps are bound to addresses, so they read a copy. Only a cache is read where it lies.

@@ -9,9 +9,10 @@ namespace treadle::graph {
 /// Beside these, it has a `name`, and may have:
 ///
 ///   static TensorType infer(const Op&, const InputTypes&);  // Or a vector of them.
-///   static std::optional<View> view(const Op&, const TensorView&, const Dims&, const
-///   Sizes::Values&); static Made step(const Op&, const Operands&); static std::string
-///   describe(const Op&, const Graph&, const Node&);
+///   static std::optional<View> view(const Op&, const TensorView& input, const Dims& shape,
+///                                   const Sizes::Values&);
+///   static Made step(const Op&, const Operands&);
+///   static std::string describe(const Op&, const Graph&, const Node&);
 struct Defaults {
   static constexpr std::size_t needed_inputs = 1;
   static constexpr bool takes_any_inputs = false;

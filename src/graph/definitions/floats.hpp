@@ -41,7 +41,7 @@ template <>
 struct Define<AttentionSpec> : OnFloats {
   static constexpr const char* name = "attention";
   static constexpr std::size_t needed_inputs = 3;
-  static constexpr ResultLayout layout = ResultLayout::heads_inside;
+  static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
   static TensorType infer(const AttentionSpec& /*op*/, const InputTypes& in) {
     TensorType result = in.of_rank(0, 4);
@@ -58,7 +58,7 @@ template <>
 struct Define<RotarySpec> : KeepsType {
   static constexpr const char* name = "rotary";
   static constexpr std::size_t needed_inputs = 3;
-  static constexpr ResultLayout layout = ResultLayout::heads_inside;
+  static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
   static Made step(const RotarySpec& /*op*/, const Operands& operands) {
     return operands.call<RotaryCall>(operands.input(0), operands.input(1), operands.input(2));

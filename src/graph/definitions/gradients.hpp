@@ -82,7 +82,7 @@ template <>
 struct Define<TrainingAttention> : OfTraining {
   static constexpr const char* name = "attention";
   static constexpr std::size_t needed_inputs = 3;
-  static constexpr ResultLayout layout = ResultLayout::heads_inside;
+  static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
   static Made step(const TrainingAttention& op, const Operands& operands) {
     return make<AttentionCall>(op.spec, operands.input(0), operands.input(1), operands.input(2),
@@ -95,7 +95,7 @@ template <>
 struct Define<AttentionGradient> : OfTraining {
   static constexpr const char* name = "attention gradient";
   static constexpr std::size_t needed_inputs = 6;
-  static constexpr ResultLayout layout = ResultLayout::heads_inside;
+  static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
   static Made step(const AttentionGradient& op, const Operands& operands) {
     const AttentionGradients tensors{.output_gradient = operands.input(0),

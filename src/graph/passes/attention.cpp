@@ -17,10 +17,10 @@ class AttentionFinder {
   void rewrite(Node& node, bool is_quantized) {
     const Node* softmax = rewriter_.made_by<SoftmaxSpec>(before_nan_guard(node.inputs[0]));
     if (softmax == nullptr || softmax->as<SoftmaxSpec>().logarithm) return;
-    const Node* scoring = before_masks(softmax->inputs[0]);
-    if (scoring == nullptr) return;
-    const Value query = before_scaling(scoring->inputs[0]);
-    const Value columns = before_scaling(scoring->inputs[1]);
+    const Node* score_product = before_masks(softmax->inputs[0]);
+    if (score_product == nullptr) return;
+    const Value query = before_scaling(score_product->inputs[0]);
+    const Value columns = before_scaling(score_product->inputs[1]);
     const Value value = node.inputs[1];
     const Tensor result = graph_[node.output()];
     const std::size_t rank = result.shape.size();
@@ -31,7 +31,7 @@ class AttentionFinder {
     };
     if (rank < 3 || rank > 4 ||
         !std::ranges::all_of(std::array{query, columns, value}, has_same_heads) ||
-        graph_[scoring->output()].shape != graph_[softmax->output()].shape) {
+        graph_[score_product->output()].shape != graph_[softmax->output()].shape) {
       return;
     }
     const Math math = node.as<MatmulSpec>().math;
@@ -47,7 +47,7 @@ class AttentionFinder {
 
  private:
   /// A value that replaces some scores, and is so low that adding it does the same.
-  struct Filling {
+  struct MaskedFill {
     Value condition;
     float value;
     bool where_true;
@@ -99,7 +99,7 @@ class AttentionFinder {
   /// The product under some masks and a scale, or null.
   const Node* before_masks(Value scores) {
     constexpr std::size_t most_masks = 4;
-    while (addends_.size() + fillings_.size() < most_masks) {
+    while (addends_.size() + fills_.size() < most_masks) {
       const Node* node = rewriter_.producer(scores);
       if (lone_instruction(node, Function::add) != nullptr) {
         const std::size_t inner = leads_to_product(node->inputs[0]) ? 0 : 1;
@@ -110,7 +110,7 @@ class AttentionFinder {
         const bool where_true = m_.constant(node->inputs[1]).has_value();
         const float low = m_.constant(node->inputs[where_true ? 1 : 2]).value_or(0);
         if (!(low <= swallows_scores)) return nullptr;
-        fillings_.push_back({node->inputs[0], low, where_true});
+        fills_.push_back({node->inputs[0], low, where_true});
         scores = node->inputs[where_true ? 2 : 1];
       } else {
         break;
@@ -133,18 +133,18 @@ class AttentionFinder {
     std::swap(rows.shape[last], rows.shape[last - 1]);
     // PyTorch's exporter joins the batch and the heads to transpose the keys.
     const Node* split = rewriter_.made_by<Reshape>(columns);
-    const Node* turn = split != nullptr ? rewriter_.made_by<Permute>(split->inputs[0]) : nullptr;
-    if (turn != nullptr && turn->as<Permute>() == Permute{{0, 2, 1}} &&
+    const Node* permute = split != nullptr ? rewriter_.made_by<Permute>(split->inputs[0]) : nullptr;
+    if (permute != nullptr && permute->as<Permute>() == Permute{{0, 2, 1}} &&
         std::equal(rows.shape.end() - 2, rows.shape.end(),
-                   graph_[turn->inputs[0]].shape.end() - 2)) {
-      return rewriter_.reshaped(turn->inputs[0], rows.shape);
+                   graph_[permute->inputs[0]].shape.end() - 2)) {
+      return rewriter_.reshaped(permute->inputs[0], rows.shape);
     }
     return rewriter_.add(last == 3 ? Permute{{0, 1, 3, 2}} : Permute{{0, 2, 1}}, {columns}, rows);
   }
 
   /// The sum of all masks, which is no larger than they need.
   Value mask() {
-    for (const auto& [condition, low, where_true] : fillings_) {
+    for (const auto& [condition, low, where_true] : fills_) {
       const Value if_true = rewriter_.add(one_constant(where_true ? low : 0), {}, {});
       const Value if_false = rewriter_.add(one_constant(where_true ? 0 : low), {}, {});
       addends_.push_back(rewriter_.add(one_function(Function::select),
@@ -181,7 +181,7 @@ class AttentionFinder {
   float scale_ = 1;
   std::vector<Value> zeroed_rows_;  ///< The condition and the zero, if there are any.
   std::vector<Value> addends_;
-  std::vector<Filling> fillings_;
+  std::vector<MaskedFill> fills_;
 };
 
 }  // namespace

@@ -92,7 +92,8 @@ void expand_batch_norms(Graph& graph) {
 }
 
 void fuse_chains(Graph& graph) {
-  // A value that two nodes read has one reader once they are fused, so this goes on until it rests.
+  // A value that two nodes read has one reader once they are fused, so this repeats to a fixed
+  // point.
   for (bool changed = true; std::exchange(changed, false);) {
     Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
       if (!node.is<ChainSpec>()) return;

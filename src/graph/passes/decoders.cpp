@@ -53,11 +53,11 @@ void recognise_rotary(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     if (lone_instruction(&node, Function::add) == nullptr) return;
     const Matcher m(rewriter);
-    for (const std::size_t turned : {1, 0}) {
-      auto [swapped, sines] = m.arguments(node.inputs[turned], Function::multiply);
+    for (const std::size_t side : {1, 0}) {
+      auto [swapped, sines] = m.arguments(node.inputs[side], Function::multiply);
       if (rewriter.made_by<ConcatSpec>(swapped) == nullptr) std::swap(swapped, sines);
       const Value x = inside_swapped_halves(graph, rewriter, swapped);
-      const Value cosines = m.beside(node.inputs[1 - turned], Function::multiply, x);
+      const Value cosines = m.beside(node.inputs[1 - side], Function::multiply, x);
       if (x == absent || cosines == absent || graph[x].shape != graph[node.output()].shape)
         continue;
       node.operation = RotarySpec{};

@@ -122,9 +122,9 @@ void recognise_rms_norm(Graph& graph) {
         node.operation = NormSpec{.kind = NormKind::rms, .epsilon = *epsilon};
         node.inputs = {x};
         // The norm widens its input itself.
-        if (const Node* maker = rewriter.made_by<ChainSpec>(x);
-            maker && maker->inputs.size() == 1) {
-          node.inputs = {before_conversion(graph, rewriter, x, graph[maker->inputs[0]].type)};
+        if (const Node* producer = rewriter.made_by<ChainSpec>(x);
+            producer && producer->inputs.size() == 1) {
+          node.inputs = {before_conversion(graph, rewriter, x, graph[producer->inputs[0]].type)};
         }
         return true;
       }

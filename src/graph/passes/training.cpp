@@ -12,7 +12,8 @@ namespace treadle::graph {
 namespace {
 
 /// The norm that makes `value` for the current node alone, if it can still move here.
-const Node* open_norm(const Graph& graph, const Rewriter& rewriter, const Node& node, Value value) {
+const Node* fusable_norm(const Graph& graph, const Rewriter& rewriter, const Node& node,
+                         Value value) {
   const Node* norm = rewriter.made_for_one<TrainingNorm>(value);
   if (norm == nullptr || norm->output() != value || graph[value] != graph[node.output()] ||
       norm->as<TrainingNorm>().spec.activation != Activation{}) {
@@ -34,13 +35,13 @@ void take_over_all(const Graph& graph, Rewriter& rewriter, Node& node, const Nod
 void fuse_into_norm(const Graph& graph, Rewriter& rewriter, Node& node) {
   if (const Instruction* instruction = lone_instruction(&node, Function::activation)) {
     const Activation activation = instruction->activation;
-    if (const Node* norm = open_norm(graph, rewriter, node, node.inputs[0])) {
+    if (const Node* norm = fusable_norm(graph, rewriter, node, node.inputs[0])) {
       take_over_all(graph, rewriter, node, *norm);
       node.as<TrainingNorm>().spec.activation = activation;
     }
   } else if (lone_instruction(&node, Function::add) != nullptr) {
     for (const std::size_t place : {0, 1}) {
-      const Node* norm = open_norm(graph, rewriter, node, node.inputs[place]);
+      const Node* norm = fusable_norm(graph, rewriter, node, node.inputs[place]);
       const Value residual = node.inputs[1 - place];
       if (norm == nullptr || norm->input(slot::residual) != absent || residual == norm->output() ||
           graph[residual] != graph[node.output()]) {
@@ -53,11 +54,12 @@ void fuse_into_norm(const Graph& graph, Rewriter& rewriter, Node& node) {
 }
 
 /// Whether that is the result of the norm whose gradient `node` takes.
-bool repeats_norm(const Node* maker, const Node& node) {
+bool repeats_norm(const Node* producer, const Node& node) {
   using enum NormGradient::Input;
-  return maker != nullptr && maker->as<BatchNorm>().has_inverse_deviation &&
-         maker->input(0) == node.input(input) && maker->input(1) == node.input(mean) &&
-         maker->input(2) == node.input(inverse_deviation) && maker->input(3) == node.input(weight);
+  return producer != nullptr && producer->as<BatchNorm>().has_inverse_deviation &&
+         producer->input(0) == node.input(input) && producer->input(1) == node.input(mean) &&
+         producer->input(2) == node.input(inverse_deviation) &&
+         producer->input(3) == node.input(weight);
 }
 
 void fuse_into_norm_gradient(const Graph& graph, Rewriter& rewriter, Node& node) {
@@ -81,7 +83,7 @@ void fuse_into_norm_gradient(const Graph& graph, Rewriter& rewriter, Node& node)
   rewriter.replace(gradient, node.outputs.back());
 }
 
-bool is_open_product(const Graph& graph, const Node& linear) {
+bool is_fusable_product(const Graph& graph, const Node& linear) {
   const auto& op = linear.as<LinearOp>();
   return op.activation == Activation{} && op.quantize == Quantize::none && !op.blocks &&
          is_float(graph[linear.output()].type);
@@ -105,7 +107,7 @@ void fuse_training_activations(Graph& graph) {
     const Node* found = forward != nullptr ? rewriter.made_for_one_and_output<LinearOp>(product)
                                            : rewriter.made_for_one<LinearOp>(product);
     const auto is_like_result = [&](Value value) { return graph[value] == graph[node.output()]; };
-    if (found == nullptr || !is_open_product(graph, *found) || node.input(1) == node.inputs[0] ||
+    if (found == nullptr || !is_fusable_product(graph, *found) || node.input(1) == node.inputs[0] ||
         !std::ranges::all_of(node.inputs, is_like_result)) {
       return;
     }
