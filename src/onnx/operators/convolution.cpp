@@ -21,7 +21,8 @@ Index groups_of(const Call& c) {
   return groups;
 }
 
-ConvSpec spec_with(const Call& c, const Window& window, Index in_channels, Index out_channels) {
+ConvSpec spec_with(const Call& c, const WindowAttributes& window, Index in_channels,
+                   Index out_channels) {
   return {.in_channels = in_channels,
           .out_channels = out_channels,
           .kernel = window.kernel,
@@ -46,7 +47,7 @@ Expr add_conv(const Call& c, ConvSpec spec, const Expr& bias) {
 
 Expr conv_transpose(Call& c) {
   const Expr& x = c[0];
-  Window window(c, x.shape(), kernel_of(c[1]));
+  WindowAttributes window(c, x.shape(), kernel_of(c[1]));
   const int axes = window.kernel.rank();
   const Dims extra = window_attribute(c, "output_padding", axes, 0, 0);
   const std::vector<Index> wanted = c.integers("output_shape");
@@ -129,7 +130,7 @@ Expr folded_into_conv(const Call& c, ScalarFunction function) {
 }
 
 ConvSpec conv_spec_of(const Call& c, const Expr& x, const Expr& weight) {
-  Window window(c, x.shape(), kernel_of(weight));
+  WindowAttributes window(c, x.shape(), kernel_of(weight));
   window.pad_to_same(c, x.shape());
   return spec_with(c, window, (weight.size(1) * groups_of(c)).fixed(), weight.size(0).fixed());
 }

@@ -134,7 +134,7 @@ class Pooling {
            double(checked_elements("kernel", window_.kernel));
   }
 
-  Window window_;
+  WindowAttributes window_;
   Ints input_;
   bool rounds_up_ = false;
   bool is_dilated_ = false;

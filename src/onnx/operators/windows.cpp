@@ -21,7 +21,8 @@ Dims window_attribute(const Call& c, std::string_view name, std::size_t count, I
   return Dims(list);
 }
 
-Window::Window(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes)
+WindowAttributes::WindowAttributes(const Call& c, const Ints& images,
+                                   const std::vector<Index>& kernel_sizes)
     : kernel(kernel_sizes) {
   const std::size_t axes = kernel_sizes.size();
   if (axes < 1 || axes > 3) refuse("the kernel has ", axes, " axes, expected 1 to 3");
@@ -38,12 +39,12 @@ Window::Window(const Call& c, const Ints& images, const std::vector<Index>& kern
   after = Dims(std::span(pads.begin() + axes, axes));
 }
 
-void Window::spread_padding(const Call& c, int axis, Index total) {
+void WindowAttributes::spread_padding(const Call& c, int axis, Index total) {
   before[axis] = c.string("auto_pad", "NOTSET") == "SAME_UPPER" ? total / 2 : total - total / 2;
   after[axis] = total - before[axis];
 }
 
-void Window::pad_to_same(const Call& c, const Ints& images) {
+void WindowAttributes::pad_to_same(const Call& c, const Ints& images) {
   if (!c.string("auto_pad", "NOTSET").starts_with("SAME")) return;
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     spread_padding(c, axis,

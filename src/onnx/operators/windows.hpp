@@ -5,9 +5,9 @@
 
 namespace treadle::onnx {
 
-struct Window {
+struct WindowAttributes {
   /// For images of that shape. Throws Error unless there is a size for each of their axes.
-  Window(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes);
+  WindowAttributes(const Call& c, const Ints& images, const std::vector<Index>& kernel_sizes);
 
   Index reach(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
   /// Shares that much between both ends, with the odd one where `auto_pad` says.
