@@ -8,7 +8,7 @@ import importlib as _importlib
 import importlib.util as _util
 import typing as _typing
 
-from treadle import _native, ops
+from treadle import _native
 from treadle._model import Model, load
 from treadle._runtime import cache_stats, clear_cache, isa, set_cache_limit
 
@@ -28,13 +28,15 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from treadle import nn
+    from treadle import nn, ops
     from treadle._report.entry import report
     from treadle._torch.optimize import optimize, restore
 else:
 
     def __getattr__(name: str) -> object:
-        """Imports PyTorch only for the names that need it."""
+        """Imports each part, and PyTorch, only for the names that need it."""
+        if name == "ops":
+            return _importlib.import_module("treadle.ops")
         if name == "report":
             return _importlib.import_module("treadle._report.entry").report
         if name in __all__ and _util.find_spec("torch") is None:
