@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "ops/embedding/embedding.hpp"
 #include "ops/rearrange/copy.hpp"
 
@@ -29,13 +27,7 @@ void EmbeddingCall::run(Worker& worker) const {
       const std::byte* later =
           table.at(lookups_.row_of(smaller(lookup + lookups_ahead, part.end - 1)), 0);
       for (Index at = 0; at < fetched_bytes; at += cache_line_bytes) __builtin_prefetch(later + at);
-      const Matrix row = table.from(lookups_.row_of(lookup), 0);
-      const Matrix vector = lookups_.vector_of(lookup);
-      if (row.type == vector.type && row.column_stride == 1 && vector.column_stride == 1) {
-        std::memcpy(vector.data, row.data, features * row.column_bytes());
-      } else {
-        copy_matrix(1, features, row, vector);
-      }
+      copy_matrix(1, features, table.from(lookups_.row_of(lookup), 0), lookups_.vector_of(lookup));
     }
   });
 }

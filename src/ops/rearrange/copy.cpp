@@ -51,11 +51,13 @@ Tiling copy_tiling(Index elements, int workers) {
 }
 
 void copy_matrix(Index rows, Index columns, const Matrix& source, const Matrix& target) {
-  if (!is_float(source.type)) return copy_elements(rows, columns, source, target);
+  // A kernel's loop is quicker to start again for each of many short rows.
   constexpr Index long_row = 128;
-  if (columns < long_row || source.type != target.type || source.column_stride != 1 ||
-      target.column_stride != 1) {
-    return copy_block(active_kernels(), rows, columns, source, target);
+  const bool moves_bytes = source.type == target.type && source.column_stride == 1 &&
+                           target.column_stride == 1 && (rows == 1 || columns >= long_row);
+  if (!moves_bytes || columns == 0) {
+    return is_float(source.type) ? copy_block(active_kernels(), rows, columns, source, target)
+                                 : copy_elements(rows, columns, source, target);
   }
   for (Index row = 0; row < rows; ++row) {
     std::memmove(target.at(row, 0), source.at(row, 0), columns * source.column_bytes());
