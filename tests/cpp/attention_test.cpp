@@ -53,6 +53,27 @@ TEST(Attention, PassesOverWhollyMaskedBlocks) {
   test.check(random);
 }
 
+// The longer keys are more than a worker keeps.
+TEST(Attention, BlocksOfQueriesPassOnTheirRoundedKeys) {
+  Random random(1);
+  for (const auto& [keys, causal] :
+       {std::pair{Index{300}, true}, {is_small() ? 200 : 900, false}}) {
+    AttentionCase test(random, {.key_heads = 2,
+                                .heads = 4,
+                                .queries = causal ? keys : 70,
+                                .keys = keys,
+                                .size = causal ? 6 : 160,
+                                .value_size = causal ? 70 : 160});
+    test.spec = {.causal = causal, .math = Math::fast};
+    test.check(random);
+    EXPECT_TRUE(expect_same_on_any_threads(random, [&](const Context& context) {
+      test.output.erase();
+      test.forward(context);
+      return test.output.values();
+    }));
+  }
+}
+
 TEST(Attention, MasksThatHideEveryKey) {
   Random random(1);
   for (const Index queries : {1, 20}) {

@@ -31,6 +31,8 @@ class AttentionCall : AttentionPass {
  private:
   /// Of keys: their scores about fill L1.
   static constexpr Index longest_block = 128;
+  /// Of keys and values in a narrow kernel's layouts, which stay in L2 for the next unit.
+  static constexpr Index most_kept_bytes = 448 * kib;
 
   /// Each matrix but the keys and values begins at the first of `queries`.
   struct Unit {
@@ -43,6 +45,20 @@ class AttentionCall : AttentionPass {
     Matrix mask;
     Matrix output;
     Index visible = 0;  ///< All later keys are hidden from it.
+  };
+
+  /// What the unit before has left in the scratch.
+  struct Staged {
+    bool mask = false;
+    Index keys = 0;  ///< So many, with their values, as far as blocks are kept.
+  };
+
+  /// Some keys, and the scratch for them and their values.
+  struct KeyBlock {
+    Range keys;
+    std::byte* key;
+    std::byte* value;
+    bool is_staged;
   };
 
   /// The queries that share a key head, and some of its keys.
@@ -62,13 +78,15 @@ class AttentionCall : AttentionPass {
   /// Where buffers begin in a worker's scratch.
   struct Offsets {
     Index query = 0;
-    Index key = 0;
-    Index value = 0;
     Index mask = 0;
     Index scores = 0;
     Index rounded_scores = 0;
     Index sums = 0;
+    Index key = 0;  ///< These two come last, and are repeated for each kept block.
+    Index value = 0;
     Index end = 0;
+
+    Index block_bytes() const { return end - key; }
   };
 
   static Index partial_bytes(Index rows, Index sum_stride);
@@ -80,10 +98,13 @@ class AttentionCall : AttentionPass {
   Unit unit(Index number) const;
 
   void run_blocks(Worker& worker) const;
-  void attend_in_blocks(const Unit& unit, const Unit& next, bool has_mask_staged,
+  void attend_in_blocks(const Unit& unit, const Unit& next, const Staged& staged,
                         std::byte* scratch) const;
-  void score(const Unit& unit, Range keys, const Panels& query, std::byte* scratch) const;
-  void add_values(const Unit& unit, Range keys, const Unit& next, std::byte* scratch) const;
+  KeyBlock key_block(const Unit& unit, Index first, Index staged_keys, std::byte* scratch) const;
+  void score(const Unit& unit, const KeyBlock& block, const Panels& query,
+             std::byte* scratch) const;
+  void add_values(const Unit& unit, const KeyBlock& block, const Unit& next,
+                  std::byte* scratch) const;
   void write_log_sum_exp(const Unit& unit, const float* values) const;
 
   void run_dots(Worker& worker) const;
@@ -105,6 +126,7 @@ class AttentionCall : AttentionPass {
   Index chunks_ = 1;
   Index partial_bytes_ = 0;
   Index key_block_ = 0;
+  Index kept_blocks_ = 0;
   Index units_ = 0;
   Index score_stride_ = 0;
   Index sum_stride_ = 0;

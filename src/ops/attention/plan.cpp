@@ -45,7 +45,7 @@ AttentionCall::AttentionCall(const AttentionSpec& spec, const ConstTensorView& q
     plan_blocks();
   }
   needs_.workers = static_cast<int>(smaller(needs_.workers, units_));
-  needs_.worker_bytes = offsets_.end;
+  needs_.worker_bytes = offsets_.end + kept_blocks_ * offsets_.block_bytes();
 }
 
 void AttentionCall::plan_dots() {
@@ -83,6 +83,10 @@ void AttentionCall::plan_blocks() {
           : round_up(ceil_div(n_.keys, ceil_div(n_.keys, longest_block)), scoring_->tile_rows);
   score_stride_ = spread_stride(width);
   offsets_ = lay_out_blocks(*scoring_, *weighing_, n_, width, key_block_);
+  if (!scoring_->multiplies_in_f32() && key_block_ > 0 && query_blocks_ * heads_per_key_ > 1) {
+    kept_blocks_ =
+        smaller(ceil_div(n_.keys, key_block_), most_kept_bytes / larger(1, offsets_.block_bytes()));
+  }
 }
 
 Index AttentionCall::partial_bytes(Index rows, Index sum_stride) {
@@ -104,12 +108,12 @@ AttentionCall::Offsets AttentionCall::lay_out_blocks(const ContractionKernel& sc
                                                      Index key_block) {
   Layout layout;
   return {.query = layout.add(PackedMatrix(scoring, n.size, width).bytes()),
-          .key = layout.add(AStage(scoring).bytes(key_block, n.size)),
-          .value = layout.add(PackedMatrix(weighing, key_block, n.value_size).bytes()),
           .mask = layout.add_floats(key_block * spread_stride(width)),
           .scores = layout.add_floats(key_block * spread_stride(width)),
           .rounded_scores = layout.add(AStage(weighing).column_bytes(width, key_block)),
           .sums = layout.add_floats(width * round_up(n.value_size, scoring.lanes)),
+          .key = layout.add(AStage(scoring).bytes(key_block, n.size)),
+          .value = layout.add(PackedMatrix(weighing, key_block, n.value_size).bytes()),
           .end = layout.bytes()};
 }
 
@@ -121,11 +125,15 @@ TeamNeeds AttentionCall::needs_bound(Math math, const AttentionSizes& n, int wor
   const Index sum_stride = round_up(n.value_size, kernel.lanes);
   const Index partials =
       checked_product(n.batch * n.heads, ceil_div(n.keys, longest_block), "the scratch");
+  const Offsets blocks = lay_out_blocks(kernel, kernel, n, most_block_queries, key_block);
+  const Index kept_blocks = kernel.multiplies_in_f32() ? 0 : ceil_div(n.keys, longest_block);
+  const Index kept_bytes =
+      smaller(most_kept_bytes, smaller(kept_blocks, most_kept_bytes) * blocks.block_bytes());
   return {
       .workers = workers,
       .shared_bytes = checked_product(partials, partial_bytes(queries, sum_stride), "the scratch"),
-      .worker_bytes = larger(lay_out_blocks(kernel, kernel, n, most_block_queries, key_block).end,
-                             lay_out_dots(n.heads * queries, n.size, sum_stride).end)};
+      .worker_bytes =
+          larger(blocks.end + kept_bytes, lay_out_dots(n.heads * queries, n.size, sum_stride).end)};
 }
 
 }  // namespace treadle
