@@ -32,7 +32,7 @@ RowBlocks::RowBlocks(std::span<const Argument> tensors, int axis, const Staging&
   if (runs_across_ || (whole_.transposes(staging) && width <= longest_transposed_row)) {
     row_unit_ = transposed_rows;
   }
-  const bool is_staged = whole_.needs_buffers(staging);
+  const bool is_staged = runs_across_ || whole_.needs_buffers(staging);
   const Index block_elements = is_staged ? staged_row_elements : 2 * staged_row_elements;
   const Index height = smaller(most_rows, round_up(ceil_div(block_elements, width), row_unit_));
   blocks_ = ceil_div(rows_, height);

@@ -52,9 +52,13 @@ void SoftmaxCall::run(Worker& worker) const {
     const Range blocks = rows_.blocks_of(tile);
     for (Index number = blocks.begin; number < blocks.end; ++number) {
       const TensorBlock block = rows_.block(number);
-      const Matrix result = block.place_for(output, spare);
+      // The planes of an image often share their sets of the cache, and would not last three
+      // passes.
+      const bool copies = rows_.runs_across();
+      const Matrix values = copies ? block.copy(input, spare) : block.read(input, spare);
+      const Matrix result = copies ? spare : block.place_for(output, spare);
       active_kernels().norms.softmax({rows_.runs_across() ? block.columns : block.rows,
-                                      rows_.length(), oriented(rows_, block.read(input, spare)),
+                                      rows_.length(), oriented(rows_, values),
                                       oriented(rows_, result), spec_.logarithm,
                                       spec_.zeroes_masked_rows});
       block.write(output, result);

@@ -40,8 +40,7 @@ bool TensorBlock::transposes(const Staging& staging) const {
                      [](const Matrix& matrix) { return matrix.column_stride != 1; });
 }
 
-Matrix TensorBlock::read(int tensor, const Matrix& spare) const {
-  if (matrices[tensor].has_f32_rows()) return matrices[tensor];
+Matrix TensorBlock::copy(int tensor, const Matrix& spare) const {
   copy_block(active_kernels(), rows, columns, matrices[tensor], spare);
   return spare;
 }

@@ -31,7 +31,11 @@ struct TensorBlock {
 
   const Matrix& operator[](int tensor) const { return matrices[tensor]; }
   /// The tensor's matrix if kernels can take it or it is absent, and else its copy in `spare`.
-  Matrix read(int tensor, const Matrix& spare) const;
+  Matrix read(int tensor, const Matrix& spare) const {
+    return matrices[tensor].has_f32_rows() ? matrices[tensor] : copy(tensor, spare);
+  }
+  /// Returns `spare`.
+  Matrix copy(int tensor, const Matrix& spare) const;
   /// Where a kernel should put the tensor's values, for `write`.
   Matrix place_for(int tensor, const Matrix& spare) const {
     return matrices[tensor] && matrices[tensor].has_f32_rows() ? matrices[tensor] : spare;
