@@ -45,9 +45,9 @@ inline int workers_for(double cycles, int available, double cycles_per_worker = 
   return worthwhile >= available ? available : static_cast<int>(larger(1, Index(worthwhile)));
 }
 
-/// Whether that many equal tiles leave the workers idle for at most a quarter of a phase.
-inline bool keeps_busy(Index tiles, int workers) {
-  return 4 * tiles >= 3 * round_up(tiles, workers);
+/// Whether that many equal tiles leave the workers idle for at most that share of a phase.
+inline bool keeps_busy(Index tiles, int workers, Index idle_percent = 25) {
+  return 100 * tiles >= (100 - idle_percent) * round_up(tiles, workers);
 }
 
 class Worker {

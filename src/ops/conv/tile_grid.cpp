@@ -5,8 +5,8 @@
 namespace treadle {
 namespace {
 
-/// Whether that many equal tiles leave the workers idle for at most a tenth of the phase.
-bool is_balanced(Index tiles, int workers) { return 10 * tiles >= 9 * round_up(tiles, workers); }
+/// Cutting boxes and blocks further costs little, so it goes on until workers are idle this seldom.
+constexpr Index idle_percent = 10;
 
 }  // namespace
 
@@ -15,7 +15,8 @@ TileGrid::TileGrid(const Boxes& boxes, Index groups, const ChannelBlocks& channe
     : boxes_(boxes), groups_(groups), channels_(channels) {
   if (count() == 0 || workers == 1) return;
   if (has_light_weights) share_boxes(1, workers, least_cells);
-  if (!is_balanced(count(), workers)) channels_.share(boxes_.count() * shares_ * groups, workers);
+  if (!keeps_busy(count(), workers, idle_percent))
+    channels_.share(boxes_.count() * shares_ * groups, workers);
   share_boxes(groups * channels_.count(), workers, least_cells);
   while (count() < workers && !keeps_busy(count(), workers) && channels_.narrow(lanes)) {
   }
@@ -23,7 +24,7 @@ TileGrid::TileGrid(const Boxes& boxes, Index groups, const ChannelBlocks& channe
 
 void TileGrid::share_boxes(Index tiles_per_share, int workers, Index least_cells) {
   const auto is_done = [&] {
-    return is_balanced(boxes_.count() * shares_ * tiles_per_share, workers);
+    return keeps_busy(boxes_.count() * shares_ * tiles_per_share, workers, idle_percent);
   };
   if (is_done()) return;
   // Whole lines, if there are enough of them.
