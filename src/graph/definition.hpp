@@ -68,7 +68,7 @@ struct Definition {
   /// Null unless it is a view. It gives none if no strides can express it, and then has a step.
   std::optional<View> (*view)(const Node&, const TensorView& input, const Dims& shape,
                               const Sizes::Values&);
-  Made (*step)(const Node&, const Operands&);
+  StepPtr (*step)(const Node&, const Operands&);
   /// Such as "conv + batch_norm + residual + relu".
   std::string (*describe)(const Graph&, const Node&);
 };
@@ -76,7 +76,7 @@ struct Definition {
 const Definition& definition_of(const Operation& operation);
 inline const Definition& definition_of(const Node& node) { return definition_of(node.operation); }
 
-inline Made make_step(const Node& node, const Operands& operands) {
+inline StepPtr make_step(const Node& node, const Operands& operands) {
   return definition_of(node).step(node, operands);
 }
 inline std::string describe(const Graph& graph, const Node& node) {

@@ -124,13 +124,13 @@ std::optional<Expr> Builder::fold(const Operation& operation, const Exprs& input
   const TensorView output = made.load().view;
   const Arguments arguments;
   const Layer layer;
-  const Made step = definition.step(node, {views,
-                                           {&output, 1},
-                                           graph_,
-                                           arguments,
-                                           assumptions_.hints(),
-                                           layer,
-                                           worker_count(context_)});
+  const StepPtr step = definition.step(node, {views,
+                                              {&output, 1},
+                                              graph_,
+                                              arguments,
+                                              assumptions_.hints(),
+                                              layer,
+                                              worker_count(context_)});
   run_team(context_, step->needs(), [&](Worker& worker) { step->run(worker); });
   step->check();
   return constant(made);

@@ -30,7 +30,7 @@ class Run {
 
  private:
   struct Bound {
-    Made step;
+    StepPtr step;
     const Node* node;  ///< Null for the copy of an output.
     std::span<ConstTensorView> inputs;
     std::span<TensorView> outputs;

@@ -16,7 +16,7 @@ Layer layer_of(const Graph& graph, const Node& node) {
   return {};
 }
 
-Made make_copy(const ConstTensorView& input, const TensorView& output, int workers) {
+StepPtr make_copy(const ConstTensorView& input, const TensorView& output, int workers) {
   return make<CopyCall>(input, output, workers);
 }
 

@@ -51,10 +51,10 @@ class StepOf final : public Step {
   Call call_;
 };
 
-using Made = std::unique_ptr<Step>;
+using StepPtr = std::unique_ptr<Step>;
 
 template <class Call, class... Parameters>
-Made make(const Parameters&... parameters) {
+StepPtr make(const Parameters&... parameters) {
   return std::make_unique<StepOf<Call>>(parameters...);
 }
 
@@ -71,7 +71,7 @@ struct Operands {
   }
   /// The step of a call whose last parameters are its one output and the workers.
   template <class Call, class... Parameters>
-  Made call(const Parameters&... parameters) const {
+  StepPtr call(const Parameters&... parameters) const {
     return make<Call>(parameters..., outputs[0], workers);
   }
 
@@ -84,6 +84,6 @@ struct Operands {
   int workers;
 };
 
-Made make_copy(const ConstTensorView& input, const TensorView& output, int workers);
+StepPtr make_copy(const ConstTensorView& input, const TensorView& output, int workers);
 
 }  // namespace treadle::graph

@@ -57,7 +57,7 @@ std::shared_ptr<const Segment> Segments::compile(const onnx::Checkpoint& from,
   onnx::Translation translation = onnx::translate(script_, from, symbols, options_, context);
   auto& [graph, constants, guards] = translation.result;
   const std::size_t first_constant = graph.inputs.size() - constants.size();
-  graph::recognise_spelled_operators(graph, options_.quantize != Quantize::none);
+  graph::recognise_decomposed_operators(graph, options_.quantize != Quantize::none);
   const auto segment =
       std::make_shared<Segment>(graph::Program(std::move(graph)), std::move(guards),
                                 std::move(translation.next), std::move(translation.sources));

@@ -126,7 +126,7 @@ class ScriptWriter {
     inlined_bytes_ += static_cast<Index>(bytes);
     if (inlined_bytes_ > most_inlined_bytes) {
       fail("its names and attributes take over ", most_inlined_bytes / kib / kib,
-           " MiB, with its functions spelled out");
+           " MiB, with its functions inlined");
     }
   }
 
@@ -191,7 +191,7 @@ class ScriptWriter {
     }
     for (const proto::Node* node : topological_order(graph)) {
       if (++nodes_ > most_nodes)
-        fail("it has over ", most_nodes, " nodes, with its functions spelled out");
+        fail("it has over ", most_nodes, " nodes, with its functions inlined");
       const std::vector<Variable> results = write_node(*node, scope);
       if (results.size() < node->outputs.size())
         fail("it is damaged: ", node->op_type, " node \"", node->name, "\" has too many outputs");

@@ -11,7 +11,7 @@ namespace treadle::graph {
 ///   static TensorType infer(const Op&, const InputTypes&);  // Or a vector of them.
 ///   static std::optional<View> view(const Op&, const TensorView& input, const Dims& shape,
 ///                                   const Sizes::Values&);
-///   static Made step(const Op&, const Operands&);
+///   static StepPtr step(const Op&, const Operands&);
 ///   static std::string describe(const Op&, const Graph&, const Node&);
 struct Defaults {
   static constexpr std::size_t needed_inputs = 1;
@@ -62,7 +62,7 @@ constexpr Definition make_definition() {
     };
   }
   definition.step = []([[maybe_unused]] const Node& node,
-                       [[maybe_unused]] const Operands& operands) -> Made {
+                       [[maybe_unused]] const Operands& operands) -> StepPtr {
     if constexpr (requires { &D::step; }) return D::step(node.as<Op>(), operands);
     fail("this node has no step");
   };

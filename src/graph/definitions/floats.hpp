@@ -32,7 +32,7 @@ struct Define<MatmulSpec> : OnFloats {
     shape.insert(shape.end(), {left[left.size() - 2], right.back()});
     return {in[0].type, shape};
   }
-  static Made step(const MatmulSpec& op, const Operands& operands) {
+  static StepPtr step(const MatmulSpec& op, const Operands& operands) {
     return operands.call<MatmulCall>(op.math, operands.input(0), operands.input(1));
   }
 };
@@ -48,7 +48,7 @@ struct Define<AttentionSpec> : OnFloats {
     result.shape[3] = in.of_rank(2, 4).shape[3];
     return result;
   }
-  static Made step(const AttentionSpec& op, const Operands& operands) {
+  static StepPtr step(const AttentionSpec& op, const Operands& operands) {
     return operands.call<AttentionCall>(op, operands.input(0), operands.input(1), operands.input(2),
                                         operands.input(3));
   }
@@ -60,7 +60,7 @@ struct Define<RotarySpec> : KeepsType {
   static constexpr std::size_t needed_inputs = 3;
   static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
-  static Made step(const RotarySpec& /*op*/, const Operands& operands) {
+  static StepPtr step(const RotarySpec& /*op*/, const Operands& operands) {
     return operands.call<RotaryCall>(operands.input(0), operands.input(1), operands.input(2));
   }
 };
@@ -77,7 +77,7 @@ template <>
 struct Define<NormSpec> : KeepsType {
   static constexpr const char* name = "norm";
 
-  static Made step(const NormSpec& op, const Operands& operands) {
+  static StepPtr step(const NormSpec& op, const Operands& operands) {
     return make<RowNormCall>(op, norm_tensors(operands), operands.workers);
   }
   static std::string describe(const NormSpec& op, const Graph& graph, const Node& node) {
@@ -90,7 +90,7 @@ struct Define<ChannelNorm> : KeepsType {
   static constexpr const char* name = "channel_norm";
   static constexpr ResultLayout layout = ResultLayout::channels_last;
 
-  static Made step(const ChannelNorm& op, const Operands& operands) {
+  static StepPtr step(const ChannelNorm& op, const Operands& operands) {
     return make<ChannelNormCall>(op.spec, norm_tensors(operands), operands.workers);
   }
   static std::string describe(const ChannelNorm& op, const Graph& /*graph*/, const Node& /*node*/) {
@@ -102,7 +102,7 @@ template <>
 struct Define<SoftmaxSpec> : KeepsType {
   static constexpr const char* name = "softmax";
 
-  static Made step(const SoftmaxSpec& op, const Operands& operands) {
+  static StepPtr step(const SoftmaxSpec& op, const Operands& operands) {
     return operands.call<SoftmaxCall>(op, operands.input(0));
   }
 };
@@ -111,7 +111,7 @@ template <>
 struct Define<ReductionSpec> : OnFloats {
   static constexpr const char* name = "reduce";
 
-  static Made step(const ReductionSpec& op, const Operands& operands) {
+  static StepPtr step(const ReductionSpec& op, const Operands& operands) {
     return operands.call<ReductionCall>(op, operands.input(0));
   }
   static std::string describe(const ReductionSpec& op, const Graph& /*graph*/,
@@ -140,7 +140,7 @@ struct Define<PoolSpec> : OnFloats {
     }
     return result;
   }
-  static Made step(const PoolSpec& op, const Operands& operands) {
+  static StepPtr step(const PoolSpec& op, const Operands& operands) {
     return make<PoolCall>(op, operands.input(0), operands.outputs[0], operands.workers,
                           operands.output(1));
   }
@@ -151,7 +151,7 @@ struct Define<PadSpec> : OnFloats {
   static constexpr const char* name = "pad";
   static constexpr ResultLayout layout = ResultLayout::as_inputs;
 
-  static Made step(const PadSpec& op, const Operands& operands) {
+  static StepPtr step(const PadSpec& op, const Operands& operands) {
     return operands.call<PadCall>(op, operands.input(0));
   }
 };
@@ -161,7 +161,7 @@ struct Define<ResizeSpec> : OnFloats {
   static constexpr const char* name = "resize";
   static constexpr ResultLayout layout = ResultLayout::channels_last;
 
-  static Made step(const ResizeSpec& op, const Operands& operands) {
+  static StepPtr step(const ResizeSpec& op, const Operands& operands) {
     return operands.call<ResizeCall>(op, operands.input(0));
   }
 };
@@ -176,7 +176,7 @@ struct Define<ChainSpec> : OnFloats {
   static TensorType infer(const ChainSpec& /*op*/, const InputTypes& in) {
     return {in[in.size() - 1].type, in.common_shape()};
   }
-  static Made step(const ChainSpec& op, const Operands& operands) {
+  static StepPtr step(const ChainSpec& op, const Operands& operands) {
     return operands.call<ChainCall>(op, operands.inputs);
   }
   static std::string describe(const ChainSpec& op, const Graph& /*graph*/, const Node& /*node*/) {

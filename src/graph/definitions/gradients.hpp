@@ -28,7 +28,7 @@ template <>
 struct Define<TrainingNorm> : OfTraining {
   static constexpr const char* name = "training norm";
 
-  static Made step(const TrainingNorm& op, const Operands& operands) {
+  static StepPtr step(const TrainingNorm& op, const Operands& operands) {
     const NormTensors tensors{.input = operands.input(slot::input),
                               .weight = operands.input(slot::weight),
                               .bias = operands.input(slot::bias),
@@ -53,7 +53,7 @@ struct Define<NormGradient> : OfTraining {
   static constexpr const char* name = "norm gradient";
   static constexpr std::size_t needed_inputs = 2;
 
-  static Made step(const NormGradient& op, const Operands& operands) {
+  static StepPtr step(const NormGradient& op, const Operands& operands) {
     using enum NormGradient::Input;
     const NormGradients tensors{.output_gradient = operands.input(incoming),
                                 .input = operands.input(input),
@@ -84,7 +84,7 @@ struct Define<TrainingAttention> : OfTraining {
   static constexpr std::size_t needed_inputs = 3;
   static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
-  static Made step(const TrainingAttention& op, const Operands& operands) {
+  static StepPtr step(const TrainingAttention& op, const Operands& operands) {
     return make<AttentionCall>(op.spec, operands.input(0), operands.input(1), operands.input(2),
                                operands.input(3), operands.outputs[0], operands.workers,
                                operands.output(1), seed_in(operands.input(4)));
@@ -97,7 +97,7 @@ struct Define<AttentionGradient> : OfTraining {
   static constexpr std::size_t needed_inputs = 6;
   static constexpr ResultLayout layout = ResultLayout::interleaved_heads;
 
-  static Made step(const AttentionGradient& op, const Operands& operands) {
+  static StepPtr step(const AttentionGradient& op, const Operands& operands) {
     const AttentionGradients tensors{.output_gradient = operands.input(0),
                                      .query = operands.input(1),
                                      .key = operands.input(2),
@@ -119,7 +119,7 @@ struct Define<ConvWeightGradient> : OfTraining {
   static constexpr const char* name = "conv weight gradient";
   static constexpr std::size_t needed_inputs = 2;
 
-  static Made step(const ConvWeightGradient& /*op*/, const Operands& operands) {
+  static StepPtr step(const ConvWeightGradient& /*op*/, const Operands& operands) {
     return make<ConvWeightGradientCall>(std::get<Conv>(operands.layer), operands);
   }
 };
@@ -130,7 +130,7 @@ struct Define<SoftmaxGradient> : OfTraining {
   static constexpr std::size_t needed_inputs = 2;
   static constexpr ResultLayout layout = ResultLayout::dense;
 
-  static Made step(const SoftmaxGradient& op, const Operands& operands) {
+  static StepPtr step(const SoftmaxGradient& op, const Operands& operands) {
     return operands.call<SoftmaxGradientCall>(op.spec, operands.input(0), operands.input(1));
   }
 };
@@ -139,7 +139,7 @@ template <>
 struct Define<PoolGradient> : OfTraining {
   static constexpr const char* name = "pool gradient";
 
-  static Made step(const PoolGradient& op, const Operands& operands) {
+  static StepPtr step(const PoolGradient& op, const Operands& operands) {
     return operands.call<PoolBackwardCall>(op.spec, operands.input(0), operands.input(1));
   }
 };
@@ -149,7 +149,7 @@ struct Define<EmbeddingGradient> : OfTraining {
   static constexpr const char* name = "embedding gradient";
   static constexpr std::size_t needed_inputs = 2;
 
-  static Made step(const EmbeddingGradient& op, const Operands& operands) {
+  static StepPtr step(const EmbeddingGradient& op, const Operands& operands) {
     return operands.call<EmbeddingBackwardCall>(op.spec, operands.input(0), operands.input(1));
   }
 };

@@ -11,7 +11,7 @@ struct Define<QuantizationSpec> : Defaults {
   static constexpr const char* name = "quantize";
   static constexpr ResultLayout layout = ResultLayout::as_inputs;
 
-  static Made step(const QuantizationSpec& op, const Operands& operands) {
+  static StepPtr step(const QuantizationSpec& op, const Operands& operands) {
     return operands.call<QuantizationCall>(op, operands.input(0), operands.input(1),
                                            operands.input(2));
   }
@@ -31,7 +31,7 @@ struct Define<DynamicQuantizationSpec> : OnFloats {
                                        const InputTypes& in) {
     return {{DataType::u8, in[0].shape}, {DataType::f32, {}}, {DataType::u8, {}}};
   }
-  static Made step(const DynamicQuantizationSpec& /*op*/, const Operands& operands) {
+  static StepPtr step(const DynamicQuantizationSpec& /*op*/, const Operands& operands) {
     return make<DynamicQuantizationCall>(operands.input(0), operands.output(0), operands.output(1),
                                          operands.output(2), operands.workers);
   }
@@ -56,7 +56,7 @@ struct Define<IntegerLinearOp> : OnIntegers {
   static TensorType infer(const IntegerLinearOp& /*op*/, const InputTypes& in) {
     return {DataType::f32, Define<LinearOp>::infer({}, in).shape};
   }
-  static Made step(const IntegerLinearOp& op, const Operands& operands) {
+  static StepPtr step(const IntegerLinearOp& op, const Operands& operands) {
     return make<IntegerLinearCall>(op, operands);
   }
   static std::string describe(const IntegerLinearOp& op, const Graph& graph, const Node& node) {
@@ -72,7 +72,7 @@ struct Define<IntegerConvOp> : OnIntegers {
   static TensorType infer(const IntegerConvOp& op, const InputTypes& in) {
     return {DataType::f32, Define<ConvOp>::convolved_shape(op.spec, in[0].shape)};
   }
-  static Made step(const IntegerConvOp& op, const Operands& operands) {
+  static StepPtr step(const IntegerConvOp& op, const Operands& operands) {
     return make<IntegerConvCall>(op, operands);
   }
   static std::string describe(const IntegerConvOp& op, const Graph& graph, const Node& node) {

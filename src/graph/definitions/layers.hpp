@@ -37,7 +37,7 @@ struct Define<LinearOp> : OnFloats {
   static TensorType infer(const LinearOp& /*op*/, const InputTypes& in) {
     return {in[0].type, {in.of_rank(0, 2).shape[0], in.of_rank(slot::weight, 2).shape[0]}};
   }
-  static Made step(const LinearOp& op, const Operands& operands) {
+  static StepPtr step(const LinearOp& op, const Operands& operands) {
     if (is_integer(operands.outputs[0].type)) {
       return make<RoundingProductCall>(product_of(op, 0, operands), operands.workers);
     }
@@ -53,7 +53,7 @@ template <>
 struct Define<RoundRows> : OnFloats {
   static constexpr const char* name = "quantize";
 
-  static Made step(const RoundRows& /*op*/, const Operands& operands) {
+  static StepPtr step(const RoundRows& /*op*/, const Operands& operands) {
     return operands.call<RoundCall>(operands.input(0));
   }
 };
@@ -63,7 +63,7 @@ struct Define<MergedLinears> : OnFloats {
   static constexpr const char* name = "linears";
   static constexpr std::size_t needed_inputs = 2;
 
-  static Made step(const MergedLinears& op, const Operands& operands) {
+  static StepPtr step(const MergedLinears& op, const Operands& operands) {
     return make<LinearCall>(op.parts, operands);
   }
   static std::string describe(const MergedLinears& op, const Graph& /*graph*/,
@@ -76,7 +76,7 @@ template <>
 struct Define<GatedLinears> : OnFloats {
   static constexpr const char* name = "gated linears";
 
-  static Made step(const GatedLinears& op, const Operands& operands) {
+  static StepPtr step(const GatedLinears& op, const Operands& operands) {
     return make<GatedCall>(op, operands);
   }
   static std::string describe(const GatedLinears& op, const Graph& /*graph*/, const Node& node) {
@@ -94,7 +94,7 @@ struct Define<ConvOp> : OnFloats {
   static TensorType infer(const ConvOp& op, const InputTypes& in) {
     return {in[0].type, convolved_shape(op.spec, in[0].shape)};
   }
-  static Made step(const ConvOp& op, const Operands& operands) {
+  static StepPtr step(const ConvOp& op, const Operands& operands) {
     return make<ConvCall>(op, std::get<Conv>(operands.layer), operands);
   }
   static std::string describe(const ConvOp& op, const Graph& /*graph*/, const Node& node) {
@@ -123,7 +123,7 @@ struct Define<SeparableConvs> : OnFloats {
   static constexpr const char* name = "convs";
   static constexpr ResultLayout layout = ResultLayout::channels_last;
 
-  static Made step(const SeparableConvs& op, const Operands& operands) {
+  static StepPtr step(const SeparableConvs& op, const Operands& operands) {
     return make<SeparableCall>(op, operands);
   }
   static std::string describe(const SeparableConvs& op, const Graph& /*graph*/, const Node& node) {
@@ -149,7 +149,7 @@ struct Define<RnnOp> : OnFloats {
       results.push_back({type, {spec.layers * directions, shape[1], spec.hidden_size}});
     return results;
   }
-  static Made step(const RnnOp& op, const Operands& operands) {
+  static StepPtr step(const RnnOp& op, const Operands& operands) {
     return make<RnnCall>(op, std::get<Rnn>(operands.layer), operands);
   }
   static std::string describe(const RnnOp& op, const Graph& /*graph*/, const Node& /*node*/) {

@@ -25,7 +25,7 @@ struct Define<ConcatSpec> : Defaults {
     }
     return result;
   }
-  static Made step(const ConcatSpec& op, const Operands& operands) {
+  static StepPtr step(const ConcatSpec& op, const Operands& operands) {
     return operands.call<ConcatCall>(op, operands.inputs);
   }
 };
@@ -40,7 +40,7 @@ struct Define<ScalarSpec> : Defaults {
     const DataType type = in[op.function == ScalarFunction::select ? 1 : 0].type;
     return {compares(op.function) ? DataType::boolean : type, in.common_shape()};
   }
-  static Made step(const ScalarSpec& op, const Operands& operands) {
+  static StepPtr step(const ScalarSpec& op, const Operands& operands) {
     return operands.call<ScalarCall>(op, operands.inputs);
   }
   static std::string describe(const ScalarSpec& op, const Graph& /*graph*/, const Node& /*node*/) {
@@ -58,7 +58,7 @@ struct Define<GatherSpec> : Defaults {
     result.shape[1] = in.of_rank(1, 1).shape[0];
     return result;
   }
-  static Made step(const GatherSpec& op, const Operands& operands) {
+  static StepPtr step(const GatherSpec& op, const Operands& operands) {
     return operands.call<GatherCall>(op, operands.input(0), operands.input(1));
   }
 };
@@ -69,7 +69,7 @@ struct Define<ScatterSpec> : Defaults {
   static constexpr std::size_t needed_inputs = 3;
 
   static TensorType infer(const ScatterSpec& /*op*/, const InputTypes& in) { return in[0]; }
-  static Made step(const ScatterSpec& op, const Operands& operands) {
+  static StepPtr step(const ScatterSpec& op, const Operands& operands) {
     return operands.call<ScatterCall>(op, operands.input(0), operands.input(1), operands.input(2));
   }
 };
@@ -81,7 +81,7 @@ struct Define<IndexCopySpec> : Defaults {
   static constexpr bool continues_input = true;
 
   static TensorType infer(const IndexCopySpec& /*op*/, const InputTypes& in) { return in[0]; }
-  static Made step(const IndexCopySpec& op, const Operands& operands) {
+  static StepPtr step(const IndexCopySpec& op, const Operands& operands) {
     return operands.call<IndexCopyCall>(op, operands.input(0), operands.input(1),
                                         operands.input(2));
   }
@@ -94,7 +94,7 @@ struct Define<FoldSpec> : Defaults {
   static TensorType infer(const FoldSpec& op, const InputTypes& in) {
     return op.is_running ? in[0] : TensorType{in[0].type, {in.of_rank(0, 2).shape[0], 1}};
   }
-  static Made step(const FoldSpec& op, const Operands& operands) {
+  static StepPtr step(const FoldSpec& op, const Operands& operands) {
     return operands.call<FoldCall>(op, operands.input(0));
   }
   static std::string describe(const FoldSpec& op, const Graph& /*graph*/, const Node& /*node*/) {
@@ -106,7 +106,7 @@ template <>
 struct Define<RankSpec> : Defaults {
   static constexpr const char* name = "top_k";
 
-  static Made step(const RankSpec& op, const Operands& operands) {
+  static StepPtr step(const RankSpec& op, const Operands& operands) {
     return operands.call<RankCall>(op, operands.input(0));
   }
 };
@@ -115,7 +115,7 @@ template <>
 struct Define<PlacesSpec> : Defaults {
   static constexpr const char* name = "nonzero";
 
-  static Made step(const PlacesSpec& /*op*/, const Operands& operands) {
+  static StepPtr step(const PlacesSpec& /*op*/, const Operands& operands) {
     return operands.call<PlacesCall>(operands.input(0));
   }
 };
@@ -125,7 +125,7 @@ struct Define<SizeValues> : Defaults {
   static constexpr const char* name = "sizes";
   static constexpr std::size_t needed_inputs = 0;
 
-  static Made step(const SizeValues& op, const Operands& operands) {
+  static StepPtr step(const SizeValues& op, const Operands& operands) {
     std::vector<Index> values;
     values.reserve(op.sizes.size());
     for (const Size size : op.sizes) values.push_back(operands.sizes[size]);
@@ -138,7 +138,7 @@ struct Define<IotaSpec> : Defaults {
   static constexpr const char* name = "range";
   static constexpr std::size_t needed_inputs = 0;
 
-  static Made step(const IotaSpec& /*op*/, const Operands& operands) {
+  static StepPtr step(const IotaSpec& /*op*/, const Operands& operands) {
     return make<IntegersCall>(std::vector<Index>(), operands.outputs[0]);
   }
 };
@@ -148,7 +148,7 @@ struct Define<RandomSpec> : Defaults {
   static constexpr const char* name = "random";
   static constexpr std::size_t needed_inputs = 0;
 
-  static Made step(const RandomSpec& op, const Operands& operands) {
+  static StepPtr step(const RandomSpec& op, const Operands& operands) {
     return operands.call<RandomCall>(op);
   }
 };

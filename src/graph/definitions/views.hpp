@@ -20,7 +20,7 @@ struct Define<Reshape> : Defaults {
   }
 
   /// The plan made its output dense, so that has any shape of as many elements.
-  static Made step(const Reshape& /*op*/, const Operands& operands) {
+  static StepPtr step(const Reshape& /*op*/, const Operands& operands) {
     const ConstTensorView& input = operands.input(0);
     const TensorView& output = operands.outputs[0];
     return make_copy(input, {output.data, output.type, input.shape, dense_strides(input.shape)},

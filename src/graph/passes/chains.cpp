@@ -102,7 +102,7 @@ void fuse_chains(Graph& graph) {
         if (inner == nullptr || std::ranges::count(node.inputs, input) == 0) continue;
         // One that is broadcast would be computed many times over.
         const bool is_worthwhile = lone_instruction(inner, Function::constant) != nullptr ||
-                                   (rewriter.made_for_one<ChainSpec>(input) != nullptr &&
+                                   (rewriter.single_use_producer<ChainSpec>(input) != nullptr &&
                                     graph[input].shape == graph[node.output()].shape);
         if (is_worthwhile && absorb(graph, node, *inner)) changed = true;
       }

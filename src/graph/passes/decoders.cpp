@@ -71,8 +71,9 @@ void fuse_gates(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     if (lone_instruction(&node, Function::multiply) == nullptr) return;
     const auto layer_of = [&](Value factor) -> const Node* {
-      const Node* reshape = rewriter.made_for_one<Reshape>(factor);
-      const Node* layer = rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : factor);
+      const Node* reshape = rewriter.single_use_producer<Reshape>(factor);
+      const Node* layer =
+          rewriter.single_use_producer<LinearOp>(reshape ? reshape->inputs[0] : factor);
       const bool fits = layer != nullptr && graph[factor] == graph[node.output()];
       return fits && layer->as<LinearOp>().packed ? layer : nullptr;
     };

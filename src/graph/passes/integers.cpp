@@ -11,8 +11,8 @@
 namespace treadle::graph {
 namespace {
 
-void quantize_in_layer(const Graph& graph, Rewriter& rewriter, Node& node) {
-  const Node* found = integer_layer_for_one(rewriter, node.inputs[0]);
+void quantize_in_layer(Rewriter& rewriter, Node& node) {
+  const Node* found = single_use_integer_layer(rewriter, node.inputs[0]);
   const Quantization quantization = node.as<QuantizationSpec>().quantization;
   // A layer multiplies by the inverse.
   if (found == nullptr || node.input(1) != absent || node.input(2) != absent ||
@@ -21,15 +21,12 @@ void quantize_in_layer(const Graph& graph, Rewriter& rewriter, Node& node) {
   }
   Node layer = *found;
   integer_layer_in(layer.operation)->output = quantization;
-  const Tensor result{graph[node.output()].type, graph[layer.output()].shape};
-  if (result == graph[node.output()]) return take_over(node, layer);
-  node.inputs = {rewriter.add(layer.operation, layer.inputs, result, layer.label)};
-  node.operation = Reshape{};
+  rewriter.take_over_reshaped(node, layer);
 }
 
 /// `node` dequantises. It then also does the rounding before it, and the bytes stay in L1.
 void join_round_trip(const Graph& graph, const Rewriter& rewriter, Node& node) {
-  const Node* rounding = rewriter.made_for_one<QuantizationSpec>(node.inputs[0]);
+  const Node* rounding = rewriter.single_use_producer<QuantizationSpec>(node.inputs[0]);
   if (rounding != nullptr && is_float(graph[rounding->inputs[0]].type) &&
       rounding->as<QuantizationSpec>().quantization == node.as<QuantizationSpec>().quantization &&
       rounding->input(1) == node.input(1) && rounding->input(2) == node.input(2)) {
@@ -49,11 +46,11 @@ Recipe integer_recipe_for(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-const Node* integer_layer_for_one(const Rewriter& rewriter, Value value) {
-  const Node* reshape = rewriter.made_for_one<Reshape>(value);
-  const Node* linear =
-      rewriter.made_for_one<IntegerLinearOp>(reshape != nullptr ? reshape->inputs[0] : value);
-  return linear != nullptr ? linear : rewriter.made_for_one<IntegerConvOp>(value);
+const Node* single_use_integer_layer(const Rewriter& rewriter, Value value) {
+  const Node* reshape = rewriter.single_use_producer<Reshape>(value);
+  const Node* linear = rewriter.single_use_producer<IntegerLinearOp>(
+      reshape != nullptr ? reshape->inputs[0] : value);
+  return linear != nullptr ? linear : rewriter.single_use_producer<IntegerConvOp>(value);
 }
 
 void fuse_quantization(Graph& graph) {
@@ -61,7 +58,7 @@ void fuse_quantization(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
     if (!node.is<QuantizationSpec>()) return;
     if (is_integer(graph[node.output()].type)) {
-      quantize_in_layer(graph, rewriter, node);
+      quantize_in_layer(rewriter, node);
     } else {
       join_round_trip(graph, rewriter, node);
     }

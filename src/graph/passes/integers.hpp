@@ -5,6 +5,6 @@
 namespace treadle::graph {
 
 /// The IntegerLayer that makes `value` for one reader, or null. A product may be behind a reshape.
-const Node* integer_layer_for_one(const Rewriter& rewriter, Value value);
+const Node* single_use_integer_layer(const Rewriter& rewriter, Value value);
 
 }  // namespace treadle::graph

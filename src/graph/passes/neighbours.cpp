@@ -17,22 +17,14 @@ Activation& activation_of(Node& layer) {
 
 /// A copy of the layer that makes `value` for one reader, if its epilogue is still open. A product
 /// may be behind a reshape.
-std::optional<Node> open_layer(const Rewriter& rewriter, Value value) {
-  const Node* reshape = rewriter.made_for_one<Reshape>(value);
-  const Node* found = rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : value);
-  if (found == nullptr) found = rewriter.made_for_one<ConvOp>(value);
-  if (found == nullptr) found = integer_layer_for_one(rewriter, value);
+std::optional<Node> fusable_layer(const Rewriter& rewriter, Value value) {
+  const Node* reshape = rewriter.single_use_producer<Reshape>(value);
+  const Node* found = rewriter.single_use_producer<LinearOp>(reshape ? reshape->inputs[0] : value);
+  if (found == nullptr) found = rewriter.single_use_producer<ConvOp>(value);
+  if (found == nullptr) found = single_use_integer_layer(rewriter, value);
   if (found == nullptr) return std::nullopt;
   Node layer = *found;
   return activation_of(layer) == Activation{} ? std::optional(layer) : std::nullopt;
-}
-
-/// Makes `node` the layer, or a reshape of it.
-void become(const Graph& graph, Rewriter& rewriter, Node& node, const Node& layer) {
-  const Tensor result{graph[node.output()].type, graph[layer.output()].shape};
-  if (result == graph[node.output()]) return take_over(node, layer);
-  node.inputs = {rewriter.add(layer.operation, layer.inputs, result, layer.label)};
-  node.operation = Reshape{};
 }
 
 /// Whether `addend` varies along the layer's output channels alone, in a sum of that shape.
@@ -49,7 +41,7 @@ bool is_per_channel(const Graph& graph, const Node& layer, const Shape& sum, con
 }
 
 bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, Value addend) {
-  std::optional<Node> layer = open_layer(rewriter, result);
+  std::optional<Node> layer = fusable_layer(rewriter, result);
   const Shape sum = graph[node.output()].shape;
   if (!layer || result == addend || graph[result].shape != sum ||
       layer->input(slot::residual) != absent) {
@@ -62,7 +54,7 @@ bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, 
     const Value bias = rewriter.reshaped(addend, {output[1]});
     if (rewriter.frozen_input(bias)) {
       layer->set_input(slot::bias, bias);
-      become(graph, rewriter, node, *layer);
+      rewriter.take_over_reshaped(node, *layer);
       return true;
     }
   }
@@ -71,7 +63,7 @@ bool fuse_sum(const Graph& graph, Rewriter& rewriter, Node& node, Value result, 
     addend = rewriter.add(Expand{}, {addend}, {graph[addend].type, sum});
   }
   layer->set_input(slot::residual, rewriter.reshaped(addend, output));
-  become(graph, rewriter, node, *layer);
+  rewriter.take_over_reshaped(node, *layer);
   return true;
 }
 
@@ -85,19 +77,19 @@ void fuse_epilogues(Graph& graph) {
       if (!fuse_sum(graph, rewriter, node, left, right))
         fuse_sum(graph, rewriter, node, right, left);
     } else if (const Instruction* instruction = lone_instruction(&node, Function::activation)) {
-      std::optional<Node> layer = open_layer(rewriter, node.inputs[0]);
+      std::optional<Node> layer = fusable_layer(rewriter, node.inputs[0]);
       if (!layer || graph[node.inputs[0]].shape != graph[node.output()].shape) return;
       activation_of(*layer) = instruction->activation;
-      become(graph, rewriter, node, *layer);
+      rewriter.take_over_reshaped(node, *layer);
     }
   });
 }
 
 void slice_before_linears(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
-    const Node* reshape = rewriter.made_for_one<Reshape>(node.input(0));
+    const Node* reshape = rewriter.single_use_producer<Reshape>(node.input(0));
     const Node* found =
-        rewriter.made_for_one<LinearOp>(reshape ? reshape->inputs[0] : node.input(0));
+        rewriter.single_use_producer<LinearOp>(reshape ? reshape->inputs[0] : node.input(0));
     if (!node.is<Slice>() || found == nullptr || found->input(slot::residual) != absent) return;
     Node linear = *found;
     const Tensor input = graph[linear.inputs[0]];
@@ -136,7 +128,7 @@ void join_separable_convs(Graph& graph) {
     if (!is_packed(&node, false)) return;
     SeparableConvs joined{{node.as<ConvOp>()}};
     for (const bool depthwise : {true, false}) {
-      const Node* earlier = rewriter.made_for_one<ConvOp>(node.inputs[0]);
+      const Node* earlier = rewriter.single_use_producer<ConvOp>(node.inputs[0]);
       if (!is_packed(earlier, depthwise) || earlier->input(slot::residual) != absent ||
           node.input(slot::residual) == node.inputs[0]) {
         break;

@@ -40,7 +40,7 @@ void absorb_pad(const Graph& graph, const Rewriter& rewriter, ConvSpec& spec, Va
 }
 
 void absorb_crop(const Graph& graph, const Rewriter& rewriter, Node& crop) {
-  const Node* gradient = rewriter.made_for_one<ConvOp>(crop.inputs[0]);
+  const Node* gradient = rewriter.single_use_producer<ConvOp>(crop.inputs[0]);
   if (gradient == nullptr || !gradient->as<ConvOp>().is_gradient) return;
   if (const auto cropped = with_padding(graph, gradient->as<ConvOp>().spec, crop, true)) {
     take_over(crop, *gradient);

@@ -36,7 +36,7 @@ void optimize(Graph& graph) {
   }
 }
 
-void recognise_spelled_operators(Graph& graph, bool is_quantized) {
+void recognise_decomposed_operators(Graph& graph, bool is_quantized) {
   for (const auto pass : {remove_dead_nodes, simplify_views, merge_equal_nodes,
                           recognise_activations, recognise_norms}) {
     pass(graph);

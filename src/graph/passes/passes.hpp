@@ -73,6 +73,6 @@ void recognise_attention(Graph& graph, bool is_quantized);
 
 /// Runs those three, for a graph from an exporter that had no such operators. Call it before
 /// `optimize`.
-void recognise_spelled_operators(Graph& graph, bool is_quantized);
+void recognise_decomposed_operators(Graph& graph, bool is_quantized);
 
 }  // namespace treadle::graph

@@ -130,8 +130,8 @@ void recognise_rms_norm(Graph& graph) {
       }
       // A narrow result is rounded once, after the weight.
       const DataType type = graph[node.output()].type;
-      const bool is_private = rewriter.made_for_one<ChainSpec>(x) != nullptr;
-      const Node* norm = rewriter.made_for_one<NormSpec>(
+      const bool is_private = rewriter.single_use_producer<ChainSpec>(x) != nullptr;
+      const Node* norm = rewriter.single_use_producer<NormSpec>(
           is_private ? before_conversion(graph, rewriter, x, type) : x);
       if (norm == nullptr || norm->inputs.size() > 1 || x == factor ||
           graph[factor].shape != Shape{shape.back()}) {
@@ -181,7 +181,7 @@ void recognise_norms(Graph& graph) {
     const bool adds = lone_instruction(&node, Function::add) != nullptr;
     if (!adds && lone_instruction(&node, Function::multiply) == nullptr) return;
     for (std::size_t i = 0; i < 2; ++i) {
-      const Node* norm = rewriter.made_for_one<NormSpec>(node.inputs[i]);
+      const Node* norm = rewriter.single_use_producer<NormSpec>(node.inputs[i]);
       const Value vector = node.inputs[1 - i];
       if (norm == nullptr || norm->input(2) != absent || (!adds && norm->input(1) != absent) ||
           vector == node.inputs[i] ||

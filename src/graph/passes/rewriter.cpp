@@ -90,6 +90,13 @@ Value Rewriter::reshaped(Value value, const Shape& shape) {
                                       : add(Reshape{}, {value}, {graph_[value].type, shape});
 }
 
+void Rewriter::take_over_reshaped(Node& node, const Node& earlier) {
+  const Tensor result{graph_[node.output()].type, graph_[earlier.output()].shape};
+  if (result == graph_[node.output()]) return take_over(node, earlier);
+  node.inputs = {add(earlier.operation, earlier.inputs, result, earlier.label)};
+  node.operation = Reshape{};
+}
+
 void Rewriter::replace(Value value, Value with) { replacements_[index_of(value)] = with; }
 
 const Instruction* lone_instruction(const Node* node, Function function) {

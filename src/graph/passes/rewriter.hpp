@@ -26,14 +26,14 @@ class Rewriter {
   }
   /// The same, if just one node reads the value and it is not an output of the graph.
   template <class Op>
-  const Node* made_for_one(Value value) const {
+  const Node* single_use_producer(Value value) const {
     const Node* node = made_by<Op>(value);
     return node != nullptr && readers_[index_of(value)] == 1 ? node : nullptr;
   }
 
   /// The same, if one node reads it and it is an output, as what training saves is.
   template <class Op>
-  const Node* made_for_one_and_output(Value value) const {
+  const Node* saved_single_use_producer(Value value) const {
     const Node* node = made_by<Op>(value);
     const bool is_output = std::ranges::count(graph_.outputs, value) == 1;
     return node != nullptr && is_output && readers_[index_of(value)] == 1 + readers_of_output
@@ -53,11 +53,14 @@ class Rewriter {
   Value add_value(const Tensor& tensor);
   Value reshaped(Value value, const Shape& shape);
 
+  /// Makes `node` do what `earlier` does, and then reshape that if their shapes differ.
+  void take_over_reshaped(Node& node, const Node& earlier);
+
   /// Later nodes read `with` instead.
   void replace(Value value, Value with);
 
  private:
-  /// So that no output counts as made for one reader.
+  /// So that no output counts as used once.
   static constexpr int readers_of_output = 2;
 
   explicit Rewriter(Graph& graph);

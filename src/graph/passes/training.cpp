@@ -14,7 +14,7 @@ namespace {
 /// The norm that makes `value` for the current node alone, if it can still move here.
 const Node* fusable_norm(const Graph& graph, const Rewriter& rewriter, const Node& node,
                          Value value) {
-  const Node* norm = rewriter.made_for_one<TrainingNorm>(value);
+  const Node* norm = rewriter.single_use_producer<TrainingNorm>(value);
   if (norm == nullptr || norm->output() != value || graph[value] != graph[node.output()] ||
       norm->as<TrainingNorm>().spec.activation != Activation{}) {
     return nullptr;
@@ -102,10 +102,10 @@ void fuse_training_activations(Graph& graph) {
     const Instruction* forward = lone_instruction(&node, Function::activation);
     const Instruction* backward = lone_instruction(&node, Function::activation_gradient);
     if (forward == nullptr && backward == nullptr) return;
-    const Node* reshape = rewriter.made_for_one<Reshape>(node.inputs[0]);
+    const Node* reshape = rewriter.single_use_producer<Reshape>(node.inputs[0]);
     const Value product = reshape != nullptr ? reshape->inputs[0] : node.inputs[0];
-    const Node* found = forward != nullptr ? rewriter.made_for_one_and_output<LinearOp>(product)
-                                           : rewriter.made_for_one<LinearOp>(product);
+    const Node* found = forward != nullptr ? rewriter.saved_single_use_producer<LinearOp>(product)
+                                           : rewriter.single_use_producer<LinearOp>(product);
     const auto is_like_result = [&](Value value) { return graph[value] == graph[node.output()]; };
     if (found == nullptr || !is_fusable_product(graph, *found) || node.input(1) == node.inputs[0] ||
         !std::ranges::all_of(node.inputs, is_like_result)) {

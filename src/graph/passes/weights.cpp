@@ -83,7 +83,7 @@ void absorb_weight_casts(Graph& graph) {
 
 void fold_batch_norms(Graph& graph) {
   Rewriter::apply(graph, [&](Rewriter& rewriter, Node& node) {
-    const Node* conv = rewriter.made_for_one<ConvOp>(node.input(0));
+    const Node* conv = rewriter.single_use_producer<ConvOp>(node.input(0));
     if (!node.is<BatchNorm>() || node.as<BatchNorm>().has_inverse_deviation || conv == nullptr)
       return;
     const std::vector statistics{node.input(1), node.input(2), node.input(3), node.input(4)};
