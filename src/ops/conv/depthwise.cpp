@@ -1,5 +1,6 @@
 #include "ops/conv/depthwise.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/memory.hpp"
@@ -30,6 +31,8 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, Index channels, bo
 }
 
 constexpr Index longest_chain = 384;
+/// How far a line's last vector may read past a copy without gaps.
+constexpr Index gapless_overrun = channel_unit;
 
 /// Whether the kernel can end on a vector that is partial, or overlaps the one before. That
 /// computes some lanes twice, which must then not add to themselves in a second chain.
@@ -68,7 +71,23 @@ void run_in_chains(void (*kernel)(const DepthwiseLine&), const DepthwiseLine& wh
   }
 }
 
+/// Fills a vector with copies of its first values.
+void repeat_channels(float* vector, Index channels) {
+  for (Index lane = channels; lane < channel_unit; ++lane) vector[lane] = vector[lane - channels];
+}
+
 }  // namespace
+
+Index DepthwiseWeights::vector_pixels(const Correlation& c) {
+  // Each input is then copied, and loaded again for each tap. Fewer do not repay that.
+  constexpr Index fewest_pixels = 3;
+  constexpr Index fewest_pixel_taps = 48;
+  const Index pixels = c.kernels->lanes / c.groups;
+  const bool suits = c.inputs == 1 && c.outputs == 1 && c.stride[3] == 1 &&
+                     c.taps() <= longest_chain &&
+                     (!c.scatters || c.stride == Coordinates{1, 1, 1, 1});
+  return suits && pixels >= fewest_pixels && pixels * c.taps() >= fewest_pixel_taps ? pixels : 1;
+}
 
 void DepthwiseWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
   const Correlation& c = correlation_;
@@ -79,6 +98,9 @@ void DepthwiseWeights::pack(Worker& worker, const Filter& filter, std::byte* dat
       target.channel_stride = c.outputs;
       Source{filter.across_groups(output)}.copy(*c.kernels, filter_size(c, c.inputs), c.groups,
                                                 target, c.rounding());
+    }
+    for (Index tap = 0; vector_pixels(c) > 1 && tap < c.taps(); ++tap) {
+      repeat_channels(image(data).floats({0, 0, 0, tap}), channels());
     }
   });
 }
@@ -96,7 +118,7 @@ Depthwise::Depthwise(const DepthwiseWeights& weights, const Extents& extents, bo
   const Correlation& c = correlation_;
   const Index copied = in_place ? 0 : volume(Patch::copy_size(c.largest_windows(boxes_.largest())));
   Layout layout;
-  patch_offset_ = layout.add_floats(copied * source_stride());
+  patch_offset_ = layout.add_floats(copied * source_stride() + gapless_overrun);
   spread_offset_ =
       layout.add_floats(spreads() ? copied * c.inputs * spread_step() + channel_unit : 0);
   pixels_offset_ = layout.add_floats(volume(boxes_.largest()) * pixel_stride());
@@ -111,6 +133,7 @@ bool Depthwise::can_add_gradient_in_place(const Correlation& c, const Source& in
 }
 
 bool Depthwise::can_run_in_place(const Correlation& c, const Source& input) {
+  if (DepthwiseWeights::vector_pixels(c) > 1) return false;
   if (input.image.type != DataType::f32) {
     return slides_over_narrow(c) && !needs_rounding(input.image.type, c.rounding()) &&
            input.is_plain() && input.image.channel_stride == 1;
@@ -168,13 +191,13 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
   const Index floats = (volume(extents_.input) + volume(extents_.output)) * weights_.channels();
   const bool fetches_ahead = extra.may_stream && in_place_ && floats > cached_floats;
   DepthwiseLine line{
-      .count = windows[3].outputs,
+      .count = ceil_div(windows[3].outputs, extra.vector_pixels),
       .channels = in_place_ ? channels.size() : round_up(channels.size(), c.kernels->lanes),
       .input = patch.image.data,
       .position_bytes = patch.position_bytes(),
       .positions = patch.size[3],
       .first = patch.first[3],
-      .stride = patch.stride[3],
+      .stride = patch.stride[3] * extra.vector_pixels,
       .dilation = patch.dilation[3],
       .weights = filter.data,
       .tap_bytes = windows[3].tap_step * filter.stride[3] * 4,
@@ -183,7 +206,8 @@ void Depthwise::run_lines(void (*kernel)(const DepthwiseLine&), const Patch& pat
       .term_count = 0,
       .pixels = nullptr,
       .pixel_type = pixels.type,
-      .pixel_bytes = windows[3].place_step * pixels.stride[3] * element_bytes(pixels.type),
+      .pixel_bytes = extra.vector_pixels * windows[3].place_step * pixels.stride[3] *
+                     element_bytes(pixels.type),
       .bias = extra.bias,
       .group = spreads() ? 1 : c.inputs,
       .input_bytes = filter.stride[0] * 4,
@@ -225,6 +249,7 @@ TileGrid Depthwise::grid(int workers) const {
 
 void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bool may_stream,
                         std::byte* scratch) const {
+  if (DepthwiseWeights::vector_pixels(correlation_) > 1) return run_gapless(pass, box, scratch);
   const KernelTable& kernels = *correlation_.kernels;
   Sink sink = pass.output.from(box.corner, channels.begin);
   const Bounds bounds = sink.residual || sink.preactivation ? Bounds{} : bounds_of(sink.activation);
@@ -243,6 +268,24 @@ void Depthwise::run_box(const DataPass& pass, const Box& box, Range channels, bo
               {may_stream, pass.bias + channels.begin, bounds}, scratch);
   });
   sink.finish(kernels, box.size, channels.size(), sums);
+}
+
+void Depthwise::run_gapless(const DataPass& pass, const Box& box, std::byte* scratch) const {
+  const Correlation& c = correlation_;
+  const Index channels = weights_.channels();
+  float bias[channel_unit];
+  std::copy_n(pass.bias, channels, bias);
+  repeat_channels(bias, channels);
+  const Windows windows = c.windows(box);
+  const Patch patch = Patch::copy(*c.kernels, pass.input, extents_.input, channels, windows,
+                                  {c.f32_stage(), channels}, scratch + patch_offset_);
+  std::fill_n(patch.image.floats() + volume(patch.size) * channels, gapless_overrun, 0.0F);
+  // A line's last vector runs on into the next line, which is written later.
+  const Image sums = Image::dense(scratch + pixels_offset_, box.size, channels);
+  run_lines(c.kernels->of(DataType::f32).depthwise, patch, windows, {0, channels}, sums,
+            weights_.image(pass.weights),
+            {.bias = bias, .vector_pixels = DepthwiseWeights::vector_pixels(c)}, scratch);
+  pass.output.from(box.corner).finish(*c.kernels, box.size, channels, sums);
 }
 
 void Depthwise::add_gradient(const Source& input, const Source& output, const Box& box,

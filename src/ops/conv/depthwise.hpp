@@ -2,6 +2,9 @@
 // group that is too narrow to fill a vector counts its inputs as further taps. The kernel shuffles
 // them into place if they lie in the same vector; if not, as with a channel multiplier, a copy
 // first spreads every input of a group to each of its outputs.
+//
+// A few channels would leave most lanes idle. Their copy has no gaps, and a vector takes several
+// neighbouring pixels of it, with the weights repeated for each.
 #pragma once
 
 #include "ops/conv/algorithm.hpp"
@@ -23,9 +26,12 @@ class DepthwiseWeights {
   static bool stays_in_vector(const Correlation& c) {
     return c.inputs > 0 && c.inputs == c.outputs && c.kernels->lanes % c.inputs == 0;
   }
+  /// How many pixels share a vector, in a pass over data.
+  static Index vector_pixels(const Correlation& c);
   /// Whether direct convolution would leave most of its lanes or of its depth unused. To spread the
   /// inputs of a group costs the square of their number.
   static bool pays(const Correlation& c) {
+    if (vector_pixels(c) > 1) return true;
     return applies(c) && c.groups > 1 && c.inputs <= 16 &&
            (c.inputs == 1 || stays_in_vector(c) ? c.outputs < c.kernels->lanes
                                                 : 4 * c.outputs <= c.kernels->lanes);
@@ -76,11 +82,14 @@ class Depthwise {
 
  private:
   Patch read(const Source& input, const Windows& windows, Range channels, std::byte* scratch) const;
+  /// A box, with several pixels in each vector.
+  void run_gapless(const DataPass& pass, const Box& box, std::byte* scratch) const;
   /// What the lines of a box do beside their sums.
   struct Extra {
     bool may_stream = true;
     const float* bias = nullptr;
     Bounds bounds = {};
+    Index vector_pixels = 1;
   };
 
   void run_lines(void (*kernel)(const DepthwiseLine&), const Patch& patch, const Windows& windows,
