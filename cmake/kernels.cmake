@@ -48,7 +48,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_property(SOURCE kernels/units/convolution.cpp kernels/units/vdpbf16ps.cpp
     PROPERTY COMPILE_OPTIONS ${by_hand})
   set_property(SOURCE kernels/units/contraction.cpp kernels/units/byte_pairs.cpp
-      kernels/units/tile_products.cpp kernels/units/vpdpbusd.cpp kernels/units/vpmaddwd.cpp
+      kernels/units/narrow_tiles.cpp kernels/units/tile_products.cpp kernels/units/vpdpbusd.cpp
+      kernels/units/vpmaddwd.cpp
     PROPERTY COMPILE_OPTIONS ${by_hand} -fno-unswitch-loops -fno-thread-jumps -fno-split-paths)
 endif()
 if(TREADLE_SIMDE)

@@ -24,6 +24,7 @@ _BY_METHOD = {
     "SubScaledMethod": "int4",
     "ExactBlockMethod": "f32-blocks",
     "RoundedBlockMethod": "int8-blocks",
+    "NarrowMethod": "f32-narrow",
     "QuadMethod": "int8",
     "MatrixMethod": "int8-rows",
     "HalvingMethod": "int8-halved",

@@ -28,7 +28,8 @@ class Contractor {
   TREADLE_INLINE static void for_each_tile(const Contraction& work, Range rows, Range columns,
                                            Prefetcher& prefetcher) {
     constexpr int sure_rows = Rows - G::row_unit + 1;
-    const Index groups = ceil_div(work.depth, Method::b.group);
+    const Index groups =
+        G::is_narrow ? work.depth / Method::b.group : ceil_div(work.depth, Method::b.group);
     for (Index row = rows.begin; row < rows.end; row += Rows) {
       const std::byte* a[Rows / G::row_unit];
       float* sums[Rows];
@@ -52,7 +53,8 @@ class Contractor {
                                   stripe_tiles * work.b.panel_bytes, groups, prefetcher);
         }
         if constexpr (stripes == 1) {
-          TileOutput<Method, Rows, Vectors, sure_rows>::write(work, {sums, row, column}, tile);
+          constexpr int results = G::is_narrow ? 1 : Vectors;
+          TileOutput<Method, Rows, results, sure_rows>::write(work, {sums, row, column}, tile);
         } else {
           write_stripes<Rows, stripes>(work, {sums, row, column}, stripe_tiles * width, tile);
         }
@@ -147,6 +149,11 @@ class Contractor {
       step(0);
       hide_from_optimizer(a_offset += a_step);
     }
+    if constexpr (G::is_narrow) {
+      if (const Index rest = work.depth & (Method::b.group - 1); rest != 0) {
+        tile.partial_step([&](int r) TREADLE_LAMBDA { return a[r] + a_offset; }, b, rest);
+      }
+    }
   }
 
   template <int Rows, int Vectors>
@@ -156,7 +163,7 @@ class Contractor {
   }
 
   /// Below this depth, a tile lasts so few cycles that setting it up shows.
-  static constexpr Index short_depth = 64;
+  static constexpr Index short_depth = Index{64} * Method::b.group;
 
   /// The loop works on a copy, which no store can change and whose constants fold, so that the
   /// set-up moves out of it.

@@ -128,9 +128,14 @@ struct Widening {
   PanelLayout layout;  ///< The target's.
 };
 
+inline constexpr int narrow_columns = 4;
+
 enum class KernelForm : std::uint8_t {
   /// A register tile of sums, with a column of B in each lane.
   tiles,
+  /// The same with `narrow_columns` in each vector, and a group of depth for each. They read
+  /// nothing of A past the depth. Each lane of a column is a chain of its own.
+  narrow_tiles,
   /// Dot products, with a step of depth in each lane, for few rows or few columns. They read both
   /// factors in place, and nothing past the depth. Their sums run in another order than a tile's,
   /// and of a `Contraction`'s options they take only the bias, `accumulate` and the prefetcher.

@@ -24,7 +24,7 @@ class ContractionList {
   /// It is preferred to all before it, and replaces any for the same factors.
   void add(const ContractionKernel& kernel);
 
-  /// Null only if no kernel applies that `b_rounding`.
+  /// Null only if no kernel applies that `b_rounding`, or the ISA has no narrow tiles.
   const ContractionKernel* find(const KernelQuery& query) const;
 
  private:

@@ -54,6 +54,10 @@ class DotProducts {
 
   /// Four rows take the places of a tile's columns, and share the adding up of their lanes.
   [[gnu::noinline]] static void run_lone_column(const Contraction work) {
+    // Long rows would push the next tile's out of L1 before their use.
+    constexpr Index longest_short_row = 2 * kib;
+    const Index ahead = work.depth * 4 <= longest_short_row ? tile_columns * work.a.panel_bytes
+                                                            : 8 * cache_line_bytes;
     for (Index row = 0; row < work.rows; row += tile_columns) {
       const Index rows = smaller(tile_columns, work.rows - row);
       const std::byte* a[tile_columns];
@@ -66,7 +70,7 @@ class DotProducts {
         const Vec b_values = load_b(work.b.data, k, count);
         TREADLE_UNROLL
         for (int r = 0; r < tile_columns; ++r) {
-          __builtin_prefetch(a[r] + k * 4 + tile_columns * work.a.panel_bytes);
+          __builtin_prefetch(a[r] + k * 4 + ahead);
           sums[r] = Isa::fma(load<Isa>(a[r] + k * 4, count), b_values, sums[r]);
         }
       });

@@ -19,9 +19,10 @@ set(arm "aarch64|arm64")
 
 # Few CPUs have nothing better than this, so it is built for a short compile.
 add_isa(portable ON ".*" UNITS ${all_families} byte_pairs FLAGS $<$<NOT:$<CONFIG:Debug>>:-O1>)
-add_isa(avx2 ON ${x86} NEEDS avx2 UNITS ${all_families} vpmaddwd FLAGS ${avx2_flags})
+add_isa(avx2 ON ${x86} NEEDS avx2 UNITS ${all_families} narrow_tiles vpmaddwd FLAGS ${avx2_flags})
 add_isa(avx_vnni ON ${x86} NEEDS avx2 avx_vnni UNITS vpdpbusd FLAGS ${avx_vnni_flags})
-add_isa(avx512 ON ${x86} NEEDS avx2 avx512 UNITS ${all_families} vpmaddwd FLAGS ${avx512_flags})
+add_isa(avx512 ON ${x86} NEEDS avx2 avx512 UNITS ${all_families} narrow_tiles vpmaddwd
+  FLAGS ${avx512_flags})
 add_isa(avx512_vnni ON ${x86} NEEDS avx2 avx512 avx512_vnni UNITS vpdpbusd FLAGS ${vnni_flags})
 add_isa(avx512_bf16 ON ${x86} NEEDS avx2 avx512 avx512_bf16 UNITS vdpbf16ps FLAGS ${bf16_flags})
 add_isa(amx ON ${x86} NEEDS avx2 avx512 avx512_vnni avx512_bf16 amx UNITS tile_products

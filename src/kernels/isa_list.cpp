@@ -11,6 +11,7 @@ KernelTable make_table(CpuFeatures features) {
   }
   table.widens_for_free =
       (features & feature::avx2) != 0 && (features & feature::conversion_pipes) != 0;
+  table.unprefetched_bytes = (features & feature::fast_l3) != 0 ? 12 * kib * kib : 768 * kib;
   return table;
 }
 

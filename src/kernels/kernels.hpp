@@ -41,6 +41,8 @@ struct KernelTable {
   int lanes;  ///< The f32 values in a vector.
   /// Whether a kernel that widens B in registers is as fast as one on f32.
   bool widens_for_free;
+  /// Tensors of up to this size stay in a cache that is read faster without software prefetching.
+  Index unprefetched_bytes;
 
   ContractionList contractions;
   StorageKernels storage[float_type_count];

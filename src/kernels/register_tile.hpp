@@ -82,7 +82,9 @@ struct FmaMethod {
 /// The distances in a method's layouts.
 template <class Method>
 struct Geometry {
-  static constexpr int lanes = Method::Isa::lanes;
+  static constexpr bool is_narrow = requires { Method::is_narrow; };
+  /// The columns of a vector of B.
+  static constexpr int lanes = is_narrow ? narrow_columns : Method::Isa::lanes;
   static constexpr int panel_vectors = Method::b.width / lanes;
   static constexpr Index b_vector_bytes = Method::b.group_bytes(lanes);
   static constexpr bool is_quantized = is_integer(Method::b.type);

@@ -67,6 +67,10 @@ struct EvenLanes {
   static consteval int lane(int i) { return 2 * i; }
 };
 
+struct OddLanes {
+  static consteval int lane(int i) { return 2 * i + 1; }
+};
+
 /// The lower half of each lane of `a`, and then of `b`.
 template <class Narrow, class Wide>
 TREADLE_INLINE Narrow even_lanes(Wide a, Wide b) {

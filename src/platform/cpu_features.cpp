@@ -54,7 +54,12 @@ CpuFeatures detect_cpu_features() {
   const CpuidLeaf later = extended.eax >= 1 ? cpuid(7, 1) : CpuidLeaf{};
   if (has_bits(later.eax, bit_AVXVNNI)) features |= feature::avx_vnni;
   if (has_bits(later.eax, bit_AVX512BF16)) features |= feature::avx512_bf16;
-  if (cpuid(0, 0).ebx == signature_AMD_ebx) features |= feature::conversion_pipes;
+  if (cpuid(0, 0).ebx == signature_AMD_ebx) {
+    constexpr unsigned zen5_family = 0x1a;
+    const unsigned version = cpuid(1, 0).eax;
+    const unsigned family = (version >> 8 & 0xf) + (version >> 20 & 0xff);
+    features |= feature::conversion_pipes | (family >= zen5_family ? feature::fast_l3 : 0);
+  }
 #ifdef TREADLE_SIMDE
   features |= feature::avx_vnni | feature::avx512 | feature::avx512_vnni | feature::avx512_bf16 |
               feature::amx;

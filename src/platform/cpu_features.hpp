@@ -20,8 +20,12 @@ inline constexpr CpuFeatures neon_dot = 1 << 7;
 inline constexpr CpuFeatures neon_i8mm = 1 << 8;
 inline constexpr CpuFeatures amx = 1 << 9;  ///< TILE, BF16 and INT8. It also takes a permission.
 
-/// No instruction, but a trait of AMD's cores: conversions do not compete with multiply-adds.
+/// On AMD's cores, conversions do not compete with multiply-adds.
 inline constexpr CpuFeatures conversion_pipes = 1 << 10;
+/// From Zen 5 on, the hardware streams from L3 faster than software prefetching does.
+inline constexpr CpuFeatures fast_l3 = 1 << 11;
+/// Those that are no instructions.
+inline constexpr CpuFeatures traits = conversion_pipes | fast_l3;
 
 }  // namespace feature
 

@@ -19,7 +19,7 @@ CpuFeatures allowed_features() {
   const char* cap = std::getenv("TREADLE_MAX_ISA");
   if (cap == nullptr || *cap == '\0') return all;
   std::string names;
-  CpuFeatures allowed = feature::conversion_pipes;
+  CpuFeatures allowed = feature::traits;
   for (const IsaEntry& entry : isa_list()) {
     allowed |= entry.features;
     if (entry.name == std::string_view(cap)) return entry.units.empty() ? all : allowed;

@@ -7,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "conv_case.hpp"
+#include "runtime/cpu.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
 #include "support/reference.hpp"
@@ -218,6 +219,34 @@ TEST(Conv, FewOutputsOfManyInputsTakeALineOfTapsAtATime) {
                         .padding = {1, random.between(0, 8)}};
     EXPECT_TRUE(algorithms_of(spec, {1, spec.in_channels, 4, random.between(7, 20)})
                     .starts_with("last_layer last_layer"));
+  });
+}
+
+TEST(Conv, FewOutputsOfAnyInputsTakeNarrowTiles) {
+  for_each_seed(12, [](Random& random) {
+    const ConvSpec spec{.in_channels = random.between(40, 140),
+                        .out_channels = random.between(1, 4),
+                        .kernel = {random.between(1, 4), random.between(2, 4)},
+                        .stride = {random.between(1, 2), 2},
+                        .padding = {random.between(0, 2), random.between(0, 2)}};
+    const std::string trace = traced_passes(spec, {2, spec.in_channels, 5, random.between(4, 20)});
+    EXPECT_EQ(trace.find("kernel=fma_narrow") != std::string::npos, active_kernels().lanes > 4);
+  });
+}
+
+// A single channel would otherwise be a first layer.
+TEST(Conv, FewChannelsPutSeveralPixelsInAVector) {
+  for_each_seed(20, [](Random& random) {
+    const Index channels = random.between(1, active_kernels().lanes / 3);
+    const ConvSpec spec{.in_channels = channels,
+                        .out_channels = channels,
+                        .kernel = {random.between(4, 7), random.between(4, 7)},
+                        .stride = {random.between(1, 2), 1},
+                        .dilation = {1, random.between(1, 3)},
+                        .padding = {random.between(2, 4), random.between(9, 12)},
+                        .groups = channels};
+    EXPECT_TRUE(algorithms_of(spec, {2, channels, 6, random.between(1, 130)})
+                    .starts_with("depthwise depthwise"));
   });
 }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "matmul_case.hpp"
+#include "runtime/cpu.hpp"
 #include "support/compare.hpp"
 #include "support/executors.hpp"
 #include "support/reference.hpp"
@@ -83,16 +84,20 @@ TEST(Matmul, APartialVectorTakesNothingFromPastItsRow) {
   }
 }
 
-TEST(Matmul, ManyRowsByOneStridedColumnTakeDotProducts) {
+TEST(Matmul, ManyRowsByFewColumnsTakeNarrowTiles) {
   Random random(1);
-  // The second depth takes two blocks.
-  for (const Index depth : {301, 2100}) {
-    MatmulCase product{{},
-                       Tensor({21, depth}).assign(random.values(21 * depth)),
-                       Tensor({depth, 1}, DataType::f32, {3, 1}).assign(random.values(depth)),
-                       Tensor({21, 1})};
-    EXPECT_NE(verbose_output([&] { product.run(); }).find("kernel=dot"), std::string::npos);
-    product.expect_output();
+  // They end in each part of a group, and the last takes several blocks.
+  for (const Index depth : {64, 301, 302, 2103}) {
+    for (const Index columns : {1, 3, 4}) {
+      MatmulCase product{
+          {},
+          Tensor({21, depth}).assign(random.values(21 * depth)),
+          Tensor({depth, columns}, DataType::f32, {5, 1}).assign(random.values(depth * columns)),
+          Tensor({21, columns})};
+      const std::string trace = verbose_output([&] { product.run(); });
+      EXPECT_EQ(trace.find("kernel=fma_narrow") != std::string::npos, active_kernels().lanes > 4);
+      product.expect_output();
+    }
   }
 }
 

@@ -156,9 +156,9 @@ TEST(FourBitQuantize, BlocksGiveTheBitsOfTheirF32Copy) {
     SCOPED_TRACE(depth);
     const BlockCase file(random, block, depth, columns);
     const Values input = random.values(19 * depth);
-    // Columns of zeros keep the copy from taking dot products, which sum in another order.
+    // Columns of zeros keep the copy from the kernels for few, which sum in another order.
     Values padded = file.values;
-    const Index width = round_up(columns, 16);
+    const Index width = round_up(columns, 64);
     padded.resize(width * depth);
     const Linear copy({.in_features = depth, .out_features = width});
     Values expected = transpose(

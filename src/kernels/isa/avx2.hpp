@@ -28,6 +28,14 @@ struct Isa : GenericIsa<Isa, 8> {
     return x;
   }
 
+  /// A quarter of a vector, four times. With a count, which can only be 1, just its first lane.
+  TREADLE_INLINE static Vec broadcast_quarter(const void* address) {
+    return bits_as<Vec>(_mm256_set1_pd(load_bytes<double>(address)));
+  }
+  TREADLE_INLINE static Vec broadcast_quarter(const void* address, Index /*count*/) {
+    return _mm256_blend_ps(load_factor(address), Vec{}, 0b10101010);
+  }
+
   TREADLE_INLINE static Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
   TREADLE_INLINE static Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 

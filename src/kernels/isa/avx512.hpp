@@ -46,6 +46,15 @@ struct Avx512Isa : GenericIsa<Isa, 16> {
   }
 #endif
 
+  /// A quarter of a vector, four times. Lanes past `count` are zero, and their memory is not read.
+  TREADLE_INLINE static Vec broadcast_quarter(const void* address) {
+    return _mm512_maskz_broadcast_f32x4(all_lanes, load_bytes<__m128>(address));
+  }
+  TREADLE_INLINE static Vec broadcast_quarter(const void* address, Index count) {
+    const Vec first = load_first<Vec>(address, count);
+    return __builtin_shufflevector(first, first, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3);
+  }
+
   TREADLE_INLINE static auto narrow_to_bytes(Integers a, Integers b, Integers c, Integers d) {
     const __m512i bytes =
         _mm512_packs_epi16(_mm512_packs_epi32(bits_as<__m512i>(a), bits_as<__m512i>(b)),

@@ -22,7 +22,8 @@ Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allow
   direct = !depthwise && !few_outputs && (is_free || !winograd);
 }
 
-Encoding quantized_encoding(const Correlation& c) {
+Encoding quantized_encoding(Correlation c) {
+  if (c.math == Math::fast) c.math = Math::f32;  // It must not change which layers are rounded.
   const DirectWeights floats(c);
   // These wait for their images and not for multiply-adds, and have few weights.
   if (!Candidates(c, ConvAlgorithm::automatic, false).direct || floats.is_first_layer() ||

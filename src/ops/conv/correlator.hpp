@@ -28,7 +28,7 @@ struct Candidates {
 };
 
 /// How `quantize` encodes a filter: not at all, if that would gain nothing.
-Encoding quantized_encoding(const Correlation& correlation);
+Encoding quantized_encoding(Correlation correlation);
 
 /// The weights of a call: packed, or else plain.
 struct CallWeights {

@@ -5,6 +5,7 @@
 #include "base/memory.hpp"
 #include "ops/conv/regions.hpp"
 #include "ops/prefetch.hpp"
+#include "ops/product/b_access.hpp"
 
 namespace treadle {
 namespace {
@@ -30,6 +31,16 @@ Index chunk_inputs(const Correlation& c) {
   const Index most = larger(64, round_down(block_depth / c.taps(), 64));
   return c.inputs <= most ? larger(c.inputs, 1)
                           : round_up(ceil_div(c.inputs, ceil_div(c.inputs, most)), 64);
+}
+
+/// Weights stay f32 without narrow instructions: many pixels share them, and widening would cost.
+const ContractionKernel& direct_kernel(const Correlation& c, bool is_first_layer,
+                                       bool has_plain_a) {
+  const KernelQuery query{.math = c.math, .has_plain_a = has_plain_a || is_first_layer};
+  if (!is_first_layer) return select_tiles(*c.kernels, query, c.inputs, c.outputs, c.taps());
+  // A first layer's pixels are padded to whole groups, which must not undo the kernel's gain.
+  const ContractionKernel& tiles = c.kernels->select(query);
+  return c.inputs >= tiles.b.group ? tiles : c.kernels->select();
 }
 
 Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Format& format) {
@@ -60,18 +71,35 @@ TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const 
           has_light_weights};
 }
 
+/// Where pixels have no gaps, a line of taps is contiguous in both factors, and can be one term.
+/// That changes no sum, and spares few channels most of their loops' set-up.
+void join_terms(const ContractionKernel& kernel, Index tap_bytes, Term* terms, Contraction& work) {
+  const Term step{work.depth * element_bytes(kernel.a.type), tap_bytes};
+  const auto follows = [&](Index i) {
+    return terms[i].a == terms[i - 1].a + step.a && terms[i].b == terms[i - 1].b + step.b;
+  };
+  Index line = 1;
+  while (line < work.term_count && follows(line)) ++line;
+  if (line == 1 || work.depth % kernel.b.group != 0 || work.term_count % line != 0) return;
+  for (Index first = line; first < work.term_count; first += line) {
+    for (Index i = first + 1; i < first + line; ++i) {
+      if (!follows(i)) return;
+    }
+  }
+  work.depth *= line;
+  work.term_count /= line;
+  for (Index i = 1; i < work.term_count; ++i) terms[i] = terms[i * line];
+}
+
 }  // namespace
 
 DirectWeights::DirectWeights(const Correlation& correlation)
     : correlation_(correlation),
       first_layer_(correlation.inputs > 0 && suits_first_layer(correlation)),
-      // Weights stay f32 without narrow instructions: many pixels share them, and widening would
-      // cost.
-      row_kernel_(&correlation.kernels->select(
-          {.math = first_layer_ ? Math::f32 : correlation.math, .has_plain_a = true})),
+      row_kernel_(&direct_kernel(correlation, first_layer_, /*has_plain_a=*/true)),
       chunk_(chunk_inputs(correlation)),
       // A pointwise product may interleave its rows, and reads the same panels.
-      panels_(correlation.kernels->select({.math = first_layer_ ? Math::f32 : correlation.math}),
+      panels_(direct_kernel(correlation, first_layer_, /*has_plain_a=*/false),
               round_up(correlation.inputs, row_kernel_->b.group) * correlation.taps(),
               correlation.outputs),
       group_bytes_(round_up(panels_.bytes(), cache_line_bytes)) {}
@@ -81,8 +109,9 @@ Patch::Format DirectWeights::patch_format() const {
   const DataType type = kernel().a.type;
   // With no gaps between a few channels, lines are copied in whole vectors, and a first layer
   // takes a line of taps as one term.
-  const bool is_dense = type == DataType::f32 && c.inputs > 0 && c.inputs < 32;
-  return {AStage(kernel(), c.rounding()), is_dense ? c.inputs : spread_stride(chunk_, type)};
+  const bool is_dense = first_layer_ || (type == DataType::f32 && c.inputs > 0 && c.inputs < 32);
+  const AStage stage(kernel(), c.rounding());
+  return {stage, is_dense ? stage.padded_depth(c.inputs) : spread_stride(chunk_, type)};
 }
 
 void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {
@@ -115,7 +144,7 @@ class Direct::Tile {
         pass_(pass),
         box_(tile.box),
         share_(tile.share),
-        next_box_(tile.box_number + 1 < plan.grid_.boxes().count() &&
+        next_box_(plan.streams_images_ && tile.box_number + 1 < plan.grid_.boxes().count() &&
                           tile.channels.end == c_.outputs
                       ? plan.grid_.boxes().at(tile.box_number + 1)
                       : Box{}),
@@ -149,7 +178,7 @@ class Direct::Tile {
       return Patch::in_place(source.image, size, windows);
     }
     Patch::Format format = plan_.format_;
-    format.written_channels = weights_.tap_depth(chunk);
+    format.written_channels = format.stage.padded_depth(chunk.size());
     return Patch::copy(*c_.kernels, source, size, chunk.size(), windows, format,
                        scratch_ + plan_.patch_offset_);
   }
@@ -184,7 +213,8 @@ class Direct::Tile {
     const Range slices = edges.taps(1);
     const Range lines = edges.taps(2);
     const Range line = weights_.first_layer_ ? Range{0, 1} : edges.taps(3);
-    const Index depth = chunk.size() * (weights_.first_layer_ ? windows[3].taps : 1);
+    const Index depth =
+        weights_.first_layer_ ? weights_.tap_depth(chunk) * windows[3].taps : chunk.size();
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
     const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
                             weights_.at(pass_.weights, group_, chunk, 0).panels().group_bytes;
@@ -242,6 +272,7 @@ class Direct::Tile {
           if (region.needs(block.taps[i])) terms[work.term_count++] = block.terms[i];
         }
         if (work.term_count == 0 && work.accumulate) continue;
+        join_terms(kernel_, tap_bytes, terms, work);
         work.rows = region.rows.size();
         work.columns = columns;
         work.b = weights_.at(pass_.weights, group_, chunk, output).panels();
@@ -256,6 +287,7 @@ class Direct::Tile {
   }
 
   PrefetchRange next_input(Range chunk) const {
+    if (!plan_.streams_images_) return {};
     const bool has_more = chunk.end < c_.inputs;
     if (!has_more && (volume(next_box_.size) == 0 || c_.groups > 1)) return {};
     const Range next = weights_.chunk_at(has_more ? chunk.end : 0);
@@ -284,7 +316,7 @@ class Direct::Tile {
   const DataPass& pass_;
   Box box_;
   Box share_;
-  Box next_box_;  ///< Empty if the next tile reads this one again.
+  Box next_box_;  ///< To prefetch. Empty if the next tile reads this one again.
   Index group_;
   Range outputs_;
   std::byte* scratch_;
@@ -299,6 +331,10 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
       format_(weights.patch_format()),
       grid_(cut_tiles(correlation_, weights.kernel(), cut_boxes(correlation_, extents, format_),
                       workers)) {
+  const Correlation& c = correlation_;
+  const Index floats =
+      c.groups * (volume(extents.input) * c.inputs + volume(extents.output) * c.outputs);
+  streams_images_ = floats > c.kernels->unprefetched_bytes / Index{sizeof(float)};
   const Coordinates& box = grid_.boxes().largest();
   const Windows windows = correlation_.largest_windows(box);
   const Index rows = volume(each(windows, &Window::outputs));

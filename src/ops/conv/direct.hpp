@@ -73,6 +73,7 @@ class Direct {
   Extents extents_;
   Patch::Format format_;
   TileGrid grid_;
+  bool streams_images_;  ///< They come from afar, and are prefetched.
   Index patch_offset_;
   Index sums_offset_;
   Index places_offset_;

@@ -1,6 +1,7 @@
 #include "ops/conv/few_outputs.hpp"
 
 #include "base/memory.hpp"
+#include "ops/product/b_access.hpp"
 
 namespace treadle {
 namespace {
@@ -35,8 +36,10 @@ bool FewOutputsWeights::applies(const Correlation& c) {
   if (c.scatters && c.outputs <= 4) return true;
   // In multiply-adds for each input pixel. Adding to sums that were just written stalls.
   constexpr Index stall = 48;
-  const Index depth = smaller(c.inputs, chain_inputs) * c.kernel[1] * c.kernel[2];
-  return ceil_div(line_columns(c), lanes) * (depth + stall) < c.kernel[3] * depth;
+  const Index inputs = smaller(c.inputs, chain_inputs);
+  const ContractionKernel& direct = select_tiles(*c.kernels, {}, c.inputs, c.outputs, c.taps());
+  return ceil_div(line_columns(c), lanes) * (inputs * c.kernel[1] * c.kernel[2] + stall) <
+         instructions_per_row(direct, inputs, c.outputs, c.taps());
 }
 
 void FewOutputsWeights::pack(Worker& worker, const Filter& filter, std::byte* data) const {

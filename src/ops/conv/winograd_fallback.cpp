@@ -71,7 +71,7 @@ void Fallback::run(const Worker& worker) const {
   for (Range chunk{}; chunk.end < c.inputs;) {
     chunk = format.chunk_at(chunk.end);
     Patch::Format copy = format.patch_format();
-    copy.written_channels = format.tap_depth(chunk);
+    copy.written_channels = copy.stage.padded_depth(chunk.size());
     const Patch patch =
         Patch::copy(*c.kernels, pass.input.from({}, group * c.inputs + chunk.begin), input_size,
                     chunk.size(), windows, copy, worker.own_scratch() + places_bytes(box.size));

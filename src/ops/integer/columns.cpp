@@ -1,6 +1,7 @@
 #include "ops/integer/columns.hpp"
 
 #include <cstring>
+#include "ops/product/b_access.hpp"
 
 namespace treadle {
 
@@ -73,12 +74,14 @@ bool quantizing_pays(const KernelTable& kernels, const ContractionKernel& float_
   constexpr double cycles_per_scaled_vector = 3;
   const auto vectors = double(ceil_div(columns, kernels.lanes));
   const auto padded = double(round_up(lists.stored_depth(), kernel.b.group));
-  const double in_float = float_kernel.is_dot()
-                              ? double(columns * ceil_div(depth, kernels.lanes)) / 2
-                              : vectors * double(depth) / 2 / float_kernel.speed;
+  const double instructions = float_kernel.is_dot()
+                                  ? double(columns * ceil_div(depth, kernels.lanes))
+                              : float_kernel.multiplies_in_f32()
+                                  ? double(instructions_per_row(float_kernel, depth, columns))
+                                  : vectors * double(depth) / float_kernel.speed;
   return vectors * (padded / 2 / kernel.speed + cycles_per_scaled_vector) +
              padded * RowRounder::cycles_per_value(kernels) + cycles_per_row <
-         in_float;
+         instructions / 2;
 }
 
 }  // namespace treadle

@@ -99,7 +99,8 @@ class IntegerPlanner {
   void cut(Index batch) {
     const bool keeps_weights = keeps_weights_in_l2(product_);
     const Index row_bytes = (product_.depth + product_.columns) * Index{sizeof(float)};
-    plan_.streams_rows = product_.rows > many_rows && product_.rows * row_bytes > 768 * kib;
+    plan_.streams_rows =
+        product_.rows > many_rows && product_.rows * row_bytes > plan_.kernels->unprefetched_bytes;
     Index most_rows = most_rows_for_cache(product_);
     if (keeps_weights) {
       // These rows and the prefetched next share L2 with the weights.

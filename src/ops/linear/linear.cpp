@@ -31,8 +31,10 @@ PackedLayer layer_for(const KernelTable& kernels, const LinearSpec& spec) {
   if (spec.weight_type == DataType::s8)
     return {kernels, LayerTypes(spec).given_encoding(), depth, columns};
   const ContractionKernel& tiles = kernel_for_packing(kernels, spec.math, spec.weight_type);
-  const KernelForm form = suits_dots(tiles, depth, columns) ? KernelForm::dots : KernelForm::tiles;
-  const ContractionKernel& kernel = kernel_for_packing(kernels, spec.math, spec.weight_type, form);
+  const ContractionKernel& kernel =
+      suits_dots(tiles, depth, columns)
+          ? kernel_for_packing(kernels, spec.math, spec.weight_type, KernelForm::dots)
+          : select_tiles(kernels, {.math = spec.math, .b_type = tiles.b.type}, depth, columns);
   // Only a vocabulary has so many outputs. Errors there go straight into the model's answer.
   constexpr Index least_vocabulary = 30'000;
   const Quantize narrowest = columns >= least_vocabulary ? Quantize::int8 : Quantize::int4;

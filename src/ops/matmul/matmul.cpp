@@ -115,7 +115,8 @@ MatmulCall::MatmulCall(Math math, const ConstTensorView& left, const ConstTensor
             .math = math,
             .a = first_matrix(a),
             .b = first_matrix(b),
-            .output = first_matrix(c)};
+            .output = first_matrix(c),
+            .b_is_recent = true};
   for (int axis = 3; axis <= output.shape.rank(); ++axis) {
     const auto bytes = [axis](const Argument& tensor) {
       return stride_from_end(tensor, axis, 0) * element_bytes(tensor.type);

@@ -18,7 +18,7 @@ bool AStage::reads_in_place(const Matrix& a, Index depth) const {
   const PanelLayout& layout = kernel_->a;
   if (layout.width != 1 || a.type != layout.type || needs_rounding(a.type, rounding_)) return false;
   if (kernel_->is_dot() || layout.group > 1)
-    return a.column_stride == 1 && depth % layout.group == 0;
+    return a.column_stride == 1 && padded_depth(depth) == depth;
   // With a longer step, each multiply-add would bring in a cache line of its own.
   return std::abs(a.column_bytes()) <= cache_line_bytes;
 }
@@ -41,7 +41,7 @@ Panels AStage::convert(const Matrix& a, Index rows, Index depth, std::byte* scra
   if (depth > 0) convert_rows(rows, depth, a, target);
   // Any other layout is padded by its packer.
   const bool is_plain = layout.width == 1 && layout.flag_bits == 0;
-  if (const Index padding = -depth & (layout.group - 1); padding > 0 && is_plain) {
+  if (const Index padding = padded_depth(depth) - depth; padding > 0 && is_plain) {
     for (Index row = 0; row < rows; ++row) {
       std::memset(target.at(row, depth), 0, padding * target.column_bytes());
     }

@@ -14,6 +14,10 @@ class AStage {
   DataType type() const { return kernel_->a.type; }
   DataType rounding() const { return rounding_; }
 
+  /// The depth that the kernel reads of each row.
+  Index padded_depth(Index depth) const {
+    return kernel_->form == KernelForm::tiles ? round_up(depth, kernel_->a.group) : depth;
+  }
   /// Whether the kernel can take A as it lies.
   bool reads_in_place(const Matrix& a, Index depth) const;
   Panels in_place(const Matrix& a) const {

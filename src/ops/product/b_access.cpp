@@ -22,12 +22,17 @@ bool prefers_dots(const ContractionKernel& tiles, const Product& product) {
          smaller(most_rows, larger(dot_tile_side, product.depth / least_depth_per_row));
 }
 
-/// Columns that fill little of a vector go to dot products, if enough rows share the copy.
-bool repays_transposing(const ContractionKernel& tiles, const Product& product) {
-  constexpr Index least_vectors = 8;
-  return product.rows > few_rows && product.columns <= dot_tile_side &&
-         product.depth >= least_vectors * tiles.lanes &&
-         suits_dots(tiles, product.depth, product.columns);
+/// Narrow tiles need a copy of B, which costs as much as about this many rows of a whole panel.
+bool repays_narrow_copy(const ContractionKernel& narrow, const ContractionKernel& tiles,
+                        const Product& product) {
+  constexpr Index copy_rows = 6;
+  const auto cost = [&](const ContractionKernel& kernel) {
+    return instructions_per_row(kernel, product.depth, product.columns);
+  };
+  const bool spares_lanes =
+      round_up(product.columns, narrow_columns) < round_up(product.columns, tiles.lanes);
+  return spares_lanes && product.a.column_stride == 1 && product.rows > few_rows &&
+         product.rows * (cost(tiles) - cost(narrow)) > copy_rows * cost(tiles);
 }
 
 /// The last rows of a plain B, from which whole vectors would run past its end.
@@ -79,8 +84,10 @@ KernelChoice choose_for_plain(const KernelTable& kernels, const Product& product
         {.form = KernelForm::dots, .b_type = b_type, .b_rounding = rounding});
     if (dots != nullptr) return {*dots, BAccess::in_place};
   }
-  if (repays_transposing(tiles, product)) {
-    return {kernels.select({.form = KernelForm::dots}), BAccess::transposed};
+  const ContractionKernel& narrow =
+      select_tiles(kernels, {.math = product.math}, product.depth, product.columns);
+  if (&narrow != &tiles && repays_narrow_copy(narrow, tiles, product)) {
+    return {narrow, BAccess::staged};
   }
   const bool has_rows =
       product.b.column_stride == 1 && !rounds_b && has_readable_rows(product, tiles.lanes);
@@ -99,14 +106,39 @@ const ContractionKernel& kernel_for_packing(const KernelTable& kernels, Math mat
       {.form = form, .math = math, .b_type = rounding == DataType::f32 ? weight_type : rounding});
 }
 
+Index instructions_per_row(const ContractionKernel& kernel, Index depth, Index columns,
+                           Index terms) {
+  const Index groups = terms * ceil_div(depth, kernel.b.group);
+  const bool is_narrow = kernel.form == KernelForm::narrow_tiles;
+  const Index vectors = ceil_div(columns, is_narrow ? narrow_columns : kernel.lanes);
+  // A tile of one vector waits for its loads. A narrow one also has too few chains of additions.
+  const Index products = vectors * groups + (vectors > 1 ? 0 : groups / (is_narrow ? 2 : 4));
+  if (!is_narrow) return products;
+  const Index starting_terms = 2 * (terms - 1) + (depth % kernel.b.group != 0 ? terms : 0);
+  const Index panels = ceil_div(columns, kernel.lanes);
+  const Index adding_up_lanes = vectors + panels * kernel.b.group;
+  return products + panels * starting_terms + adding_up_lanes;
+}
+
 bool suits_dots(const ContractionKernel& tiles, Index depth, Index columns) {
-  // In multiply-adds for each row.
   constexpr Index adding_up_lanes = 4;
   const Index by_dots = (columns == 1 ? 1 : round_up(columns, dot_tile_side)) *
                         (ceil_div(depth, tiles.lanes) + adding_up_lanes);
-  const Index by_tiles = ceil_div(columns, tiles.lanes) * depth / tiles.b.group;
   // Dots load more for each multiply-add, so they have to spare a fifth.
-  return 5 * by_dots < 4 * by_tiles;
+  return 5 * by_dots < 4 * instructions_per_row(tiles, depth, columns);
+}
+
+const ContractionKernel& select_tiles(const KernelTable& kernels, const KernelQuery& query,
+                                      Index depth, Index columns, Index terms) {
+  const ContractionKernel& tiles = kernels.select(query);
+  // On more columns, a single row would have more chains of additions in the usual tiles.
+  if (!tiles.multiplies_in_f32() || columns >= Index{4} * tiles.lanes) return tiles;
+  const ContractionKernel* narrow = kernels.contractions.find({.form = KernelForm::narrow_tiles});
+  if (narrow == nullptr) return tiles;
+  // They have more tiles to set up, so they have to spare a tenth.
+  const bool pays = 10 * instructions_per_row(*narrow, depth, columns, terms) <
+                    9 * instructions_per_row(tiles, depth, columns, terms);
+  return pays ? *narrow : tiles;
 }
 
 KernelChoice choose_kernel(const KernelTable& kernels, const Product& product) {

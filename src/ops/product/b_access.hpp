@@ -10,6 +10,14 @@ const ContractionKernel& kernel_for_packing(const KernelTable& kernels, Math mat
                                             DataType weight_type,
                                             KernelForm form = KernelForm::tiles);
 
+/// About how many vector instructions a kernel of tiles spends on each row, over that many terms.
+Index instructions_per_row(const ContractionKernel& kernel, Index depth, Index columns,
+                           Index terms = 1);
+
+/// Narrow tiles, if the ISA has them and they beat the query's kernel, and otherwise that.
+const ContractionKernel& select_tiles(const KernelTable& kernels, const KernelQuery& query,
+                                      Index depth, Index columns, Index terms = 1);
+
 /// Whether dot products beat that kernel, because the columns would leave much of a vector unused.
 bool suits_dots(const ContractionKernel& tiles, Index depth, Index columns);
 

@@ -65,7 +65,7 @@ void PackedLayer::pack_columns(std::byte* data, Index column, Index count, const
     copy_block(*kernels_, count, depth_, b.transposed(),
                {columns.panels().data, kernel().b.type, depth_});
   } else {
-    columns.pack(b, depth_, count);
+    columns.pack(b, depth_, count, rounding_of(math_));
   }
   const Matrix packed_bias = f32_rows(data + bias_offset_, 0).from(0, column);
   copy_block(*kernels_, 1, count, bias, packed_bias);

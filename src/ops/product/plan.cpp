@@ -33,7 +33,7 @@ class Planner {
     plan_.slices = count_slices();
     if (product_.rows == 0 || product_.columns == 0 || batch_ == 0) return plan_;
     plan_.stages_a = !a_stage_.reads_in_place(product_.a, product_.depth);
-    plan_.streams_rows = streams_rows();
+    choose_prefetching();
     plan_.needs.workers = workers_for(cycles(), workers);
     choose_epilogue();
     choose_depth_block();
@@ -71,10 +71,12 @@ class Planner {
                    smaller(max_slices, max_partial_sums / outputs));
   }
 
-  bool streams_rows() const {
-    constexpr Index cached_floats = 192 * kib;
-    return product_.rows > many_rows &&
-           product_.rows * (product_.depth + product_.columns) > cached_floats;
+  void choose_prefetching() {
+    const Index cached_bytes = plan_.kernels->unprefetched_bytes;
+    const Index b_bytes = product_.depth * product_.columns * element_bytes(kernel_.b.type);
+    plan_.prefetches_b = !product_.b_is_recent || b_bytes > cached_bytes / batch_;
+    const Index row_bytes = (product_.depth + product_.columns) * Index{sizeof(float)};
+    plan_.streams_rows = product_.rows > many_rows && product_.rows * row_bytes > cached_bytes;
   }
 
   double cycles() const {
@@ -101,9 +103,7 @@ class Planner {
   void choose_depth_block() {
     const Index depth = ceil_div(product_.depth, plan_.slices);
     if (kernel_.is_dot()) {
-      // Transposed columns have to stay in L1.
-      const bool is_copy = plan_.b_access == BAccess::transposed;
-      plan_.depth_block = smaller(depth, is_copy ? dot_depth_block / 2 : dot_depth_block);
+      plan_.depth_block = smaller(depth, dot_depth_block);
     } else if (plan_.b_access == BAccess::in_place) {
       plan_.staged_depth = rows_to_stage(product_, kernel_.lanes);
       plan_.depth_block = depth_block_in_place(depth);
@@ -195,9 +195,6 @@ class Planner {
   }
 
   Index b_copy_bytes(Index columns) const {
-    if (plan_.b_access == BAccess::transposed) {
-      return columns * round_up(plan_.depth_block, kernel_.lanes) * Index{sizeof(float)};
-    }
     if (plan_.b_access == BAccess::packed || kernel_.is_dot()) return 0;
     return PackedMatrix(kernel_, plan_.depth_block, columns).bytes();
   }

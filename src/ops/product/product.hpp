@@ -28,6 +28,7 @@ struct Product {
   Activation activation = {};
   bool differentiates = false;  ///< As in an `Epilogue`.
   bool b_is_followed = false;   ///< By a vector or more of its own tensor, which may be read.
+  bool b_is_recent = false;     ///< It has just been written or read, so the cache has what fits.
 
   // On integer weights, which are always packed. A float A is rotated and rounded.
   ColumnLists lists = {};
@@ -68,10 +69,9 @@ inline Product outer_sums(Math math, Index rows, const Matrix& left, Index left_
 /// How the kernel gets at B.
 enum class BAccess : std::uint8_t {
   packed,
-  in_place,    ///< Tiles read whole vectors, so a row's last one may run on into the next rows.
-  transposed,  ///< For dot products, each block is copied with its depth contiguous.
-  staged,      ///< Each block is packed into scratch, just before its use.
-  widened,     ///< The same, from narrow packed weights to f32, or from int4 to s8.
+  in_place,  ///< Tiles read whole vectors, so a row's last one may run on into the next rows.
+  staged,    ///< Each block is packed into scratch, just before its use.
+  widened,   ///< The same, from narrow packed weights to f32, or from int4 to s8.
 };
 
 struct ProductPlan {
@@ -85,7 +85,8 @@ struct ProductPlan {
   Bounds bounds;       ///< The activation, if the kernel applies it.
   bool has_epilogue;
   bool sums_in_output;
-  bool streams_rows;  ///< A and the output come from beyond L2, and are fetched ahead as B is.
+  bool prefetches_b;
+  bool streams_rows;  ///< A and the output come from afar, and are prefetched.
 
   Index depth_block;
   Index staged_depth;  ///< In place, the last rows of B, whose vectors would run past its end.

@@ -114,18 +114,12 @@ class Tile {
   /// Out of line, so that a small product does not pay for its variables.
   [[gnu::noinline]] Panels copy_b_block(Range depth, Range step) const {
     std::byte* const copy = scratch_ + plan_.b_offset;
-    const Matrix plain = product_.b.from(depth.begin, step.begin);
-    if (plan_.b_access == BAccess::transposed) {
-      const Matrix columns = f32_rows(copy, round_up(depth.size(), kernel_.lanes));
-      plan_.kernels->convert(
-          {step.size(), depth.size(), plain.transposed(), columns, a_stage_.rounding()});
-      return b_in_place(kernel_, columns.transposed());
-    }
     const PackedMatrix staged = PackedMatrix(kernel_, depth.size(), step.size()).placed_at(copy);
     if (plan_.b_access == BAccess::widened) {
       staged.repack(product_.packed.from(depth.begin, step.begin), depth.size(), step.size());
     } else {
-      staged.pack(plain, depth.size(), step.size(), a_stage_.rounding());
+      staged.pack(product_.b.from(depth.begin, step.begin), depth.size(), step.size(),
+                  a_stage_.rounding());
     }
     return staged.panels();
   }
@@ -174,6 +168,7 @@ class Tile {
     if (plan_.b_access == BAccess::packed && rows_.size() <= kernel_.tile_rows) {
       return stream_prefetcher();
     }
+    if (!plan_.prefetches_b && !plan_.streams_rows) return {};
     const Block next_a = after(depth);
     const Block next =
         step.end == columns_.end
@@ -182,7 +177,8 @@ class Tile {
     if (next.rows.size() == 0) return {};
     const Index slots = slots_in(depth, step);
     const bool same_b = next.columns.begin == step.begin && next.depth.begin == depth.begin;
-    const PrefetchRange b = same_b ? PrefetchRange{} : b_range(next.depth, next.columns);
+    const PrefetchRange b =
+        same_b || !plan_.prefetches_b ? PrefetchRange{} : b_range(next.depth, next.columns);
     if (!plan_.streams_rows) return make_prefetcher(slots, {b});
 
     const PrefetchRange a = range_of(product_.a.from(next_a.rows.begin, next_a.depth.begin),

@@ -18,7 +18,10 @@ void halve_tiles(const Product& product, Index repeats, ProductPlan& plan) {
   // What reading an element once more costs, in multiply-adds. A cut through the rows of a B in
   // place also breaks its streams, which a few rows of A wait for.
   const bool streams_b = plan.b_access == BAccess::in_place && !plan.kernel->is_dot();
-  const double a_cost = streams_b && product.rows <= few_rows ? 32 : plan.stages_a ? 4 : 0.5;
+  const double a_reading = streams_b && product.rows <= few_rows ? 32 : plan.stages_a ? 4 : 0.5;
+  // It breaks the streams of the output too, which a shallow product waits for.
+  constexpr double restarting_row = 512;
+  const double a_cost = a_reading + restarting_row / double(product.depth + 1);
   const double b_cost = plan.packs_b() ? 5 : 2;
   constexpr double impossible = 1e30;
   const Index row_units = ceil_div(product.rows, plan.kernel->tile_rows);
@@ -36,7 +39,8 @@ void halve_tiles(const Product& product, Index repeats, ProductPlan& plan) {
                                ? b_cost * double(plan.row_blocks) / double(product.rows)
                                : impossible;
     const double share = by_columns < by_rows ? by_columns : by_rows;
-    const bool are_even = tiles % workers == 0 && plan.column_blocks * 2 <= column_units;
+    const bool are_even = tiles % workers == 0 &&
+                          (plan.column_blocks * 2 <= column_units || share > 3 * tolerable_share);
     const bool are_enough = are_even || tiles >= enough_tiles * workers;
     if (share == impossible || (share > tolerable_share && are_enough)) return;
     if (by_columns < by_rows) {

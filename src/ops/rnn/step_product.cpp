@@ -3,10 +3,18 @@
 #include <numeric>
 
 namespace treadle {
+namespace {
+
+ProductPlan plan_step(const KernelTable& kernels, Product product) {
+  product.b_is_recent = true;  // The step before has read it.
+  return plan_blocks(kernels, product);
+}
+
+}  // namespace
 
 StepProduct::StepProduct(const KernelTable& kernels, const Product& first, const Product& second,
                          Index units, Index gates)
-    : plans_{plan_blocks(kernels, first), plan_blocks(kernels, second)},
+    : plans_{plan_step(kernels, first), plan_step(kernels, second)},
       units_(units),
       gates_(gates),
       depth_(first.depth),
