@@ -21,6 +21,10 @@ Math Call::math(DataType type) const {
   return type == DataType::f32 && options_.fast_math ? Math::fast : Math::f32;
 }
 
+Math Call::math_beside_integers(DataType type) const {
+  return options_.quantize != Quantize::none && math(type) == Math::f32 ? Math::fast : math(type);
+}
+
 const Expr& Call::operator[](std::size_t index) const {
   if (!optional(index)) refuse("input ", index, " is missing");
   return inputs_[index];

@@ -41,6 +41,8 @@ class Call {
   const ModelOptions& options() const { return options_; }
   /// For a product of that type.
   Math math(DataType type) const;
+  /// For the products that `quantize` leaves in float, where bf16 adds little to the model's error.
+  Math math_beside_integers(DataType type) const;
 
   /// Throws Unsupported if it is absent.
   const Expr& operator[](std::size_t index) const;

@@ -58,7 +58,10 @@ def choose_math(
     Raises Error for work that is better left to PyTorch, which quantised work never is.
     """
     if dtype is _F32:
-        if fast_math is None:
+        # What `quantize` leaves in float of a convolutional network adds little error in bf16.
+        if fast_math is None and quantize and family == "conv":
+            fast_math = True
+        elif fast_math is None:
             setting = internals.fp32_precision("mkldnn", family)
             fast_math = (
                 _native.environment_allows_bf16() if setting == "none" else setting == "bf16"

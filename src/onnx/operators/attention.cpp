@@ -150,9 +150,8 @@ void ScoreMask::keep_window(const Expr& offset, Index before, Index after) {
 Expr attend(const Call& c, const Expr& query, const Expr& key, const Expr& value, const Expr& mask,
             float scale, bool is_causal) {
   const bool is_quantized = c.options().quantize != Quantize::none;
-  const Math math = c.math(query.type());
-  const AttentionSpec spec{scale > 0 ? scale : 1, is_causal,
-                           is_quantized && math == Math::f32 ? Math::fast : math, is_quantized};
+  const AttentionSpec spec{scale > 0 ? scale : 1, is_causal, c.math_beside_integers(query.type()),
+                           is_quantized};
   return c.builder().add(spec, {scale > 0 ? query : query * scale, key, value,
                                 mask && !is_float(mask.type()) ? cast(mask, DataType::f32) : mask});
 }

@@ -40,7 +40,7 @@ Expr add_conv(const Call& c, ConvSpec spec, const Expr& bias) {
   const std::optional<Index> pixels = product(std::span(c[0].shape()).subspan(2)).known();
   spec.winograd = c[1].constant() != nullptr && (!bias || bias.constant() != nullptr) &&
                   pixels.value_or(fewest_winograd_pixels) >= fewest_winograd_pixels;
-  spec.math = c.math(c[0].type());
+  spec.math = c.math_beside_integers(c[0].type());
   spec.quantize = c.options().quantize;
   return c.builder().add(ConvOp{spec}, {c[0], c[1], bias});
 }
