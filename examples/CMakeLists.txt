@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(treadle_examples LANGUAGES C CXX)
 
-find_package(treadle 0.1 REQUIRED)
+find_package(treadle 0.2 REQUIRED)
 find_package(Threads REQUIRED)
 
 add_executable(shared_operators shared_operators.cpp)

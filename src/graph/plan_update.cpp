@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/checks.hpp"
+#include "graph/definition.hpp"
 #include "graph/plan.hpp"
 #include "graph/strides.hpp"
 

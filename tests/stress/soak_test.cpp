@@ -1,4 +1,5 @@
 // An hour's worth of a service's calls, at a hundred a second and with no pause between them.
+#include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <fstream>
