@@ -111,11 +111,11 @@ set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/scripts)
 add_custom_target(treadle_kernel_objects)
 
 foreach(isa IN LISTS TREADLE_ISAS)
-  set(filter "*")
+  set(filter) # One here would override a preset's GTEST_FILTER.
   if(isa MATCHES "_(vnni|dot|i8mm)$") # These add nothing but an int8 kernel.
-    set(filter "*Integers.*:*Quantize.*:Contraction.*")
+    set(filter "--gtest_filter=*Integers.*:*Quantize.*:Contraction.*")
   endif()
-  add_test(NAME suite.${isa} COMMAND treadle_tests --gtest_brief=1 --gtest_filter=${filter})
+  add_test(NAME suite.${isa} COMMAND treadle_tests --gtest_brief=1 ${filter})
   set_tests_properties(suite.${isa} PROPERTIES
     LABELS suite
     ENVIRONMENT "TREADLE_MAX_ISA=${isa};TREADLE_TEST_ISA=${isa}"
