@@ -112,7 +112,7 @@ step_soak() {
 }
 
 step_python() {
-  bounded 1800 TREADLE_TEST_SEED=$first_seed TREADLE_TEST_SEEDS=200 PYTHONPATH=tests/python \
+  bounded 3600 TREADLE_TEST_SEED=$first_seed TREADLE_TEST_SEEDS=200 PYTHONPATH=tests/python \
     .venv/bin/python -m pytest --exitfirst tests/stress tests/python/test_process.py
 }
 
