@@ -59,34 +59,56 @@ class Softmax {
         static_cast<float>(Fold::template add<false>(length, unless_largest).values) / one);
   }
 
-  /// The weights and their total are 2^Shift times too large, which cancels.
+  /// The weights and their total are 2^Shift times too large, which cancels. Each pass over a short
+  /// row waits for the one before, so several rows take each pass together, and overlap.
   template <int Shift>
   static void weigh_rows(const SoftmaxRows work) {
-    for (Index row = 0; row < work.rows; ++row) {
-      const float* input = work.input.floats() + row * work.input.row_stride;
-      float* output = work.output.floats() + row * work.output.row_stride;
-      float maximum = Fold::maximum(input, work.length);
-      if (work.zeroes_masked_rows && maximum == minus_infinity) maximum = 0;
-      const auto weigh = [&](Index column, Index count) TREADLE_LAMBDA {
-        const Vec weight =
-            F::template scaled_exp<Shift>(load<Isa>(input + column, count) - maximum);
-        if (!work.logarithm) store<Isa>(output + column, weight, count);
-        return weight;
-      };
-      const auto total = static_cast<float>(Fold::template add<false>(work.length, weigh).values);
-      if (work.totals != nullptr) {
-        work.maxima[row] = maximum;
-        work.totals[row] = total;
+    constexpr Index most_together = 8;
+    constexpr Index longest_together = 512;
+    const Index together = work.length <= longest_together ? most_together : 1;
+    for (Index first = 0; first < work.rows; first += together) {
+      const Index rows = smaller(together, work.rows - first);
+      float maxima[most_together];
+      float totals[most_together];
+      for (Index i = 0; i < rows; ++i) {
+        maxima[i] = Fold::maximum(row_of(work.input, first + i), work.length);
+        if (work.zeroes_masked_rows && maxima[i] == minus_infinity) maxima[i] = 0;
       }
-      const float scale =
-          work.logarithm ? log_of_total<Shift>(input, work.length, maximum, total) : 1 / total;
-      for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
-        const Vec y = total == 0       ? Vec{}
-                      : work.logarithm ? load<Isa>(input + column, count) - maximum - scale
-                                       : load<Isa>(output + column, count) * scale;
-        store<Isa>(output + column, y, count);
-      });
+      for (Index i = 0; i < rows; ++i) totals[i] = weigh_row<Shift>(work, first + i, maxima[i]);
+      for (Index i = 0; i < rows; ++i) finish_row<Shift>(work, first + i, maxima[i], totals[i]);
     }
+  }
+
+  /// Returns the total.
+  template <int Shift>
+  TREADLE_INLINE static float weigh_row(const SoftmaxRows& work, Index row, float maximum) {
+    const float* input = row_of(work.input, row);
+    float* output = row_of(work.output, row);
+    const auto weigh = [&](Index column, Index count) TREADLE_LAMBDA {
+      const Vec weight = F::template scaled_exp<Shift>(load<Isa>(input + column, count) - maximum);
+      if (!work.logarithm) store<Isa>(output + column, weight, count);
+      return weight;
+    };
+    return static_cast<float>(Fold::template add<false>(work.length, weigh).values);
+  }
+
+  template <int Shift>
+  TREADLE_INLINE static void finish_row(const SoftmaxRows& work, Index row, float maximum,
+                                        float total) {
+    const float* input = row_of(work.input, row);
+    float* output = row_of(work.output, row);
+    if (work.totals != nullptr) {
+      work.maxima[row] = maximum;
+      work.totals[row] = total;
+    }
+    const float scale =
+        work.logarithm ? log_of_total<Shift>(input, work.length, maximum, total) : 1 / total;
+    for_each_vector<Isa>(work.length, [&](Index column, Index count) TREADLE_LAMBDA {
+      const Vec y = total == 0       ? Vec{}
+                    : work.logarithm ? load<Isa>(input + column, count) - maximum - scale
+                                     : load<Isa>(output + column, count) * scale;
+      store<Isa>(output + column, y, count);
+    });
   }
 
   /// For one vector of queries. Returns their maxima.

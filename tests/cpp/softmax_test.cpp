@@ -103,15 +103,37 @@ TEST(Softmax, NanAndInfinityStayInTheirRows) {
 }
 
 TEST(Softmax, ALogarithmNearZeroKeepsItsDigits) {
-  Values values(40, 0);
-  std::fill_n(values.begin(), 20, -20);
-  const Tensor input = Tensor({2, 20}).assign(values);
+  constexpr Index length = 30;
+  Values values(length * 20, -20);
+  std::fill_n(values.end() - 20, 20, 0);
+  const Tensor input = Tensor({length, 20}).assign(values);
   // Vectors run along the first view's rows, and across the second's.
-  for (const Dims& shape : {Dims{2, 1}, Dims{2, 20}}) {
+  for (const Dims& shape : {Dims{length, 1}, Dims{length, 20}}) {
     const Tensor output(shape);
     Softmax({.logarithm = true, .axis = 0})
         .forward(input.viewed_as(shape, {20, 1}).view(), output.view());
-    EXPECT_TRUE(is_close({output.values().back()}, {-std::log1p(std::exp(-20))}, f32_accuracy));
+    const double expected = -std::log1p((length - 1) * std::exp(-20));
+    EXPECT_TRUE(is_close({output.values().back()}, {expected}, f32_accuracy));
+  }
+}
+
+TEST(Softmax, ShortRowsMayBeAloneOrOverlap) {
+  for_each_seed(20, [](Random& random) {
+    const Tensor line = Tensor({30}).assign(random.values(30));
+    const Dims shape{random.pick<Index>({1, 20}), random.between(1, 9)};
+    check_softmax(random, {.logarithm = random.one_in(2)}, line.viewed_as(shape, {1, 1}));
+  });
+}
+
+TEST(Softmax, ARowIsTheSameAloneAsInABatch) {
+  Random random(1);
+  for (const Index length : {3, 21, 24, 25, 100}) {
+    const Tensor batch = Tensor({40, length}).assign(random.values(40 * length));
+    const Tensor together({40, length});
+    const Tensor alone({1, length});
+    Softmax().forward(batch.view(), together.view());
+    Softmax().forward(batch.viewed_as({1, length}, {length, 1}).view(), alone.view());
+    EXPECT_TRUE(same_bits(alone.values(), together.viewed_as({1, length}, {length, 1}).values()));
   }
 }
 

@@ -8,6 +8,8 @@ constexpr Index staged_row_elements = 4 * kib;
 /// A transposing copy takes whole cache lines of rows, if so many fit in L2.
 constexpr Index transposed_rows = 16;
 constexpr Index longest_transposed_row = 8 * kib;
+/// To transpose such rows costs less than to join the lanes of each.
+constexpr Index longest_short_row = 24;
 
 }  // namespace
 
@@ -21,8 +23,9 @@ RowBlocks::RowBlocks(std::span<const Argument> tensors, int axis, const Staging&
   const SharedAxis along = shared_axis(tensors, axis);
   rows_ = inner.size;
   length_ = along.size;
-  runs_across_ = staging.takes_rows_across && inner.steps[0] == 1 && rows_ >= transposed_rows &&
-                 length_ <= most_rows_across && std::ranges::count(along.steps, 1) == 0;
+  const bool are_adjacent = inner.steps[0] == 1 && rows_ >= transposed_rows &&
+                            length_ <= most_rows_across && std::ranges::count(along.steps, 1) == 0;
+  runs_across_ = staging.takes_rows_across && (are_adjacent || length_ <= longest_short_row);
   whole_ = runs_across_ ? TensorBlock(tensors, along, inner) : TensorBlock(tensors, inner, along);
   if (rows() == 0) return;
   const Index width = larger(length(), 1);

@@ -32,6 +32,13 @@ Matrix oriented(const RowBlocks& rows, const Matrix& matrix) {
   return rows.runs_across() ? matrix.transposed() : matrix;
 }
 
+/// The kernels run along whatever rows are contiguous, so to run across those they get a copy.
+Matrix read_oriented(const RowBlocks& rows, const TensorBlock& block, int tensor,
+                     const Matrix& spare) {
+  const bool copies = rows.runs_across() && block[tensor].row_stride == 1;
+  return oriented(rows, copies ? block.copy(tensor, spare) : block.read(tensor, spare));
+}
+
 /// `result` may be `source` itself.
 void check_softmax_memory(const Argument& result, const Argument& source) {
   check_no_overlap({result}, {});
@@ -52,13 +59,9 @@ void SoftmaxCall::run(Worker& worker) const {
     const Range blocks = rows_.blocks_of(tile);
     for (Index number = blocks.begin; number < blocks.end; ++number) {
       const TensorBlock block = rows_.block(number);
-      // The planes of an image often share their sets of the cache, and would not last three
-      // passes.
-      const bool copies = rows_.runs_across();
-      const Matrix values = copies ? block.copy(input, spare) : block.read(input, spare);
-      const Matrix result = copies ? spare : block.place_for(output, spare);
+      const Matrix result = block.place_for(output, spare);
       active_kernels().norms.softmax({rows_.runs_across() ? block.columns : block.rows,
-                                      rows_.length(), oriented(rows_, values),
+                                      rows_.length(), read_oriented(rows_, block, input, spare),
                                       oriented(rows_, result), spec_.logarithm,
                                       spec_.zeroes_masked_rows});
       block.write(output, result);
@@ -87,8 +90,8 @@ void SoftmaxGradientCall::run(Worker& worker) const {
       const Matrix result = block.place_for(input_gradient, spare);
       active_kernels().norms.softmax_gradient(
           {rows_.runs_across() ? block.columns : block.rows, rows_.length(),
-           oriented(rows_, block.read(output_gradient, spare)),
-           oriented(rows_, block.read(output, rows_.spare(worker, 1))), oriented(rows_, result),
+           read_oriented(rows_, block, output_gradient, spare),
+           read_oriented(rows_, block, output, rows_.spare(worker, 1)), oriented(rows_, result),
            spec_.logarithm, spec_.zeroes_masked_rows});
       block.write(input_gradient, result);
     }

@@ -15,7 +15,7 @@ struct Staging {
   int tensors;  ///< So many, from the first on, go to kernels as matrices.
   int buffers;
   bool is_forced = false;          ///< It needs them whatever the types and strides.
-  bool takes_rows_across = false;  ///< Its kernels need no transposing of short, adjacent rows.
+  bool takes_rows_across = false;  ///< Its kernels can give each row a lane of its own.
 };
 
 struct TensorBlock {
