@@ -128,6 +128,29 @@ TEST(Conv, DepthwiseLayersOfAnyWidthAndTypeMatchTheReference) {
   });
 }
 
+// A tile takes several of these groups, as many as the workers leave it.
+TEST(Conv, ManySmallGroupsMatchTheReference) {
+  for_each_seed(30, [](Random& random) {
+    const Index groups = random.between(3, 19);
+    const Index taps = random.pick<Index>({1, 3, 5});
+    const Index stride = random.between(1, 2);
+    const ConvSpec spec{.in_channels = groups * random.between(2, 12),
+                        .out_channels = groups * random.pick<Index>({3, 5, 16, 21}),
+                        .kernel = {taps, taps},
+                        .stride = {stride, stride},
+                        .padding = {taps / 2, taps / 2},
+                        .groups = groups,
+                        .transposed = random.one_in(4),
+                        .activation = random.pick({Activation{}, Activation::gelu()}),
+                        .math = random.pick({Math::f32, Math::bf16}),
+                        .output_type = random.type(),
+                        .algorithm = ConvAlgorithm::direct};
+    const Dims input{random.between(1, 2), spec.in_channels, random.between(1, 4), 3};
+    ConvCase(random, {spec, input}, random.pick({ImageLayout::channels_last, ImageLayout::mixed}))
+        .check_all_passes(random);
+  });
+}
+
 TEST(Conv, TheBatchOrEitherSideOfAGroupMayBeEmpty) {
   Random random(1);
   for (const Index batch : {0, 2}) {

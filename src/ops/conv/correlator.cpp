@@ -8,8 +8,9 @@ namespace treadle {
 
 Candidates::Candidates(const Correlation& c, ConvAlgorithm algorithm, bool allows_winograd) {
   if (c.encoding != Encoding::floats) return;
-  // With fewer channels, the transforms cost more than the products that they save.
-  constexpr Index fewest_channels = 16;
+  // With fewer channels, the transforms cost more than the products that they save. Those of a
+  // group are slower, since its channels are a small part of each pixel.
+  const Index fewest_channels = c.groups > 1 ? 20 : 16;
   const bool is_free = algorithm == ConvAlgorithm::automatic;
   depthwise = is_free ? DepthwiseWeights::pays(c)
                       : algorithm == ConvAlgorithm::depthwise && DepthwiseWeights::applies(c);

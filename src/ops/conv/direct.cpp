@@ -56,14 +56,32 @@ Boxes cut_boxes(const Correlation& c, const Extents& extents, const Patch::Forma
                            patch_bytes / format.pixel_bytes());
 }
 
+/// A group with little work does not repay a tile's set-up, so a tile takes a bundle of them. Their
+/// channels then lie side by side in one patch, and in one block of sums.
+Index largest_bundle(const Correlation& c, const AStage& stage, const Boxes& boxes) {
+  constexpr Index tile_instructions = 32 * kib;
+  if (c.groups == 1 || c.inputs > chunk_inputs(c) || stage.padded_depth(c.inputs) != c.inputs) {
+    return 1;
+  }
+  const Index pixels = volume(boxes.largest());
+  const Index copied = volume(Patch::copy_size(c.largest_windows(boxes.largest())));
+  const Index instructions = pixels * c.taps() * c.inputs * ceil_div(c.outputs, c.kernels->lanes);
+  const Index most = std::min({tile_instructions / larger(1, instructions),
+                               patch_bytes / Index{sizeof(float)} / larger(1, copied * c.inputs),
+                               sums_floats / larger(1, pixels * c.outputs)});
+  return std::clamp<Index>(most, 1, c.groups);
+}
+
+/// The grid's groups are bundles. Unless each is a single group, they keep the workers busy, and so
+/// the grid never cuts their channels.
 TileGrid cut_tiles(const Correlation& c, const ContractionKernel& kernel, const Boxes& boxes,
-                   int workers) {
+                   Index bundle, int workers) {
   const ChannelBlocks channels(c.outputs, kernel.b.width,
                                larger(64, sums_floats / volume(boxes.largest())));
   const bool has_light_weights = c.taps() * c.inputs * c.outputs <
                                  boxes.count() * volume(boxes.largest()) * (c.inputs + c.outputs);
   return {boxes,
-          c.groups,
+          smaller(c.groups, round_up(ceil_div(c.groups, bundle), workers)),
           channels,
           workers,
           2 * Index{kernel.tile_rows},
@@ -133,7 +151,7 @@ void DirectWeights::pack(Worker& worker, const Filter& filter, std::byte* data) 
       });
 }
 
-/// A share of one box, for a block of the outputs of one group.
+/// A share of one box, for a block of the outputs of one group, or for all those of several.
 class Direct::Tile {
  public:
   Tile(const Direct& plan, const DataPass& pass, const TileGrid::Tile& tile, std::byte* scratch)
@@ -148,16 +166,16 @@ class Direct::Tile {
                           tile.channels.end == c_.outputs
                       ? plan.grid_.boxes().at(tile.box_number + 1)
                       : Box{}),
-        group_(tile.group),
+        groups_(even_part(c_.groups, plan.grid_.groups(), tile.group)),
         outputs_(tile.channels),
         scratch_(scratch),
-        sink_(pass.output.from(box_.corner, group_ * c_.outputs + outputs_.begin)),
-        sums_(sums_for(sink_, box_, outputs_.size(), scratch + plan.sums_offset_)) {}
+        sink_(pass.output.from(box_.corner, groups_.begin * c_.outputs + outputs_.begin)),
+        sums_(sums_for(sink_, box_, channels(), scratch + plan.sums_offset_)) {}
 
   void run() const {
     c_.for_each_phase(box_, [&](const Windows& windows) { run_phase(windows); });
     sink_.from(share_.corner)
-        .finish(*c_.kernels, share_.size, outputs_.size(), sums_.from(share_.corner));
+        .finish(*c_.kernels, share_.size, channels(), sums_.from(share_.corner));
   }
 
  private:
@@ -168,8 +186,13 @@ class Direct::Tile {
     Index count = 0;
   };
 
+  Index channels() const { return groups_.size() * outputs_.size(); }
+  PackedMatrix weights_of(Index group, Range chunk, Index output) const {
+    return weights_.at(pass_.weights, group, chunk, output);
+  }
+
   Patch read(const Windows& windows, Range chunk, bool needs_padding) const {
-    const Source source = pass_.input.from({}, group_ * c_.inputs + chunk.begin);
+    const Source source = pass_.input.from({}, groups_.begin * c_.inputs + chunk.begin);
     const Coordinates& size = plan_.extents_.input;
     const bool has_lines = !weights_.first_layer_ || source.image.stride[3] == c_.inputs;
     if (source.is_plain() && has_lines && source.image.channel_stride == 1 &&
@@ -178,8 +201,9 @@ class Direct::Tile {
       return Patch::in_place(source.image, size, windows);
     }
     Patch::Format format = plan_.format_;
-    format.written_channels = format.stage.padded_depth(chunk.size());
-    return Patch::copy(*c_.kernels, source, size, chunk.size(), windows, format,
+    const Index inputs = groups_.size() * chunk.size();
+    format.written_channels = format.stage.padded_depth(inputs);
+    return Patch::copy(*c_.kernels, source, size, inputs, windows, format,
                        scratch_ + plan_.patch_offset_);
   }
 
@@ -217,7 +241,7 @@ class Direct::Tile {
         weights_.first_layer_ ? weights_.tap_depth(chunk) * windows[3].taps : chunk.size();
     const Index most_terms = smaller(most_block_terms, larger(1, block_depth / larger(depth, 1)));
     const Index tap_bytes = weights_.tap_depth(chunk) / kernel_.b.group *
-                            weights_.at(pass_.weights, group_, chunk, 0).panels().group_bytes;
+                            weights_of(groups_.begin, chunk, 0).panels().group_bytes;
     Block block;
     PrefetchRange upcoming =
         windows[2].place + windows[3].place == 0 ? next_input(chunk) : PrefetchRange{};
@@ -275,13 +299,18 @@ class Direct::Tile {
         join_terms(kernel_, tap_bytes, terms, work);
         work.rows = region.rows.size();
         work.columns = columns;
-        work.b = weights_.at(pass_.weights, group_, chunk, output).panels();
-        work.sums = sums_.floats() + (output - outputs_.begin);
-        work.bias = pass_.bias + group_ * c_.outputs + output;
         work.places += region.rows.begin;
         work.terms = terms;
         work.prefetcher = &prefetcher;
-        kernel_.contract(work);
+        work.sums = sums_.floats() + (output - outputs_.begin);
+        for (Index group = groups_.begin;;) {
+          work.b = weights_of(group, chunk, output).panels();
+          work.bias = pass_.bias + group * c_.outputs + output;
+          kernel_.contract(work);
+          if (++group == groups_.end) break;
+          work.a.data += c_.inputs * element_bytes(kernel_.a.type);
+          work.sums += c_.outputs;
+        }
       }
     }
   }
@@ -292,19 +321,19 @@ class Direct::Tile {
     if (!has_more && (volume(next_box_.size) == 0 || c_.groups > 1)) return {};
     const Range next = weights_.chunk_at(has_more ? chunk.end : 0);
     return range_read_by(c_, has_more ? box_ : next_box_,
-                         pass_.input.image.from({}, group_ * c_.inputs + next.begin),
+                         pass_.input.image.from({}, groups_.begin * c_.inputs + next.begin),
                          plan_.extents_.input, next.size());
   }
 
   /// The same taps of the next outputs or, after the last, what follows them for the first.
   PrefetchRange next_weights(const Block& block, Range chunk, Index tap_bytes,
                              Range outputs) const {
-    if (block.count == 0 || weights_.bytes() <= block_bytes) return {};
+    if (block.count == 0 || groups_.size() > 1 || weights_.bytes() <= block_bytes) return {};
     const Index first = smaller(block.terms[0].b, block.terms[block.count - 1].b);
     const Index bytes = block.terms[0].b + block.terms[block.count - 1].b - 2 * first + tap_bytes;
     const bool is_last = outputs.end == outputs_.end;
     const Panels next =
-        weights_.at(pass_.weights, group_, chunk, is_last ? outputs_.begin : outputs.end).panels();
+        weights_of(groups_.begin, chunk, is_last ? outputs_.begin : outputs.end).panels();
     return {next.data + first + (is_last ? bytes : 0), ceil_div(outputs.size(), kernel_.b.width),
             bytes, next.panel_bytes};
   }
@@ -317,7 +346,7 @@ class Direct::Tile {
   Box box_;
   Box share_;
   Box next_box_;  ///< To prefetch. Empty if the next tile reads this one again.
-  Index group_;
+  Range groups_;
   Range outputs_;
   std::byte* scratch_;
   Sink sink_;
@@ -325,13 +354,19 @@ class Direct::Tile {
 };
 
 Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers)
+    : Direct(weights, extents, cut_boxes(weights.correlation_, extents, weights.patch_format()),
+             workers) {}
+
+Direct::Direct(const DirectWeights& weights, const Extents& extents, const Boxes& boxes,
+               int workers)
     : weights_(weights),
       correlation_(weights.correlation_),
       extents_(extents),
       format_(weights.patch_format()),
-      grid_(cut_tiles(correlation_, weights.kernel(), cut_boxes(correlation_, extents, format_),
-                      workers)) {
+      bundle_(largest_bundle(correlation_, format_.stage, boxes)),
+      grid_(cut_tiles(correlation_, weights.kernel(), boxes, bundle_, workers)) {
   const Correlation& c = correlation_;
+  if (bundle_ > 1) format_.pixel_stride = spread_stride(bundle_ * c.inputs, format_.stage.type());
   const Index floats =
       c.groups * (volume(extents.input) * c.inputs + volume(extents.output) * c.outputs);
   streams_images_ = floats > c.kernels->unprefetched_bytes / Index{sizeof(float)};
@@ -340,7 +375,8 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, int workers
   const Index rows = volume(each(windows, &Window::outputs));
   Layout layout;
   patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_bytes());
-  sums_offset_ = layout.add_floats(volume(box) * spread_stride(grid_.channels().largest()));
+  const Index channels = larger(grid_.channels().largest(), bundle_ > 1 ? bundle_ * c.outputs : 0);
+  sums_offset_ = layout.add_floats(volume(box) * spread_stride(channels));
   places_offset_ = layout.add(rows * Index{sizeof(RowPlace)});
   regions_offset_ = layout.add(rows * Index{sizeof(Region)});
   worker_bytes_ = layout.bytes();

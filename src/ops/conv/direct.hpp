@@ -68,10 +68,13 @@ class Direct {
  private:
   class Tile;
 
+  Direct(const DirectWeights& weights, const Extents& extents, const Boxes& boxes, int workers);
+
   const DirectWeights& weights_;
   const Correlation& correlation_;
   Extents extents_;
   Patch::Format format_;
+  Index bundle_;  ///< The most groups in a tile.
   TileGrid grid_;
   bool streams_images_;  ///< They come from afar, and are prefetched.
   Index patch_offset_;

@@ -8,6 +8,18 @@ Range joined(Range a, Range b) {
   return {smaller(a.begin, b.begin), larger(a.end, b.end)};
 }
 
+/// Wide filters leave many corners. Each is a region of one row for each image, and reads its
+/// weights for those alone. On short lines, a copy and the padding's multiply-adds cost less.
+bool has_costly_corners(const Windows& windows) {
+  constexpr Index fewest_corner_rows = 4;
+  constexpr Index fewest_taps = 5;
+  constexpr Index longest_line = 24;
+  const Window& line = windows[3];
+  return windows[0].outputs < fewest_corner_rows && windows[2].taps >= fewest_taps &&
+         line.taps >= fewest_taps && line.outputs > line.taps && line.outputs <= longest_line &&
+         line.stride == 1 && line.dilation == 1;
+}
+
 /// Writes the places of a box of outputs, and returns their end.
 template <int Axis = 0>
 TREADLE_INLINE RowPlace* write_places(RowPlace origin, const RowPlace* steps, const Range* outputs,
@@ -31,6 +43,7 @@ Regions::Regions(const Windows& windows, const Coordinates& input_size, Index ti
                  bool whole_lines)
     : windows_(windows) {
   const Index outputs = volume(each(windows, &Window::outputs));
+  whole_lines |= has_costly_corners(windows);
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Window& window = windows[axis];
     const bool is_inside = window.is_inside(input_size[axis]);

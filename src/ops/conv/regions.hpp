@@ -23,7 +23,8 @@ struct Region {
 class Regions {
  public:
   /// Edges that would leave a register tile of `tile_rows` mostly empty are joined to their
-  /// neighbours, and take the taps of both. With `whole_lines`, so are all those of the last axis.
+  /// neighbours, and take the taps of both. With `whole_lines`, or for a wide filter on small
+  /// images, so are all those of the last axis.
   Regions(const Windows& windows, const Coordinates& input_size, Index tile_rows, bool whole_lines);
 
   /// Whether some output takes a tap that falls on padding, which only a copy can supply.

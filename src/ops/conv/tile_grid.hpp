@@ -28,6 +28,7 @@ class TileGrid {
            Index least_cells, int lanes, bool has_light_weights = false);
 
   const Boxes& boxes() const { return boxes_; }
+  Index groups() const { return groups_; }
   const ChannelBlocks& channels() const { return channels_; }
 
   Index count() const { return boxes_.count() * shares_ * groups_ * channels_.count(); }
