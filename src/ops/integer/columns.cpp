@@ -1,6 +1,7 @@
 #include "ops/integer/columns.hpp"
 
 #include <cstring>
+
 #include "ops/product/b_access.hpp"
 
 namespace treadle {

@@ -43,7 +43,11 @@ inline double product_cycles(const ContractionKernel& kernel, Index rows, Index 
   const double reading_speed = kernel.speed < most_shrinkage ? kernel.speed : most_shrinkage;
   const double column = double(rows) * (double(depth) / kernel.speed + writing_depth) +
                         reading_rows * (double(depth) / reading_speed + writing_depth);
-  return column * double(round_up(columns, kernel.lanes)) / f32_multiply_adds_per_cycle;
+  // Narrow tiles cost about one more of their vectors than they fill.
+  const Index paid_columns = kernel.form == KernelForm::narrow_tiles
+                                 ? round_up(columns, narrow_columns) + narrow_columns
+                                 : round_up(columns, kernel.lanes);
+  return column * double(paid_columns) / f32_multiply_adds_per_cycle;
 }
 
 /// The size of the largest of `parts` even parts.
