@@ -210,6 +210,7 @@ add_sources(treadle_objects scalars
 add_sources(treadle_objects importer
   model/caches.cpp
   model/model.cpp
+  model/pasts.cpp
   model/segments.cpp
   model/session.cpp
   onnx/call.cpp

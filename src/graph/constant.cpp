@@ -7,25 +7,23 @@
 
 namespace treadle::graph {
 
-Storage::Storage(Index bytes, Reload reload)
-    : bytes_(bytes),
-      reload_(std::move(reload)),
-      kept_(allocate_on_huge_pages(larger(bytes, 1))),
-      lent_(kept_) {}
+Storage::Storage(Index bytes)
+    : bytes_(bytes), kept_(allocate_on_huge_pages(larger(bytes, 1))), lent_(kept_) {}
 
-Storage::Storage(Index bytes, Reload reload, std::shared_ptr<const QuantizedValues> source)
-    : bytes_(bytes), reload_(std::move(reload)), quantized_(std::move(source)) {}
+Storage::Storage(Index bytes, Fill fill, std::shared_ptr<const QuantizedValues> source)
+    : bytes_(bytes), fill_(std::move(fill)), quantized_(std::move(source)) {}
 
-std::shared_ptr<std::byte> Storage::memory() {
+std::shared_ptr<std::byte> Storage::memory(const Context& context) {
   if (std::shared_ptr<std::byte> lent = lent_.lock()) return lent;
   const std::shared_ptr<std::byte> fresh = allocate_on_huge_pages(larger(bytes_, 1));
-  reload_({fresh.get(), static_cast<std::size_t>(bytes_)});
+  fill_({fresh.get(), static_cast<std::size_t>(bytes_)}, context);
+  was_read_ = true;
   lent_ = kept_ = fresh;
   return kept_;
 }
 
 void Storage::release() {
-  if (reload_) kept_.reset();
+  if (fill_) kept_.reset();
 }
 
 const std::string& Storage::identity() {
@@ -39,21 +37,22 @@ const std::string& Storage::identity() {
     }
     return identity_ = parts;
   }
-  // One that can be reloaded is a file's, and outlives every graph. The others are made anew for
-  // each.
-  if (reload_) return identity_ = join("at ", reinterpret_cast<std::uintptr_t>(this));
+  // One that can be filled again is a file's, and outlives every graph. The others are made anew
+  // for each.
+  if (fill_) return identity_ = join("at ", reinterpret_cast<std::uintptr_t>(this));
   const std::string_view content(reinterpret_cast<const char*>(kept_.get()), bytes_);
   return identity_ = join(bytes_, " of hash ", std::hash<std::string_view>()(content));
 }
 
-Constant Constant::dense(DataType type, const Dims& shape, Storage::Reload reload) {
+Constant Constant::dense(DataType type, const Dims& shape, Storage::Fill fill) {
   const Index bytes = checked_elements("a constant", shape) * element_bytes(type);
-  return {std::make_shared<Storage>(bytes, std::move(reload)),
-          {nullptr, type, shape, dense_strides(shape)}};
+  return {
+      fill ? std::make_shared<Storage>(bytes, std::move(fill)) : std::make_shared<Storage>(bytes),
+      {nullptr, type, shape, dense_strides(shape)}};
 }
 
-Constant::Loaded Constant::load() const {
-  Loaded loaded{layout, storage->memory()};
+Constant::Loaded Constant::load(const Context& context) const {
+  Loaded loaded{layout, storage->memory(context)};
   loaded.view.data = loaded.memory.get() + offset * element_bytes(layout.type);
   return loaded;
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "treadle/context.hpp"
 #include "treadle/tensor.hpp"
 
 namespace treadle::graph {
@@ -15,20 +16,23 @@ struct QuantizedValues;
 /// Whoever builds graphs from it must do so one at a time.
 class Storage {
  public:
-  /// Fills the memory again, or throws Error.
-  using Reload = std::function<void(std::span<std::byte>)>;
+  /// Fills the memory, or throws Error.
+  using Fill = std::function<void(std::span<std::byte>, const Context&)>;
 
-  /// Uninitialised. With a `reload`, it can be released.
-  explicit Storage(Index bytes, Reload reload = {});
-  /// Of the f32 values that integers stand for. It has no memory until someone reads it.
-  Storage(Index bytes, Reload reload, std::shared_ptr<const QuantizedValues> source);
+  /// Uninitialised.
+  explicit Storage(Index bytes);
+  /// It has no memory until someone reads it, and can be released. With a `source`, it is of the
+  /// f32 values that those integers stand for.
+  Storage(Index bytes, Fill fill, std::shared_ptr<const QuantizedValues> source = {});
 
   /// Null unless it was made from integers.
   const QuantizedValues* quantized() const { return quantized_.get(); }
 
   Index bytes() const { return bytes_; }
   /// It stays for as long as the result is kept.
-  std::shared_ptr<std::byte> memory();
+  std::shared_ptr<std::byte> memory(const Context& context = {.threads = 1});
+  /// Whether it has had memory, now or before a release.
+  bool was_read() const { return was_read_; }
   /// Frees the memory, unless it cannot be read again or someone keeps it.
   void release();
 
@@ -37,7 +41,8 @@ class Storage {
 
  private:
   Index bytes_;
-  Reload reload_;
+  Fill fill_;
+  bool was_read_ = false;
   std::shared_ptr<std::byte> kept_;
   std::weak_ptr<std::byte> lent_;
   std::string identity_;
@@ -51,10 +56,10 @@ struct Constant {
     std::shared_ptr<std::byte> memory;
   };
 
-  /// Uninitialised.
-  static Constant dense(DataType type, const Dims& shape, Storage::Reload reload = {});
+  /// Uninitialised, unless it has a `fill`.
+  static Constant dense(DataType type, const Dims& shape, Storage::Fill fill = {});
 
-  Loaded load() const;
+  Loaded load(const Context& context = {.threads = 1}) const;
 
   std::shared_ptr<Storage> storage;
   TensorView layout;  ///< Without data.

@@ -5,14 +5,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
-#include "graph/graph.hpp"
+#include "treadle/tensor.hpp"
 
 namespace treadle {
-
-/// For each output of a graph that is a cache, the input that is its past.
-std::vector<std::optional<std::size_t>> find_pasts(const graph::Graph& graph);
 
 /// The shape to allocate for a cache that has this one now.
 Dims with_spare_positions(Dims shape);

@@ -2,13 +2,13 @@
 
 #include "model/caches.hpp"
 #include "model/segments.hpp"
+#include "onnx/weights.hpp"
 
 namespace treadle {
 
 struct Model::Loaded {
-  /// `file` is the one that `bytes` maps, or null.
-  Loaded(std::string_view bytes, const std::shared_ptr<const File>& file,
-         const ModelOptions& options, const Context& context);
+  Loaded(std::string_view bytes, onnx::WeightReader&& weights, const ModelOptions& options,
+         const Context& context);
 
   /// Compiles for made-up sizes, which packs the weights and finds what is not supported.
   void rehearse(const Context& context);

@@ -1,19 +1,11 @@
 #include "treadle/model.hpp"
 
 #include "model/loaded.hpp"
+#include "onnx/weights.hpp"
 #include "runtime/executor.hpp"
 
 namespace treadle {
 namespace {
-
-onnx::Script read_script(std::string_view bytes, const std::shared_ptr<const File>& file,
-                         const Context& context) {
-  const onnx::proto::Model model(bytes);
-  onnx::WeightReader weights(bytes, file);
-  onnx::Script script(model, weights);
-  weights.finish(context);
-  return script;
-}
 
 template <class Load>
 auto loading(const std::string& what, const ModelOptions& options, const Load& load) {
@@ -34,12 +26,15 @@ Context Model::Loaded::context_for(const Context& given) const {
   return {.executor = given.executor, .threads = threads};
 }
 
-Model::Loaded::Loaded(std::string_view bytes, const std::shared_ptr<const File>& file,
+Model::Loaded::Loaded(std::string_view bytes, onnx::WeightReader&& weights,
                       const ModelOptions& given, const Context& context)
     : options(given),
       cpus(usable_cpus()),
-      script(read_script(bytes, file, context_for(context))),
-      segments(script, given) {}
+      script(onnx::proto::Model(bytes), weights),
+      segments(script, given) {
+  rehearse(context);
+  weights.finish(context_for(context));
+}
 
 void Model::Loaded::rehearse(const Context& context) {
   std::vector<Dims> shapes;
@@ -67,9 +62,9 @@ Model Model::load(const std::filesystem::path& path, const ModelOptions& options
                   const Context& context) {
   const auto file = std::make_shared<const File>(path);
   return loading(path.string(), options, [&] {
-    const auto loaded = std::make_shared<Loaded>(file->map().bytes, file, options, context);
-    loaded->rehearse(context);
-    return Model(loaded);
+    const File::Mapping mapping = file->map();
+    return Model(std::make_shared<Loaded>(mapping.bytes, onnx::WeightReader(mapping.bytes, file),
+                                          options, context));
   });
 }
 
@@ -77,9 +72,8 @@ Model Model::load(std::span<const std::byte> bytes, const ModelOptions& options,
                   const Context& context) {
   return loading("the model", options, [&] {
     const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    const auto loaded = std::make_shared<Loaded>(text, nullptr, options, context);
-    loaded->rehearse(context);
-    return Model(loaded);
+    return Model(
+        std::make_shared<Loaded>(text, onnx::WeightReader(text, nullptr), options, context));
   });
 }
 

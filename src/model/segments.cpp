@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/passes.hpp"
-#include "model/caches.hpp"
+#include "model/pasts.hpp"
 
 namespace treadle {
 namespace {
@@ -65,7 +65,7 @@ std::shared_ptr<const Segment> Segments::compile(const onnx::Checkpoint& from,
   segment->inputs.resize(first_constant + constants.size());
   for (std::size_t input = first_constant; input < segment->inputs.size(); ++input) {
     if (!segment->program.reads(input)) continue;
-    const graph::Constant::Loaded loaded = constants[input - first_constant].load();
+    const graph::Constant::Loaded loaded = constants[input - first_constant].load(context);
     segment->inputs[input] = loaded.view;
     segment->memory.push_back(loaded.memory);
   }
@@ -105,7 +105,8 @@ PackedWeights Segments::packed(const graph::Recipe& recipe,
   views.reserve(sources.size());
   for (const graph::Constant* source : sources) {
     views.emplace_back(
-        loaded.emplace_back(source != nullptr ? source->load() : graph::Constant::Loaded{}).view);
+        loaded.emplace_back(source != nullptr ? source->load(context) : graph::Constant::Loaded{})
+            .view);
   }
   return packed_[key] = recipe.pack(views, context);
 }

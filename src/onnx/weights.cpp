@@ -14,9 +14,24 @@ namespace {
 /// A smaller tensor is not worth a system call, nor freeing once it is packed.
 constexpr Index least_released_bytes = 32 * kib;
 
-[[noreturn]] void fail_as_changed(const File& file) {
-  fail(file.path().string(),
-       " has been overwritten or cannot be read any more; load the model again");
+void read_in_parallel(const File& file, Index offset, std::span<std::byte> memory,
+                      const Context& context) {
+  // Workers that share a huge page would each clear one for it.
+  constexpr Index piece_bytes = 2048 * kib;
+  const Index pieces = ceil_div(std::ssize(memory), piece_bytes);
+  const auto workers = static_cast<int>(std::clamp<Index>(pieces, 1, worker_count(context)));
+  std::atomic has_failed = false;
+  run_team(context, {workers}, [&](Worker& worker) {
+    worker.phase(pieces, [&](Index piece) {
+      const Index first = piece * piece_bytes;
+      const Index bytes = smaller(piece_bytes, std::ssize(memory) - first);
+      if (!file.read(offset + first, memory.subspan(first, bytes))) has_failed = true;
+    });
+  });
+  if (has_failed) {
+    fail(file.path().string(),
+         " has been overwritten or cannot be read any more; load the model again");
+  }
 }
 
 bool lies_inside(const std::filesystem::path& path, const std::filesystem::path& folder) {
@@ -49,7 +64,7 @@ graph::Constant WeightReader::read_once(const proto::Tensor& tensor) {
   const Dims shape(tensor.dims);
   const Index width = element_bytes(type);
   const Index bytes = checked_elements("a tensor", shape) * width;
-  if (tensor.is_external) return read_later(type, shape, external_extent(tensor, bytes));
+  if (tensor.is_external) return read_from_file(type, shape, external_extent(tensor, bytes));
 
   Index stored = std::ssize(tensor.integers) * width;
   for (const std::string_view piece : tensor.pieces) stored += std::ssize(piece);
@@ -57,7 +72,7 @@ graph::Constant WeightReader::read_once(const proto::Tensor& tensor) {
     fail("it is damaged: shape ", shape, " takes ", bytes, " bytes, and there are ", stored);
   if (file_ && bytes >= least_released_bytes && tensor.pieces.size() == 1 &&
       tensor.integers.empty()) {
-    return read_later(type, shape, {file_, tensor.pieces[0].data() - bytes_.data()});
+    return read_from_file(type, shape, {file_, tensor.pieces[0].data() - bytes_.data()});
   }
   const graph::Constant constant = graph::Constant::dense(type, shape);
   char* target = reinterpret_cast<char*>(constant.storage->memory().get());
@@ -68,14 +83,16 @@ graph::Constant WeightReader::read_once(const proto::Tensor& tensor) {
   return constant;
 }
 
-graph::Constant WeightReader::read_later(DataType type, const Dims& shape, const Extent& extent) {
-  graph::Storage::Reload reload = [extent](std::span<std::byte> memory) {
-    if (!extent.file->read(extent.offset, memory)) fail_as_changed(*extent.file);
+graph::Constant WeightReader::read_from_file(DataType type, const Dims& shape,
+                                             const Extent& extent) {
+  const auto fill = [extent](std::span<std::byte> memory, const Context& context) {
+    read_in_parallel(*extent.file, extent.offset, memory, context);
   };
-  if (checked_elements("a tensor", shape) * element_bytes(type) < least_released_bytes) reload = {};
-  graph::Constant constant = graph::Constant::dense(type, shape, std::move(reload));
-  pending_.emplace_back(extent, constant.storage);
-  return constant;
+  const Index bytes = checked_elements("a tensor", shape) * element_bytes(type);
+  if (bytes >= least_released_bytes) return graph::Constant::dense(type, shape, fill);
+  const graph::Constant small = graph::Constant::dense(type, shape);
+  fill({small.storage->memory().get(), static_cast<std::size_t>(bytes)}, {.threads = 1});
+  return small;
 }
 
 WeightReader::Extent WeightReader::external_extent(const proto::Tensor& tensor, Index bytes) {
@@ -116,17 +133,9 @@ std::shared_ptr<const File> WeightReader::open_beside(std::string_view location)
 }
 
 void WeightReader::finish(const Context& context) {
-  double bytes = 0;
-  for (const auto& [extent, storage] : pending_) bytes += double(storage->bytes());
-  std::atomic<const File*> failed = nullptr;
-  run_team(context, {workers_for(bytes / 64, worker_count(context))}, [&](Worker& worker) {
-    worker.phase(std::ssize(pending_), [&](Index number) {
-      const auto& [extent, storage] = pending_[number];
-      const std::span memory(storage->memory().get(), storage->bytes());
-      if (!extent.file->read(extent.offset, memory)) failed = extent.file.get();
-    });
-  });
-  if (failed != nullptr) fail_as_changed(*failed);
+  for (const auto& [tensor, constant] : constants_) {
+    if (!constant.storage->was_read()) constant.storage->memory(context);
+  }
 }
 
 }  // namespace treadle::onnx

@@ -3,7 +3,6 @@
 
 #include <map>
 #include <memory>
-#include <vector>
 
 #include "graph/constant.hpp"
 #include "onnx/proto.hpp"
@@ -18,8 +17,10 @@ class WeightReader {
   WeightReader(std::string_view bytes, std::shared_ptr<const File> file)
       : bytes_(bytes), file_(std::move(file)) {}
 
-  /// Of a type that Treadle has. A large one gets its values in `finish`.
+  /// Of a type that Treadle has. A large one is read when it is first needed, so that a weight that
+  /// is then packed and released leaves its pages to the next.
   graph::Constant read(const proto::Tensor& tensor);
+  /// Reads those that nothing has needed yet.
   void finish(const Context& context);
 
  private:
@@ -29,7 +30,7 @@ class WeightReader {
   };
 
   graph::Constant read_once(const proto::Tensor& tensor);
-  graph::Constant read_later(DataType type, const Dims& shape, const Extent& extent);
+  graph::Constant read_from_file(DataType type, const Dims& shape, const Extent& extent);
   Extent external_extent(const proto::Tensor& tensor, Index bytes);
   std::shared_ptr<const File> open_beside(std::string_view location);
 
@@ -38,7 +39,6 @@ class WeightReader {
   std::map<std::string_view, std::shared_ptr<const File>> external_files_;
   std::map<const proto::Tensor*, graph::Constant>
       constants_;  ///< A function's serve all its calls.
-  std::vector<std::pair<Extent, std::shared_ptr<graph::Storage>>> pending_;
 };
 
 }  // namespace treadle::onnx

@@ -272,6 +272,17 @@ def test_a_file_may_be_deleted_or_replaced_after_loading(is_replaced, tmp_path):
     assert_close(model(rows(1), True)["y"], rows(1) @ WEIGHT + WEIGHT)
 
 
+def test_a_weight_that_loading_does_not_pack_is_read_all_the_same(tmp_path):
+    weight = np.random.default_rng(0).random((1200, 1000), np.float32)  # In three pieces.
+    path = save(
+        model_of([node("Add", ["x", "w"], ["y"])], [value("x", None)], weights={"w": weight}),
+        tmp_path,
+    )
+    model = treadle.load(path)
+    path.write_bytes(b"")
+    assert_close(model(weight)["y"], 2 * weight)
+
+
 @pytest.mark.parametrize("is_emptied", [False, True])
 def test_a_file_that_is_overwritten_gives_no_wrong_answer(is_emptied, tmp_path):
     paths = save(dense_layer(), tmp_path), save(late_reader(), tmp_path, "late.onnx")

@@ -54,7 +54,7 @@ Expr dequantized_on_demand(const Quantized& x, int axis) {
   const Expr zero_point = x.zero_point ? x.zero_point : number_like(x.integers, 0);
   const auto source = std::make_shared<const QuantizedValues>(
       QuantizedValues{*x.integers.constant(), *x.scale.constant(), *zero_point.constant(), axis});
-  const auto fill = [source](std::span<std::byte> memory) {
+  const auto fill = [source](std::span<std::byte> memory, const Context&) {
     Builder builder({}, {}, {.threads = 1});
     const Expr values =
         dequantize({builder.constant(source->integers), builder.constant(source->scales),
