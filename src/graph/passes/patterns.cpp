@@ -35,6 +35,18 @@ Value inside_row_mean(Graph& graph, const Rewriter& rewriter, Value value) {
   return rows == graph[value].shape ? reduction->inputs[0] : absent;
 }
 
+/// Epsilon, if `root` is sqrt(the mean of x^2 over its last axis + epsilon).
+std::optional<float> epsilon_in_root(Graph& graph, const Rewriter& rewriter, Value x, Value root) {
+  const Matcher m(rewriter);
+  auto [mean, epsilon] = m.arguments(m.arguments(root, Function::sqrt).left, Function::add);
+  if (m.constant(mean)) std::swap(mean, epsilon);
+  const std::optional<float> added = m.constant(epsilon);
+  if (!added || m.beside(inside_row_mean(graph, rewriter, mean), Function::multiply, x) != x) {
+    return std::nullopt;
+  }
+  return added;
+}
+
 /// x / sqrt(the mean of x^2 + epsilon), where x may be centred first.
 void recognise_bare_norm(Graph& graph, const Rewriter& rewriter, Node& node) {
   const Matcher m(rewriter);
@@ -46,13 +58,8 @@ void recognise_bare_norm(Graph& graph, const Rewriter& rewriter, Node& node) {
     x = node.inputs[1 - i];
     root = divisor;
   }
-  auto [mean, epsilon] = m.arguments(m.arguments(root, Function::sqrt).left, Function::add);
-  if (m.constant(mean)) std::swap(mean, epsilon);
-  const std::optional<float> added = m.constant(epsilon);
-  if (!added || m.beside(inside_row_mean(graph, rewriter, mean), Function::multiply, x) != x ||
-      graph[x].shape != graph[node.output()].shape) {
-    return;
-  }
+  const std::optional<float> added = epsilon_in_root(graph, rewriter, x, root);
+  if (!added || graph[x].shape != graph[node.output()].shape) return;
   const auto [plain, centre] = m.arguments(x, Function::subtract);
   const bool centres = plain != absent && inside_row_mean(graph, rewriter, centre) == plain;
   node.operation = NormSpec{centres ? NormKind::layer : NormKind::rms, *added};
@@ -60,20 +67,10 @@ void recognise_bare_norm(Graph& graph, const Rewriter& rewriter, Node& node) {
 }
 
 /// Epsilon, if `factor` is 1 / sqrt(the mean of x^2 over its last axis + epsilon).
-std::optional<float> rms_epsilon(const Graph& graph, const Rewriter& rewriter, Value x,
-                                 Value factor) {
+std::optional<float> rms_epsilon(Graph& graph, const Rewriter& rewriter, Value x, Value factor) {
   const Matcher m(rewriter);
   const auto [one, root] = m.arguments(factor, Function::divide);
-  const auto [mean, epsilon] = m.arguments(m.arguments(root, Function::sqrt).left, Function::add);
-  const Node* reduction = rewriter.made_by<ReductionSpec>(mean);
-  if (m.constant(one) != 1 || reduction == nullptr || !reduction->as<ReductionSpec>().averages ||
-      m.beside(reduction->inputs[0], Function::multiply, x) != x) {
-    return std::nullopt;
-  }
-  Shape rows = graph[mean].shape;
-  if (rows.empty() || graph.sizes.known(rows.back()) != 1) return std::nullopt;
-  rows.back() = graph[x].shape.back();
-  return rows == graph[x].shape ? m.constant(epsilon) : std::nullopt;
+  return m.constant(one) == 1 ? epsilon_in_root(graph, rewriter, x, root) : std::nullopt;
 }
 
 /// What `value` is a conversion of, to or from that narrow type. Otherwise `value` itself.
