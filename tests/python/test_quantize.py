@@ -197,6 +197,19 @@ def test_a_padded_sentence_keeps_its_bits_and_rows_are_rounded_once():
     ]
 
 
+@pytest.mark.parametrize(
+    ("switch", "fast_math", "math"),
+    [("none", None, "fast"), ("tf32", None, "fast"), ("ieee", None, "f32"), ("none", False, "f32")],
+)
+def test_attention_takes_bf16_unless_that_is_turned_off(switch, fast_math, math, matmul_switch):
+    matmul_switch.fp32_precision = switch
+    attend, x = nn.functional.scaled_dot_product_attention, torch.randn(1, 2, 9, 16)
+    with observe() as seen:
+        actual = compiled(lambda x: attend(x, x, x), fast_math=fast_math, **INT8)(x)
+    assert distance(actual, attend(x, x, x)) < 0.01
+    assert [each.name for each in seen.runs[0].math] == [math]
+
+
 class _Paths(nn.Module):
     def __init__(self):
         super().__init__()

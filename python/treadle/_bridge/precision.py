@@ -21,6 +21,7 @@ MATHS = {torch.float32: Math.f32, torch.bfloat16: Math.bf16, torch.float16: Math
 _TENSOR_TYPES = (Tensor, torch.nn.Parameter, *internals.tracing_types)
 _F32 = torch.float32
 _MATH_F32 = Math.f32
+_SWITCHES = {"matmul": "matmul", "attention": "matmul", "conv": "conv", "rnn": "rnn"}
 
 
 class BetterInPyTorchError(Error):
@@ -50,22 +51,24 @@ def result_type(tensors: Iterable[Tensor | None], dtype: torch.dtype | None) -> 
     return dtype if dtype in DATA_TYPES else None
 
 
+def is_fast_beside_integers(family: str, quantize: str | None) -> bool:
+    """Where `quantize` leaves these in float, bf16 adds little to the model's error."""
+    return quantize is not None and family in ("attention", "conv")
+
+
 def choose_math(
     dtype: torch.dtype, fast_math: bool | None, family: str, quantize: str | None = None
 ) -> Math:
-    """`family` names the switch that `fast_math=None` follows: "matmul", "conv" or "rnn".
+    """`family` is "matmul", "attention", "conv" or "rnn", for the switch that `None` follows.
 
     Raises Error for work that is better left to PyTorch, which quantised work never is.
     """
     if dtype is _F32:
-        # What `quantize` leaves in float of a convolutional network adds little error in bf16.
-        if fast_math is None and quantize and family == "conv":
-            fast_math = True
-        elif fast_math is None:
-            setting = internals.fp32_precision("mkldnn", family)
+        if fast_math is None:
+            setting = internals.fp32_precision("mkldnn", _SWITCHES[family])
             fast_math = (
                 _native.environment_allows_bf16() if setting == "none" else setting == "bf16"
-            )
+            ) or (setting != "ieee" and is_fast_beside_integers(family, quantize))
         if not fast_math:
             return _MATH_F32
     if internals.has_amx and not quantize and _only_pytorch_has_tiles(dtype):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, get_num_threads
 from torch.fx import GraphModule, Interpreter, Node
 
-from treadle._bridge.precision import choose_math
+from treadle._bridge.precision import choose_math, is_fast_beside_integers
 from treadle._compile import observe
 from treadle._compile.internals import boxed, is_operator
 from treadle._compile.module_paths import module_path
@@ -75,7 +75,12 @@ def partition_runner(
     numbers = {at for at, node in enumerate(partition.inputs) if not _is_tensor(node)}
     requests = partition.math_requests
     usual = tuple(
-        choose_math(dtype, bool(fast), family, quantize)
+        choose_math(
+            dtype,
+            is_fast_beside_integers(family, quantize) if fast is None else fast,
+            family,
+            quantize,
+        )
         for dtype, fast, family, quantize in requests
     )
     program_for = functools.cache(partition.program)

@@ -37,11 +37,8 @@ def _attend(
     b: Builder, parts: list[Value], mask: Value | None, scale: float | None, causal: bool
 ) -> Value:
     query, _, value = parts
-    # A quantised model loses little more with bf16 here. Its rounding would magnify a change in the
-    # last bit, so attention then cuts its keys at fixed places.
-    is_quantized = b.quantize is not None
-    fast_math = True if is_quantized and b.options.fast_math is None else None
-    attributes = b.math_request(query.dtype, "matmul", fast_math), scale, causal, is_quantized
+    # Quantising magnifies a change in the last bit, so attention then cuts keys at fixed places.
+    attributes = b.math_request(query.dtype, "attention"), scale, causal, b.quantize is not None
     return b.add("attention", attributes, [*parts, mask], (*query.shape[:-1], value.shape[-1]))
 
 
