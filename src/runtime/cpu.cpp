@@ -18,11 +18,13 @@ CpuFeatures allowed_features() {
   constexpr CpuFeatures all = ~feature::amx;
   const char* cap = std::getenv("TREADLE_MAX_ISA");
   if (cap == nullptr || *cap == '\0') return all;
-  std::string names;
   CpuFeatures allowed = feature::traits;
   for (const IsaEntry& entry : isa_list()) {
     allowed |= entry.features;
     if (entry.name == std::string_view(cap)) return entry.units.empty() ? all : allowed;
+  }
+  std::string names;
+  for (const IsaEntry& entry : isa_list()) {
     names += join(names.empty() ? "" : &entry == &isa_list().back() ? " or " : ", ", entry.name);
   }
   fail("TREADLE_MAX_ISA is \"", cap, "\", expected ", names);
