@@ -1,7 +1,7 @@
 # Every target installs what it needs: Debian packages, and Python packages into .venv.
 .NOTPARALLEL:
 .PHONY: build demo bench test test-cpp test-python test-install test-sanitizers test-isa lint \
-	format test-races test-packages stress estimate release-check package venv clean
+	format test-races test-slow test-packages stress estimate release-check package venv clean
 
 build:
 	scripts/build.sh release
@@ -25,6 +25,12 @@ test-install:
 test-python: package
 	OMP_WAIT_POLICY=passive .venv/bin/python -m pytest \
 		--numprocesses logical --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-slow: package
+	scripts/build.sh test
+	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
+	bench/install.sh
+	.venv/bin/python -m pytest -m slow $(ARGS)
 
 test-sanitizers:
 	scripts/test_cpp.sh asan
@@ -50,13 +56,11 @@ lint: venv
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-install test-sanitizers test-races test-packages estimate
-	scripts/lint.sh --each-file
-	build/test/tests/cpp/treadle_tests --gtest_also_run_disabled_tests --gtest_filter='*.DISABLED_*'
-	bench/install.sh
-	.venv/bin/python -m pytest -m slow
-	scripts/test_cpp.sh clang
+release-check: lint test test-sanitizers test-slow
 	scripts/test_isa.sh --all
+	scripts/lint.sh --each-file
+	$(MAKE) test-install test-races test-packages estimate
+	scripts/test_cpp.sh clang
 	scripts/test_fast_math.sh
 
 package: venv

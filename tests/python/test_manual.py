@@ -11,7 +11,7 @@ import torch
 
 from onnx_models import dense_layer, rows, save
 from support import assert_close, runs
-from treadle import _native
+from treadle import _native, ops
 from treadle._cli.main import main
 from treadle._report import onnx_file
 
@@ -62,6 +62,23 @@ def test_the_training_guide_runs_both_passes_as_programs():
 def test_the_example_of_norms_makes_each_call_once():
     with runs(norm=1, norm_backward=1, softmax=1):
         exec(code_of("docs/norms.md", "python"), {})
+
+
+@pytest.mark.parametrize(
+    ("page", "operators"),
+    [
+        ("docs/pooling.md", {"pool", "pool_backward", "embedding", "embedding_backward"}),
+        ("docs/elementwise.md", {"elementwise", "elementwise_backward"}),
+    ],
+)
+def test_the_fragments_of_a_reference_page_run(page, operators):
+    # Pooling leaves one pixel as it is, so all the examples can share their arrays.
+    x = np.ones((2, 3, 1, 1), np.float32)
+    names = {"ops": ops, "x": x, "dy": x, "skip": x, "step": 0}
+    names |= {"tokens": np.zeros((2, 3, 1), np.int64), "weight": np.ones((5, 1), np.float32)}
+    before = Counter(_native.call_counts())
+    exec(code_of(page, "python"), names)
+    assert (Counter(_native.call_counts()) - before).keys() == operators
 
 
 @pytest.mark.filterwarnings("ignore")  # The exporter's, about itself.
