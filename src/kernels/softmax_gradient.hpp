@@ -26,17 +26,16 @@ void softmax_gradient(const SoftmaxGradientRows& given) {
                    function(load<Isa>(gradient + i, count), load<Isa>(output + i, count)), count);
       });
     };
-    // Only a masked row has logarithms that are all zero, unless it has just one.
-    if (work.logarithm && work.zeroes_masked_rows &&
-        Fold::deviations(output, work.length, 0).values == 0) {
-      write([](Vec, Vec) TREADLE_LAMBDA { return Vec{}; });
-      continue;
-    }
     const auto sums =
         Fold::template add<true>(work.length, [&](Index i, Index count) TREADLE_LAMBDA {
           return typename Fold::Pair{load<Isa>(gradient + i, count), load<Isa>(output + i, count)};
         });
-    if (work.logarithm) {
+    // Only a masked row has outputs that are all zero, but for the logarithm of a single value. As
+    // weights, those already zero any finite gradient.
+    if (work.zeroes_masked_rows && (work.logarithm || __builtin_isnan(sums.products)) &&
+        Fold::deviations(output, work.length, 0).values == 0) {
+      write([](Vec, Vec) TREADLE_LAMBDA { return Vec{}; });
+    } else if (work.logarithm) {
       const Vec total = Isa::splat(static_cast<float>(-sums.values));
       write([=](Vec g, Vec y) TREADLE_LAMBDA {
         return Isa::fma(Functions<Isa>::template scaled_exp<0>(y), total, g);

@@ -102,6 +102,19 @@ TEST(Softmax, NanAndInfinityStayInTheirRows) {
   }
 }
 
+TEST(Softmax, AMaskedRowZeroesEvenAnInfiniteGradient) {
+  for (const Index length : {5, 40}) {
+    for (const bool logarithm : {false, true}) {
+      const Tensor zeros = Tensor({2, length}).fill(0);
+      const Tensor output_gradient = Tensor({2, length}).fill(infinity);
+      const Tensor input_gradient({2, length});
+      Softmax({.logarithm = logarithm, .zeroes_masked_rows = true})
+          .backward(output_gradient.view(), zeros.view(), input_gradient.view());
+      EXPECT_EQ(input_gradient.values(), zeros.values());
+    }
+  }
+}
+
 TEST(Softmax, ALogarithmNearZeroKeepsItsDigits) {
   constexpr Index length = 30;
   Values values(length * 20, -20);
