@@ -179,6 +179,17 @@ TEST(ConvMemory, ScratchStopsGrowingWithTheBatch) {
   EXPECT_LT(conv.scratch_bytes({256, 64, 56, 56}, 2, Pass::backward), 16U << 20);
 }
 
+TEST(ConvMemory, SmallGroupsNeedNoMoreScratchOnASmallerBatch) {
+  const Conv conv({.in_channels = 1536,
+                   .out_channels = 512,
+                   .kernel = {1},
+                   .groups = 64,
+                   .algorithm = ConvAlgorithm::direct});
+  for (Index batch = 1; batch < 1000; ++batch) {
+    ASSERT_LE(conv.scratch_bytes({batch, 1536, 1}, 1), conv.scratch_bytes({batch + 1, 1536, 1}, 1));
+  }
+}
+
 TEST(ConvMemory, OffsetsPass2GiB) {
   // The emulator keeps a record of every page that is mapped.
   if (is_small()) GTEST_SKIP();

@@ -19,6 +19,7 @@ constexpr Index block_bytes = 160 * kib;
 
 constexpr Index box_pixels = 256;
 constexpr Index patch_bytes = 448 * kib;
+constexpr Index patch_floats = patch_bytes / sizeof(float);
 constexpr Index sums_floats = 64 * kib;
 
 bool suits_first_layer(const Correlation& c) {
@@ -67,9 +68,17 @@ Index largest_bundle(const Correlation& c, const AStage& stage, const Boxes& box
   const Index copied = volume(Patch::copy_size(c.largest_windows(boxes.largest())));
   const Index instructions = pixels * c.taps() * c.inputs * ceil_div(c.outputs, c.kernels->lanes);
   const Index most = std::min({tile_instructions / larger(1, instructions),
-                               patch_bytes / Index{sizeof(float)} / larger(1, copied * c.inputs),
+                               patch_floats / larger(1, copied * c.inputs),
                                sums_floats / larger(1, pixels * c.outputs)});
   return std::clamp<Index>(most, 1, c.groups);
+}
+
+/// Room for so many pixels of any bundle. Smaller boxes take more groups, and must not need more.
+Index bundle_floats(const Correlation& c, Index pixels, Index group_channels, Index most_floats) {
+  constexpr Index most_padding = 2 * cache_line_bytes / sizeof(float);
+  if (c.groups == 1) return 0;
+  return smaller(pixels * spread_stride(c.groups * group_channels),
+                 most_floats + pixels * most_padding);
 }
 
 /// The grid's groups are bundles. Unless each is a single group, they keep the workers busy, and so
@@ -374,9 +383,12 @@ Direct::Direct(const DirectWeights& weights, const Extents& extents, const Boxes
   const Windows windows = correlation_.largest_windows(box);
   const Index rows = volume(each(windows, &Window::outputs));
   Layout layout;
-  patch_offset_ = layout.add(volume(Patch::copy_size(windows)) * format_.pixel_bytes());
-  const Index channels = larger(grid_.channels().largest(), bundle_ > 1 ? bundle_ * c.outputs : 0);
-  sums_offset_ = layout.add_floats(volume(box) * spread_stride(channels));
+  const Index copied = volume(Patch::copy_size(windows));
+  patch_offset_ =
+      layout.add(larger(copied * format_.pixel_bytes(),
+                        bundle_floats(c, copied, c.inputs, patch_floats) * Index{sizeof(float)}));
+  sums_offset_ = layout.add_floats(larger(volume(box) * spread_stride(grid_.channels().largest()),
+                                          bundle_floats(c, volume(box), c.outputs, sums_floats)));
   places_offset_ = layout.add(rows * Index{sizeof(RowPlace)});
   regions_offset_ = layout.add(rows * Index{sizeof(Region)});
   worker_bytes_ = layout.bytes();
