@@ -118,7 +118,7 @@ std::optional<Expr> Builder::fold(const Operation& operation, const Exprs& input
   std::vector<ConstTensorView> views;
   for (const Expr& input : inputs) {
     views.emplace_back(
-        loaded.emplace_back(input ? input.constant()->load() : Constant::Loaded{}).view);
+        loaded.emplace_back(input ? input.constant()->load(context_) : Constant::Loaded{}).view);
   }
   const Constant made = Constant::dense(result.type, shape);
   const TensorView output = made.load().view;
