@@ -56,11 +56,12 @@ lint: venv
 format: venv
 	scripts/format.sh
 
-release-check: lint test test-sanitizers test-slow
+# The checks that build in other ways come first, since they fail soonest.
+release-check: lint
 	scripts/test_isa.sh --all
 	scripts/lint.sh --each-file
-	$(MAKE) test-install test-races test-packages estimate
 	scripts/test_cpp.sh clang
+	$(MAKE) estimate test-install test-races test-packages test test-sanitizers test-slow
 	scripts/test_fast_math.sh
 
 package: venv

@@ -168,7 +168,7 @@ class AmxContractor {
 
   HeldSums<Method> held_;
   const Contraction& work_;
-  Prefetcher idle_;
+  Prefetcher idle_{};  ///< Without braces, it would call a constructor that other ISAs share.
   Prefetcher& prefetcher_;
   Index groups_;
   Index step_groups_;

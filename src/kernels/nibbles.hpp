@@ -39,7 +39,9 @@ struct NibbleMethod {
       for (int v = 0; v < Vectors; ++v) {
         // Or g++ would keep all the words of A, on the stack.
         TREADLE_UNROLL
-        for (int r = 0; r < Rows && v > 0; ++r) hide_from_optimizer(rows[r]);
+        for (int r = 0; r < Rows; ++r) {
+          if (v > 0) hide_from_optimizer(rows[r]);
+        }
         Method::add_group(rows, b_of_vector(v), sums[v]);
       }
     }

@@ -41,7 +41,9 @@ struct HalvingTile {
     for (int first = 0; first < Vectors; first += together) {
       // Or g++ would keep all the words of A, on the stack.
       TREADLE_UNROLL
-      for (int r = 0; r < Rows && first > 0; ++r) hide_from_optimizer(rows[r]);
+      for (int r = 0; r < Rows; ++r) {
+        if (first > 0) hide_from_optimizer(rows[r]);
+      }
       Vec multipliers[together];
       TREADLE_UNROLL
       for (int v = 0; v < together; ++v) {
