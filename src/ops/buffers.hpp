@@ -6,6 +6,9 @@
 
 namespace treadle {
 
+/// The most floats by which `spread_stride` lengthens a row.
+inline constexpr Index largest_row_padding = 2 * cache_line_bytes / sizeof(float);
+
 /// Several equal f32 matrices in scratch.
 class Buffers {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/memory.hpp"
+#include "ops/buffers.hpp"
 #include "ops/conv/regions.hpp"
 #include "ops/prefetch.hpp"
 #include "ops/product/b_access.hpp"
@@ -75,10 +76,9 @@ Index largest_bundle(const Correlation& c, const AStage& stage, const Boxes& box
 
 /// Room for so many pixels of any bundle. Smaller boxes take more groups, and must not need more.
 Index bundle_floats(const Correlation& c, Index pixels, Index group_channels, Index most_floats) {
-  constexpr Index most_padding = 2 * cache_line_bytes / sizeof(float);
   if (c.groups == 1) return 0;
   return smaller(pixels * spread_stride(c.groups * group_channels),
-                 most_floats + pixels * most_padding);
+                 most_floats + pixels * largest_row_padding);
 }
 
 /// The grid's groups are bundles. Unless each is a single group, they keep the workers busy, and so

@@ -7,9 +7,6 @@
 
 namespace treadle {
 
-/// The most elements by which the stride of a spare matrix exceeds its columns.
-inline constexpr Index largest_row_padding = 2 * cache_line_bytes / sizeof(float);
-
 /// What a call needs spare matrices for.
 struct Staging {
   int tensors;  ///< So many, from the first on, go to kernels as matrices.
