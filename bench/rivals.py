@@ -14,6 +14,7 @@ INDUCTOR = "Inductor"
 OPENVINO = "OpenVINO"
 LLAMA_CPP = "llama.cpp"
 TREADLE_F32 = "Treadle f32"
+TREADLE_BACKEND = "Treadle by torch.compile"
 TREADLE_U8 = "Treadle on u8"
 FASTEST = "Fastest rival"
 

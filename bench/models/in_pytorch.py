@@ -32,11 +32,22 @@ def compile_with_treadle(
         torch.compiler.reset()
     model, _ = workload.copy()
     treadle.optimize(model, compile=True, **options)
+    _make_first_call(model, workload)
+    return model
+
+
+def as_backend(workload: Workload, threads: int) -> list[Contender]:
+    torch.set_num_threads(threads)
+    compiled = torch.compile(workload.copy()[0], backend="treadle", options={"freeze": True})
+    _make_first_call(compiled, workload)
+    return [contender(compiled, workload.inputs)]
+
+
+def _make_first_call(model: Callable[..., Any], workload: Workload) -> None:
     before = _native.call_counts().get("program")
     zoo.answers(model, workload.inputs)
     if _native.call_counts().get("program") == before:
         raise BenchError(f"no compiled program ran for {workload.name}")
-    return model
 
 
 def eager(workload: Workload, threads: int) -> list[Contender]:

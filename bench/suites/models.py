@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bench import contest
 from bench.models import problems
 from bench.report import Table
-from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH
+from bench.rivals import INDUCTOR, ONNX_RUNTIME, OPENVINO, PYTORCH, TREADLE_BACKEND
 from bench.session import Session, Suite
 from treadle._bench.problem import Problem
 
@@ -18,6 +18,7 @@ def _prepare(problem: Problem) -> contest.Case:
 
     workload = zoo.load(problem)
     rivals = {
+        TREADLE_BACKEND: in_pytorch.as_backend,
         PYTORCH: in_pytorch.eager,
         INDUCTOR: in_pytorch.inductor,
         ONNX_RUNTIME: in_runtimes.onnx_runtime,

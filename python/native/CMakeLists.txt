@@ -8,7 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE LTO NB_SUPPRESS_WARNINGS NB_DOMAIN treadle
   array.cpp call.cpp census.cpp conv.cpp frozen.cpp graph.cpp growing.cpp integers.cpp linear.cpp
   matmul.cpp model.cpp module.cpp open_calls.cpp program.cpp rnn.cpp rnn_weights.cpp structure.cpp
-  torch_storage.cpp
+  checklist.cpp torch_storage.cpp
   elementwise.cpp embedding.cpp pool.cpp
   attention.cpp norm.cpp)
 treadle_compile_options(_native)

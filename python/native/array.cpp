@@ -226,6 +226,13 @@ const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
   return static_cast<std::byte*>(described.data) + described.byte_offset;
 }
 
+std::uint64_t hash_kind(nb::handle tensor) {
+  std::uint64_t hash = 0;
+  mix_address(hash, tensor.type().ptr());
+  if (hash_layout(tensor, hash) != nullptr) mix(hash, requires_grad(tensor) ? 1 : 0);
+  return hash;
+}
+
 bool requires_grad(nb::handle tensor) {
   static const nb::handle name = intern("requires_grad");
   return nb::getattr(tensor, name).ptr() == Py_True;

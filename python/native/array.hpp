@@ -74,9 +74,16 @@ class Bytes {
 /// refuses nothing: what DLPack cannot describe has no layout and no data.
 const void* hash_layout(nb::handle tensor, std::uint64_t& hash);
 
+/// Of its class, its layout and `requires_grad`.
+std::uint64_t hash_kind(nb::handle tensor);
+
 /// No two words give one hash from the same start.
 inline void mix(std::uint64_t& hash, std::uint64_t word) {
   hash = (hash ^ word ^ (hash >> 32)) * 0x9e3779b97f4a7c15;
+}
+
+inline void mix_address(std::uint64_t& hash, const void* address) {
+  mix(hash, reinterpret_cast<std::uintptr_t>(address));
 }
 
 /// Of a tuple or a list.

@@ -9,6 +9,7 @@ void bind_array(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
 void bind_call(nanobind::module_& module);
 void bind_census(nanobind::module_& module);
+void bind_checklist(nanobind::module_& module);
 void bind_conv(nanobind::module_& module);
 void bind_elementwise(nanobind::module_& module);
 void bind_embedding(nanobind::module_& module);

@@ -78,6 +78,7 @@ NB_MODULE(_native, module) {
   bind_call(module);
   bind_attention(module);
   bind_census(module);
+  bind_checklist(module);
   bind_conv(module);
   bind_elementwise(module);
   bind_embedding(module);

@@ -17,18 +17,6 @@ namespace {
 
 using Objects = std::span<PyObject* const>;
 
-void mix_address(std::uint64_t& hash, const void* address) {
-  mix(hash, reinterpret_cast<std::uintptr_t>(address));
-}
-
-/// Of its class, its layout and `requires_grad`.
-std::uint64_t hash_kind(nb::handle tensor) {
-  std::uint64_t hash = 0;
-  mix_address(hash, tensor.type().ptr());
-  if (hash_layout(tensor, hash) != nullptr) mix(hash, requires_grad(tensor) ? 1 : 0);
-  return hash;
-}
-
 void prefetch_entries(Objects tables) {
   for (const PyObject* table : tables) {
     if (!PyDict_Check(table)) continue;

@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 import treadle
-from compiling import MODEL_ERROR, twins
+from compiling import MODEL_ERROR, compiled, twins
 from support import assert_close, mlp, run_python, runs
 from treadle._compile import graphs, structure
 from treadle._compile.observe import observe
@@ -147,6 +147,18 @@ def test_a_change_after_the_first_call_is_seen(change):
         CHANGES[change](model[0])
     assert_close(ours(x), stock(x))
     assert not torch.equal(before, ours(x))
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@torch.no_grad()
+def test_torch_compile_sees_that_change_too(change):
+    model, x = nn.Sequential(Scaled()).eval(), torch.randn(3, 24)
+    fast = compiled(model, freeze=True)
+    with on_programs():
+        before = fast(x)
+    CHANGES[change](model[0])
+    assert_close(fast(x), model(x))
+    assert not torch.equal(before, fast(x))
 
 
 @pytest.mark.parametrize("part", ["__code__", "__defaults__", "cell"])

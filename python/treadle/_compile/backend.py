@@ -63,6 +63,10 @@ def backend(
 ) -> Callable[..., Any]:
     settings = Options.parse(options)
     patches.guard_empty_hooks()
+    if internals.can_take_guards_over:
+        from treadle._compile.checklist.merging import merge_guards
+
+        merge_guards()
     is_ahead_of_time = internals.precompiling_backend.get() is not None
     compiled, _, stored, _ = _compile(gm, example_inputs, settings, is_ahead_of_time)
     # Dynamo has no guard on dual tensors, and a Program would drop their tangents.

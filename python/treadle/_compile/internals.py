@@ -379,7 +379,7 @@ dict_version: Callable[[dict[Any, Any]], int] = find(
 
 def subject_of_guard(guard: Any) -> Any:
     """The key or attribute that it is about, or the other name for the same object."""
-    (subject,) = guard.orig_guard.create_fn.keywords.values()
+    (subject,) = guard.create_fn.keywords.values()
     return subject if isinstance(subject, str) else getattr(subject, "name", subject)
 
 

@@ -6,16 +6,17 @@ import sys
 import weakref
 from collections.abc import Callable
 from operator import attrgetter, itemgetter
-from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import CodeType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import dtype, nn
 
 ABSENT = object()
 
 Entry = tuple[dict[Any, Any], Any]  # A dictionary and a key, which it may lack.
 Slot = tuple[object, str]  # An object, and an attribute that it keeps outside any dictionary.
 
+_SCALARS = (bool, int, float, str, type(None), dtype, CodeType)
 _SLOTS = (
     *("__code__", "__defaults__", "__kwdefaults__", "__closure__", "cell_contents", "__name__"),
     "_reference",
@@ -161,6 +162,10 @@ def steps_into_arguments(expression: str) -> list[Callable[[Any], Any]] | None:
         raise LookupError from None
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     return None if names.isdisjoint(("args", "kwargs")) else follow(tree)
+
+
+def is_constant(value: object) -> bool:
+    return type(value) in _SCALARS or (type(value) is tuple and all(map(is_constant, value)))
 
 
 def _is_slot(owner: object, name: str) -> bool:

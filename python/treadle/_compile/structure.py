@@ -12,19 +12,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import getitem
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
-from torch import Tensor, dtype, nn
+from torch import Tensor, nn
 
 from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
-from treadle._compile.lookups import ABSENT, Entry, Lookup, Lookups, steps_into_arguments
+from treadle._compile.lookups import (
+    ABSENT,
+    Entry,
+    Lookup,
+    Lookups,
+    is_constant,
+    steps_into_arguments,
+)
 from treadle._native import hash_kind, hash_structure
 
 Fetch = Callable[[], Iterable[Any]]
 
-_SCALARS = (bool, int, float, str, type(None), dtype, CodeType)
 _MODEL_TENSOR = re.compile(r"\b_(parameters|buffers)('\])?\['[^']*'\]$")
 _IDENTITY_GUARDS = ("ID_MATCH", "CLASS_MATCH", "MODULE_MATCH", "BUILTIN_MATCH")
 
@@ -217,16 +223,16 @@ class Structure:
         elif kind == "TYPE_MATCH" and not isinstance(value, Tensor | list):
             found = found.its_class()
         elif kind == "NOT_PRESENT_IN_GENERIC_DICT":
-            found = found.attribute("__dict__").item(internals.subject_of_guard(guard))
+            found = found.attribute("__dict__").item(internals.subject_of_guard(guard.orig_guard))
         elif kind in ("DICT_CONTAINS", "DICT_NOT_CONTAINS"):
-            found = found.item(internals.subject_of_guard(guard))
+            found = found.item(internals.subject_of_guard(guard.orig_guard))
         elif kind == "HASATTR":
-            found = found.presence(internals.subject_of_guard(guard))
+            found = found.presence(internals.subject_of_guard(guard.orig_guard))
         elif kind == "DUPLICATE_INPUT":
-            facts.add(lookups.find(internals.subject_of_guard(guard)), self._model())
+            facts.add(lookups.find(internals.subject_of_guard(guard.orig_guard)), self._model())
         elif kind == "CLOSURE_MATCH" and type(value) is FunctionType:
             found = found.attribute("__code__")
-        elif not (kind in _IDENTITY_GUARDS or _is_constant(value)):
+        elif not (kind in _IDENTITY_GUARDS or is_constant(value)):
             return False
         facts.add(found, self._model())
         return True
@@ -253,12 +259,8 @@ def _is_in_slot(owner: object, name: str, value: object) -> bool:
     return False
 
 
-def _is_constant(value: object) -> bool:
-    return type(value) in _SCALARS or (type(value) is tuple and all(map(_is_constant, value)))
-
-
 def _is_same(value: object, other: object) -> bool:
     # Unlike `==`, this tells 1 from 1.0 and True.
     return value is other or (
-        _is_constant(value) and _is_constant(other) and repr(value) == repr(other)
+        is_constant(value) and is_constant(other) and repr(value) == repr(other)
     )
