@@ -229,7 +229,8 @@ const void* hash_layout(nb::handle tensor, std::uint64_t& hash) {
 std::uint64_t hash_kind(nb::handle tensor) {
   std::uint64_t hash = 0;
   mix_address(hash, tensor.type().ptr());
-  if (hash_layout(tensor, hash) != nullptr) mix(hash, requires_grad(tensor) ? 1 : 0);
+  if (hash_layout(tensor, hash) == nullptr) return 0;
+  mix(hash, requires_grad(tensor) ? 1 : 0);
   return hash;
 }
 

@@ -74,7 +74,7 @@ class Bytes {
 /// refuses nothing: what DLPack cannot describe has no layout and no data.
 const void* hash_layout(nb::handle tensor, std::uint64_t& hash);
 
-/// Of its class, its layout and `requires_grad`.
+/// Of its class, its layout and `requires_grad`. Zero if `hash_layout` finds no data.
 std::uint64_t hash_kind(nb::handle tensor);
 
 /// No two words give one hash from the same start.

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 
+import treadle
 from compiling import check, compiled
 from support import mlp
 from treadle._compile.observe import observe
@@ -82,6 +83,9 @@ CHANGES = {
     "sharing": lambda model: setattr(model, "shared", nn.Linear(8, 8)),
     "statistics": lambda model: setattr(model.layers[1], "running_var", torch.full((8,), 4.0)),
     "strides": lambda model: setattr(model.shared.weight, "data", model.shared.weight.data.t()),
+    "negative view": lambda model: setattr(
+        model.shared, "bias", nn.Parameter(torch._neg_view(model.shared.bias.data))
+    ),
     "buffer": lambda model: setattr(model, "offset", torch.ones(1)),
     "epsilon": lambda model: setattr(model.layers[1], "eps", 0.5),
     "pre-hook": lambda model: model.layers[2].register_forward_pre_hook(lambda _, x: -x[0]),
@@ -125,8 +129,35 @@ def test_the_reason_for_a_new_graph_names_the_part():
         fast(x)
 
 
-def test_a_graph_keeps_no_model_alive():
+@torch._dynamo.config.patch(use_recursive_dict_tags_for_guards=True)
+def test_dynamos_own_shortcut_still_sees_a_change():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.LeakyReLU(0.5)), torch.randn(3, 8)
+    run = compiled(lambda model, x: model(x))
+    for slope in 0.5, 0.5, 0.5, 0.25:
+        model[1].negative_slope = slope
+        with torch.no_grad():
+            torch.testing.assert_close(run(model, x), model(x))
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_tensor_that_dlpack_cannot_describe_is_still_guarded(in_place):
+    class Counting(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * len(self.codes)
+
+    model, x = Counting(8, 8), torch.randn(3, 8)
+    fast = treadle.optimize(model, compile=True) if in_place else compiled(model)
+    for count in 2, 3:
+        model.codes = nn.Parameter(torch.empty(count, dtype=torch.bits8), requires_grad=False)
+        with torch.no_grad():
+            torch.testing.assert_close(fast(x), Counting.forward(model, x))
+
+
+@pytest.mark.parametrize("has_layers_as_keys", [False, True])
+def test_a_graph_keeps_no_model_alive(has_layers_as_keys):
     model = Block()
+    if has_layers_as_keys:
+        model.gains = {model.shared: 2.0}
     model.compile(backend="treadle", options={"freeze": True})  # The model refers to itself.
     torch.compiler.reset()
     check(model, model.forward, torch.randn(3, 8))

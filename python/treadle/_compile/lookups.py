@@ -9,7 +9,10 @@ from operator import attrgetter, itemgetter
 from types import CodeType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from torch import dtype, nn
+from torch import Tensor, dtype, nn
+
+from treadle._bridge.routing import is_dense_on_cpu
+from treadle._native import hash_kind
 
 ABSENT = object()
 
@@ -166,6 +169,13 @@ def steps_into_arguments(expression: str) -> list[Callable[[Any], Any]] | None:
 
 def is_constant(value: object) -> bool:
     return type(value) in _SCALARS or (type(value) is tuple and all(map(is_constant, value)))
+
+
+def has_kind(value: Any) -> bool:
+    """Whether it is a tensor that `hash_kind` can tell from one of another type or layout."""
+    return (
+        type(value) in (Tensor, nn.Parameter) and is_dense_on_cpu(value) and hash_kind(value) != 0
+    )
 
 
 def _is_slot(owner: object, name: str) -> bool:

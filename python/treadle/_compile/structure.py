@@ -17,13 +17,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile import internals
 from treadle._compile.lookups import (
     ABSENT,
     Entry,
     Lookup,
     Lookups,
+    has_kind,
     is_constant,
     steps_into_arguments,
 )
@@ -198,8 +198,7 @@ class Structure:
 
     def _add_tensor(self, expression: str, facts: _Facts, lookups: Lookups) -> Entry:
         found = lookups.find(expression)
-        is_plain = type(found.value) in (Tensor, nn.Parameter) and is_dense_on_cpu(found.value)
-        if not (is_plain and _MODEL_TENSOR.search(expression)):
+        if not (has_kind(found.value) and _MODEL_TENSOR.search(expression)):
             raise LookupError
         table, name = found.entries[-1]
         facts.add(found._replace(entries=found.entries[:-1]), self._model())

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._dynamo import config, guards
+from torch._dynamo.source import is_from_unspecialized_builtin_nn_module_source
 
 from treadle._compile.internals import current_tracer
 
@@ -17,7 +18,10 @@ _MERGE = "treadle_merge"
 
 
 def merge_when_built(merge: Merge) -> None:
-    """The guards of the current trace, unless they are to be filtered or stored one by one."""
+    """Has Dynamo build the current trace's guards from what `merge` makes of them.
+
+    That takes a wrapper for the whole process, which leaves other traces alone.
+    """
     if (tracer := current_tracer()) is not None:
         _wrap_guard_building()
         vars(tracer.output)[_MERGE] = merge
@@ -33,14 +37,23 @@ def _wrap_guard_building() -> None:
     def build_merged(*arguments: Any, **named: Any) -> None:
         given = signature.bind(*arguments, **named).arguments
         output = given["output_graph"]
-        is_read = given.get("guard_filter_fn") or given.get("save_guards")
-        if (merge := getattr(output, _MERGE, None)) and not (is_read or config.caching_precompile):
+        if (merge := getattr(output, _MERGE, None)) and not _needs_each_guard(given):
             with torch._C.DisableTorchFunction():
                 merged = merge(output.guards, output)
             output.guards.inner = type(output.guards.inner)(merged)
         build(*arguments, **named)
 
     manager.__init__ = build_merged
+
+
+def _needs_each_guard(arguments: dict[str, Any]) -> bool:
+    """To filter them, to store them, or to learn which dictionaries it must watch."""
+    return bool(
+        arguments.get("guard_filter_fn")
+        or arguments.get("save_guards")
+        or config.caching_precompile
+        or config.use_recursive_dict_tags_for_guards
+    )
 
 
 def kind_of(guard: Any) -> str:
@@ -58,8 +71,7 @@ def asks_only_for_kind(guard: Any, tensor: torch.Tensor, output: Any) -> bool:
     """Whether it is indifferent to which tensor it is given, and fixes all of its sizes."""
     source = guard.originating_source
     may_be_aliased = config.skip_no_tensor_aliasing_guards_on_parameters and (
-        type(tensor) is torch.nn.Parameter
-        or guards.is_from_unspecialized_builtin_nn_module_source(source)
+        type(tensor) is torch.nn.Parameter or is_from_unspecialized_builtin_nn_module_source(source)
     )
     layout = output.input_source_to_sizes_strides[source]
     is_static = all(type(each) is int for each in (*layout["size"], *layout["stride"]))

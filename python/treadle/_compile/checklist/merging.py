@@ -1,9 +1,11 @@
 """Turns Dynamo's thousands of guards on a model into one.
 
-That one asks the same questions, from a flat list and in one native call. Unlike a `Structure`, it
-remembers no model: Dynamo shares a graph among all instances that pass, and never frees it.
+That one asks their questions from a flat list, in one native call. Only a tensor's dispatch keys go
+unasked, since a graph reads those as it runs. Unlike a `Structure`, the list remembers no model:
+Dynamo shares a graph among all instances that pass, and never frees it.
 """
 
+import math
 import re
 import sys
 from collections.abc import Iterable
@@ -12,10 +14,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from treadle._bridge.routing import is_dense_on_cpu
 from treadle._compile.checklist import internals
 from treadle._compile.internals import subject_of_guard
-from treadle._compile.lookups import is_constant
+from treadle._compile.lookups import has_kind, is_constant
 from treadle._native import Check, Checklist, hash_kind
 
 _LAST_STEP = re.compile(r"(?P<base>.+)(\.(?P<attribute>\w+)|\['(?P<key>[^'\\]*)'\])")
@@ -91,9 +92,7 @@ class _Draft:
             case "TYPE_MATCH" if not isinstance(value, Tensor):
                 self._ask(Check.type, name, id(type(value)))
                 self._classes[type(value)] = name
-            case "CONSTANT_MATCH" | "EQUALS_MATCH" if is_constant(value):
-                if "nan" in repr(value):  # It would not equal another model's.
-                    return False
+            case "CONSTANT_MATCH" | "EQUALS_MATCH" if is_constant(value) and not _has_nan(value):
                 self._ask(Check.equals, name, value)
             case "SEQUENCE_LENGTH" | "EMPTY_NN_MODULE_HOOKS_DICT" if isinstance(value, dict):
                 self._ask(Check.length, name, len(value))
@@ -105,7 +104,7 @@ class _Draft:
                 self._ask(Check.lacks, self._attributes_of(name), attribute)
             case "DUPLICATE_INPUT":
                 self._ask(Check.is_same, name, self._find(subject_of_guard(guard)).place)
-            case "TENSOR_MATCH" if _is_plain(value):
+            case "TENSOR_MATCH" if has_kind(value):
                 if not internals.asks_only_for_kind(guard, value, self._output):
                     return False
                 self._ask(Check.tensor, name, hash_kind(value))
@@ -120,9 +119,11 @@ class _Draft:
                 raise LookupError
             holder = self._attributes_of(step["base"]) if step["attribute"] else step["base"]
             key, table = sys.intern(step["attribute"] or step["key"]), self._find(holder).value
-            if type(table) is not dict or not all(type(each) is str for each in table):
+            if type(table) is not dict:
                 raise LookupError
-            value = table[key]
+            # The list may have to hold a dictionary's keys, and others could be parts of the model.
+            if type(value := table[key]) is dict and not all(type(each) is str for each in value):
+                raise LookupError
             self._parts[name] = _Part(self._ask(Check.item, holder, key), value)
         return self._parts[name]
 
@@ -141,7 +142,10 @@ class _Draft:
 
 
 class _Guard:
-    """Dynamo takes an exception for a failed guard, and gives its message as the reason."""
+    """Dynamo takes an exception for a failed guard, and gives its message as the reason.
+
+    It runs before the guard on the model's class, and so may be given any object.
+    """
 
     def __init__(self, steps: list[Step], subjects: list[str]) -> None:
         self._failed_step = Checklist(steps).failed_step
@@ -151,8 +155,11 @@ class _Guard:
         if (place := self._failed_step(model)) is None:
             return True
         check, _, operand = self._steps[place - 1]
-        raise LookupError(f"{self._subjects[place - 1]} {_COMPLAINTS[check].format(operand)}")
+        raise ValueError(f"{self._subjects[place - 1]} {_COMPLAINTS[check].format(operand)}")
 
 
-def _is_plain(value: Any) -> bool:
-    return type(value) in (Tensor, nn.Parameter) and is_dense_on_cpu(value) and value.numel() > 0
+def _has_nan(constant: object) -> bool:
+    """It would not equal another model's."""
+    if isinstance(constant, tuple):
+        return any(map(_has_nan, constant))
+    return isinstance(constant, float) and math.isnan(constant)
