@@ -30,8 +30,8 @@ std::uint64_t generation() { return freed_entries() + marks_set(); }
 /// Addresses of data get reused, but an entry does not outlive its storages.
 void hash_place(nb::handle tensor, std::uint64_t& hash) {
   const void* data = hash_layout(tensor, hash);
-  mix(hash, reinterpret_cast<std::uintptr_t>(data));
-  mix(hash, reinterpret_cast<std::uintptr_t>(storage_of(tensor)));
+  mix_address(hash, data);
+  mix_address(hash, storage_of(tensor));
 }
 
 /// A hash of the tensors' storages, addresses, types and layouts.

@@ -28,6 +28,10 @@ def compiled(function, dynamic=None, **options):
     return torch.compile(function, backend="treadle", dynamic=dynamic, options=options)
 
 
+def no_compiling():
+    return torch.compiler.set_stance("fail_on_recompile")
+
+
 def twins(model, **settings):
     """The model compiled in place, and a stock copy."""
     stock = copy.deepcopy(model.eval())

@@ -9,7 +9,7 @@ from torch import nn
 from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 
 import treadle
-from compiling import check, compiled
+from compiling import check, compiled, no_compiling
 from support import mlp
 from treadle._compile.observe import observe
 
@@ -33,10 +33,6 @@ class Block(nn.Module):
 def guards_of(function):
     (entry,) = _debug_get_cache_entry_list(function.__code__)
     return str(entry.guard_manager)
-
-
-def no_compiling():
-    return torch.compiler.set_stance("fail_on_recompile")
 
 
 def test_dynamo_keeps_no_guard_on_the_layers():

@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 
 import treadle
-from compiling import MODEL_ERROR, compiled, twins
+from compiling import MODEL_ERROR, compiled, no_compiling, twins
 from support import assert_close, mlp, run_python, runs
 from treadle._compile import graphs, structure
 from treadle._compile.observe import observe
@@ -28,10 +28,6 @@ def on_programs(calls=1):
         yield seen
     assert len(seen.runs) >= calls
     assert [node for node in seen.left if any(name in node.op for name in PRODUCTS)] == []
-
-
-def no_compiling():
-    return torch.compiler.set_stance("fail_on_recompile")
 
 
 def bert(layers=1):

@@ -76,7 +76,7 @@ class _Draft:
     def take(self, guard: Any) -> bool:
         if guard.name.startswith(self._name):
             with suppress(LookupError):
-                return self._take(guard, guard.name, self._find(guard.name).value)
+                return self._take(guard)
         return False
 
     def make_check(self, builder: Any) -> "_Guard":
@@ -87,7 +87,8 @@ class _Draft:
             internals.expire_with(builder, kind, f"type({name})")
         return _Guard(list(self._places), self._subjects)
 
-    def _take(self, guard: Any, name: str, value: Any) -> bool:
+    def _take(self, guard: Any) -> bool:
+        name, value = guard.name, self._find(guard.name).value
         match internals.kind_of(guard):
             case "TYPE_MATCH" if not isinstance(value, Tensor):
                 self._ask(Check.type, name, id(type(value)))
